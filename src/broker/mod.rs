@@ -1,0 +1,5 @@
+//! All messaging rules.
+
+mod link;
+
+pub use link::{Closing, Flow, LinkId, Outlet, Peer};

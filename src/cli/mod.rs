@@ -1,0 +1,94 @@
+//! The binary's subcommands.
+
+mod bench;
+mod check;
+mod hash_password;
+mod import;
+mod purge;
+mod receive;
+mod send;
+mod serve;
+mod stat;
+mod store;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  wireloop                                  serve on loopback, with data in ./wireloop-data
+  wireloop serve --config wireloop.toml     serve with settings
+  wireloop send orders 'hello'              send one message to the queue orders
+  wireloop receive orders --count 1         and take it out again
+  wireloop stat --watch                     watch depths and rates";
+
+/// A message broker for ActiveMQ Classic's clients.
+#[derive(Parser)]
+#[command(name = "wireloop", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: serve::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs the broker (the default)
+    Serve(serve::Args),
+    /// Sends messages
+    Send(send::Args),
+    /// Receives messages and prints them
+    Receive(receive::Args),
+    /// Shows the destinations of a running broker
+    Stat(stat::Args),
+    /// Empties a queue of a running broker
+    Purge(purge::Args),
+    /// Loads any OpenWire broker, and checks what arrives
+    Bench(bench::Args),
+    /// Checks a settings file
+    Check(check::Args),
+    /// Translates an activemq.xml into settings
+    Import(import::Args),
+    /// Checks or repairs a data directory
+    Store(store::Args),
+    /// Hashes a password for the settings file
+    HashPassword(hash_password::Args),
+    /// Prints completions for a shell
+    #[command(after_help = "Example:\n  wireloop completions bash > /etc/bash_completion.d/wireloop")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// The binary's `main`.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
+        Command::Serve(args) => serve::run(args),
+        Command::Send(args) => send::run(args),
+        Command::Receive(args) => receive::run(args),
+        Command::Stat(args) => stat::run(args),
+        Command::Purge(args) => purge::run(args),
+        Command::Bench(args) => bench::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Store(args) => store::run(args),
+        Command::HashPassword(args) => hash_password::run(args),
+        Command::Completions { shell } => print_completions(shell),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "wireloop: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator panics if it cannot write, as to a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "wireloop", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}

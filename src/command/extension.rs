@@ -1,0 +1,48 @@
+//! What the pull model adds to OpenWire. The format has no room for new commands, so these ride in
+//! fields that stock clients leave unset. Only wireloop understands them.
+
+use super::{ConsumerId, ConsumerInfo, Destination, DestinationInfo, MessagePull, Text};
+
+const POSITION_MARKER: &str = "wireloop:position";
+const FETCH_MARKER: &str = "wireloop:fetch:";
+
+impl DestinationInfo {
+    /// Adds a topic, and keeps its history from now on.
+    pub const RETAIN: u8 = 100;
+}
+
+impl ConsumerInfo {
+    /// A consumer at the position that `queue` has in `topic`. Positions are durable, start at the head of the
+    /// topic's history, and are shared by all who name the same queue.
+    pub fn at_position(consumer: ConsumerId, topic: Destination, queue: Text) -> Self {
+        Self {
+            consumer_id: Some(consumer),
+            destination: Some(topic),
+            client_id: Some(POSITION_MARKER.into()),
+            subscription_name: Some(queue),
+            retroactive: true,
+            ..Self::default()
+        }
+    }
+
+    /// The queue of a consumer that was made by [`Self::at_position`].
+    pub fn position_queue(&self) -> Option<&Text> {
+        let is_marked = self.client_id.as_ref().is_some_and(|id| id.as_bytes() == POSITION_MARKER.as_bytes());
+        self.subscription_name.as_ref().filter(|_| is_marked && self.retroactive)
+    }
+}
+
+impl MessagePull {
+    /// Asks for up to `count` messages for a consumer with prefetch 0. A null dispatch always ends the batch, and
+    /// the batch is short only if nothing else is there for this consumer, or if its connection is congested. It is
+    /// empty only in the first case.
+    pub fn fetch(consumer: ConsumerId, count: u32) -> Self {
+        let correlation_id = Some(format!("{FETCH_MARKER}{count}").into());
+        Self { consumer_id: Some(consumer), timeout: -1, correlation_id, ..Self::default() }
+    }
+
+    /// The count of a pull that was made by [`Self::fetch`].
+    pub fn fetch_count(&self) -> Option<u32> {
+        self.correlation_id.as_ref()?.to_str().strip_prefix(FETCH_MARKER)?.parse().ok()
+    }
+}

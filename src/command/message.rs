@@ -1,0 +1,200 @@
+//! What a message offers beyond its fields.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use super::primitive::{self, Entries, Primitive};
+use super::{
+    Blob, Command, ConsumerId, Described, Field, Malformed, Message, MessageId, Millis, Nested, ProducerId,
+    Sink, Source,
+};
+
+/// How `content` is laid out. The discriminants are the type codes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BodyKind {
+    #[default]
+    Empty = 23,
+    Bytes,
+    Map,
+    Object,
+    Stream,
+    Text,
+    Blob,
+}
+
+impl BodyKind {
+    pub const FIRST_CODE: u8 = Self::Empty as u8;
+    pub const LAST_CODE: u8 = Self::Blob as u8;
+
+    #[inline]
+    fn from_code(code: u8) -> Option<Self> {
+        let all = [Self::Empty, Self::Bytes, Self::Map, Self::Object, Self::Stream, Self::Text, Self::Blob];
+        all.get(usize::from(code.checked_sub(Self::FIRST_CODE)?)).copied()
+    }
+}
+
+impl Nested for Message {
+    #[inline]
+    fn code(&self) -> u8 {
+        self.kind as u8
+    }
+
+    #[inline]
+    fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
+        let kind = BodyKind::from_code(code).ok_or(Malformed::MisplacedType(code))?;
+        let mut message = Self::read(source)?;
+        message.kind = kind;
+        if kind == BodyKind::Blob {
+            message.blob = Some(Box::new(Blob::read(source)?));
+        }
+        Ok(message)
+    }
+
+    #[inline]
+    fn write_fields(&self, sink: &mut impl Sink) {
+        self.write(sink);
+        if self.kind == BodyKind::Blob {
+            self.blob.as_deref().unwrap_or(&Blob::default()).write(sink);
+        }
+    }
+}
+
+impl From<Message> for Command {
+    fn from(message: Message) -> Self {
+        Self::Message(Box::new(message))
+    }
+}
+
+impl Message {
+    /// The bytes of the body and the properties: what quotas and producer windows count.
+    #[inline]
+    pub fn payload_len(&self) -> usize {
+        self.content.as_ref().map_or(0, Bytes::len)
+            + self.marshalled_properties.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// The memory that holding this message takes, but for the ids that it shares with others.
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        const ALLOCATOR_OVERHEAD: usize = 96;
+        let is_plain = self.data_structure.is_none()
+            && self.broker_path.is_none()
+            && self.cluster.is_none()
+            && self.blob.is_none()
+            && self.target_consumer_id.is_none()
+            && self.original_transaction_id.is_none()
+            && self.message_id.as_ref().is_none_or(|id| id.text_view.is_none());
+        if !is_plain {
+            return Described::footprint(self);
+        }
+        let texts = [&self.group_id, &self.correlation_id, &self.jms_type, &self.user_id].map(Option::as_ref);
+        let names = [&self.reply_to, &self.original_destination].map(|to| to.as_ref().map(|to| to.name()));
+        let text_len: usize = texts.into_iter().chain(names).flatten().map(|text| text.len() + 32).sum();
+        size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + text_len
+    }
+
+    /// From 0 to 9, as Java clamps it.
+    #[inline]
+    pub fn clamped_priority(&self) -> u8 {
+        self.priority.clamp(0, 9) as u8
+    }
+
+    #[inline]
+    pub fn is_expired(&self, now: Millis) -> bool {
+        self.expiration > 0 && now > self.expiration
+    }
+
+    #[inline]
+    pub fn broker_sequence(&self) -> i64 {
+        self.message_id.as_ref().map_or(0, |id| id.broker_sequence_id)
+    }
+
+    pub fn properties(&self) -> Entries<'_> {
+        Entries::of(self.marshalled_properties.as_deref().unwrap_or_default())
+    }
+
+    /// The last entry of that name counts, as in Java. Entries behind any damage are missing.
+    pub fn property(&self, name: &[u8]) -> Option<Primitive<'_>> {
+        self.properties().map_while(Result::ok).filter(|(key, _)| *key == name).last().map(|(_, value)| value)
+    }
+
+    /// Removes the properties named in `removed`, and adds or replaces those in `set`.
+    pub fn edit_properties(&mut self, removed: &[&str], set: &[(&str, Primitive<'_>)]) {
+        let edited = || removed.iter().chain(set.iter().map(|(name, _)| name)).map(|name| name.as_bytes());
+        let kept =
+            self.properties().map_while(Result::ok).filter(|(key, _)| edited().all(|name| name != *key));
+        let added = set.iter().map(|(name, value)| (name.as_bytes(), *value));
+        self.marshalled_properties = Some(primitive::encode_map(kept.chain(added)).into());
+    }
+}
+
+/// The identity of a message.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MessageKey {
+    pub producer: Option<ProducerId>,
+    pub sequence: i64,
+}
+
+impl MessageKey {
+    #[inline]
+    pub fn identifies(&self, id: &MessageId) -> bool {
+        self.sequence == id.producer_sequence_id && self.producer == id.producer_id
+    }
+}
+
+impl MessageId {
+    pub fn new(producer: &ProducerId, sequence: i64) -> Self {
+        Self { producer_id: Some(producer.clone()), producer_sequence_id: sequence, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn key(&self) -> MessageKey {
+        MessageKey { producer: self.producer_id.clone(), sequence: self.producer_sequence_id }
+    }
+}
+
+/// The text form, which is the `JMSMessageID`.
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.text_view, &self.producer_id) {
+            (Some(text), _) if text.as_bytes().starts_with(b"ID:") => write!(f, "{text}"),
+            (Some(text), _) => write!(f, "ID:{text}"),
+            (None, Some(producer)) => write!(f, "{producer}:{}", self.producer_sequence_id),
+            (None, None) => write!(f, "null:{}", self.producer_sequence_id),
+        }
+    }
+}
+
+/// A [`MessageDispatch`](super::MessageDispatch) that borrows its message, so that none is copied on its way out.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery<'a> {
+    pub consumer: &'a ConsumerId,
+    pub message: &'a Message,
+    pub redeliveries: i32,
+    /// Stands in for the message's `broker_out_time`.
+    pub departure: Millis,
+}
+
+impl Delivery<'_> {
+    pub const CODE: u8 = 21;
+
+    /// Writes the fields of the equivalent `MessageDispatch`.
+    #[inline]
+    pub fn write_fields(&self, sink: &mut impl Sink) {
+        super::Header::default().write(sink);
+        sink.cached(Some(self.consumer));
+        sink.cached(self.message.destination.as_ref());
+        sink.nested(Some(self.message));
+        self.redeliveries.write(sink);
+    }
+
+    /// A copy of the message as its consumer sees it. The body is shared.
+    pub fn to_message(self) -> Message {
+        Message {
+            redelivery_counter: self.redeliveries,
+            broker_out_time: self.departure,
+            ..self.message.clone()
+        }
+    }
+}

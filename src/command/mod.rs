@@ -1,0 +1,32 @@
+//! The vocabulary: typed commands, ids, destinations and messages.
+//!
+//! Every protocol, and the in-process API, translates to and from these types. Each structure lists
+//! its fields once, in [`structures`]; an encoding is a [`Source`] and a [`Sink`] for those fields.
+
+mod describe;
+mod destination;
+pub mod extension;
+mod failure;
+mod field;
+mod id;
+mod message;
+mod outbound;
+pub mod primitive;
+mod structures;
+mod text;
+
+pub use describe::Described;
+pub use destination::{Destination, DestinationKind};
+pub use failure::{Failure, FailureKind, Throwable};
+pub use field::{Cacheable, Field, Malformed, Nested, Sink, Source};
+pub use id::{
+    Atom, BrokerId, ConnectionId, ConsumerId, IdMap, ObjectId, ProducerId, RecentAtoms, SessionId,
+    TransactionId,
+};
+pub use message::{BodyKind, Delivery, MessageKey};
+pub use outbound::Outbound;
+pub use structures::*;
+pub use text::Text;
+
+/// Milliseconds since the Unix epoch, as in a message's timestamps.
+pub type Millis = i64;

@@ -1,0 +1,90 @@
+//! The rules of one destination, after all entries that match it have been weighed.
+
+use std::time::Duration;
+
+use crate::command::Destination;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub max_page_size: usize,
+    pub lazy_dispatch: bool,
+    pub prioritized_messages: bool,
+    pub strict_order_dispatch: bool,
+    pub use_consumer_priority: bool,
+    pub all_consumers_exclusive_by_default: bool,
+    /// These four replace only a client's own default.
+    pub queue_prefetch: u32,
+    pub queue_browser_prefetch: u32,
+    pub topic_prefetch: u32,
+    pub durable_topic_prefetch: u32,
+    /// Without it, a send that finds no room is refused instead of held back.
+    pub producer_flow_control: bool,
+    pub send_fail_if_no_space: bool,
+    pub send_fail_if_no_space_after_timeout: Option<Duration>,
+    pub max_messages: Option<u64>,
+    pub max_bytes: Option<u64>,
+    /// What a non-durable subscriber may have waiting beyond its prefetch before the oldest is dropped.
+    pub pending_message_limit: Option<u64>,
+    /// The same in bytes.
+    pub pending_bytes_limit: u64,
+    pub dead_letter: DeadLetterPolicy,
+    pub redelivery: Option<RedeliveryPolicy>,
+    /// Zero leaves expiry to dispatch.
+    pub expire_messages_period: Duration,
+    pub gc_inactive_destinations: bool,
+    pub inactive_timeout_before_gc: Duration,
+    pub enable_audit: bool,
+    pub always_retroactive: bool,
+    pub retention: Option<Retention>,
+    pub advisory_for_delivery: bool,
+    pub advisory_for_consumed: bool,
+    pub advisory_for_discarding_messages: bool,
+    pub advisory_for_slow_consumers: bool,
+    pub advisory_for_fast_producers: bool,
+    pub advisory_when_full: bool,
+    pub send_advisory_if_no_consumers: bool,
+    pub include_body_for_advisory: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeadLetterPolicy {
+    pub target: DeadLetterTarget,
+    pub process_expired: bool,
+    pub process_non_persistent: bool,
+    /// The time to live of a dead letter.
+    pub expiration: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum DeadLetterTarget {
+    Shared(Destination),
+    /// A queue named by the prefix for the destination's kind, its name and the suffix.
+    Individual {
+        queue_prefix: String,
+        topic_prefix: String,
+        suffix: String,
+    },
+    Discard,
+}
+
+/// ActiveMQ's redelivery plugin: a poisoned message of a queue comes back later, before it is dead-lettered.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RedeliveryPolicy {
+    /// `None` never gives up.
+    pub maximum_redeliveries: Option<u32>,
+    pub initial_redelivery_delay: Duration,
+    pub redelivery_delay: Duration,
+    /// 1 without exponential back-off.
+    pub back_off_multiplier: f64,
+    pub maximum_redelivery_delay: Option<Duration>,
+    /// Without it, a message that is given up on is dropped.
+    pub send_to_dlq_if_max_retries_exceeded: bool,
+}
+
+/// The bounds of a topic's history.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Retention {
+    pub age: Option<Duration>,
+    pub bytes: Option<u64>,
+    pub messages: Option<u64>,
+}

@@ -1,0 +1,5 @@
+//! The `wireloop` binary.
+
+fn main() -> std::process::ExitCode {
+    wireloop::cli::main()
+}

@@ -1,0 +1,3 @@
+//! The message.
+
+pub mod exports {}

@@ -1,0 +1,101 @@
+//! The marshalling cache: one table for each direction, in slots that the sender picks.
+
+use std::collections::VecDeque;
+
+use crate::command::{Cacheable, IdMap, Malformed, ObjectId};
+
+/// The bytes of names that one table may keep alive. Real clients stay below a tenth of it.
+const TEXT_LEN_MAX: usize = 4 << 20;
+/// As Java does, each frame starts with this many free slots, so that it cannot overwrite its own.
+const SLOTS_KEPT_FREE: usize = 100;
+/// Marks a value that the receiver is not to remember.
+pub const NO_SLOT: i16 = -1;
+
+fn text_len(value: Option<&ObjectId>) -> usize {
+    value.map_or(0, ObjectId::text_len)
+}
+
+/// The peer's table. It grows with use, since most connections fill a handful of slots.
+#[derive(Default)]
+pub struct ReceiveCache {
+    slots: Vec<Option<ObjectId>>,
+    text_len: usize,
+}
+
+impl ReceiveCache {
+    /// A slot that was never written holds null.
+    #[inline]
+    pub fn get(&self, slot: usize) -> Option<&ObjectId> {
+        self.slots.get(slot)?.as_ref()
+    }
+
+    pub fn set(&mut self, slot: usize, value: Option<ObjectId>) -> Result<(), Malformed> {
+        if slot >= self.slots.len() {
+            self.slots.resize(slot + 1, None);
+        }
+        self.text_len = self.text_len + text_len(value.as_ref()) - text_len(self.get(slot));
+        self.slots[slot] = value;
+        if self.text_len > TEXT_LEN_MAX { Err(Malformed::CacheTooLarge) } else { Ok(()) }
+    }
+}
+
+/// Our table. Slots go round in order, and the oldest value is forgotten first.
+#[derive(Default)]
+pub struct SendCache {
+    /// The remembered values, oldest first. The first has the number `forgotten`.
+    values: VecDeque<Option<ObjectId>>,
+    forgotten: usize,
+    numbers: IdMap<u64, usize>,
+    null_number: Option<usize>,
+    text_len: usize,
+}
+
+impl SendCache {
+    #[inline]
+    pub fn make_room(&mut self, slots: u16) {
+        while (self.values.len() + SLOTS_KEPT_FREE > slots.into() || self.text_len > TEXT_LEN_MAX / 2)
+            && let Some(oldest) = self.values.pop_front()
+        {
+            self.text_len -= text_len(oldest.as_ref());
+            match oldest {
+                Some(value) => drop(self.numbers.remove(&value.fingerprint())),
+                None => self.null_number = None,
+            }
+            self.forgotten += 1;
+        }
+    }
+
+    #[inline]
+    pub fn find<T: Cacheable>(&self, value: Option<&T>, slots: u16) -> Option<i16> {
+        let number = match value {
+            None => self.null_number?,
+            Some(value) => {
+                let number = *self.numbers.get(&value.fingerprint())?;
+                let held = self.values.get(number.checked_sub(self.forgotten)?)?.as_ref()?;
+                value.is(held).then_some(number)?
+            }
+        };
+        Some(Self::slot(number, slots))
+    }
+
+    pub fn add<T: Cacheable>(&mut self, value: Option<&T>, slots: u16) -> i16 {
+        if self.values.len() >= slots.into() {
+            return NO_SLOT;
+        }
+        let number = self.forgotten + self.values.len();
+        match value {
+            Some(value) => drop(self.numbers.insert(value.fingerprint(), number)),
+            None => self.null_number = Some(number),
+        }
+        let value = value.map(T::to_object);
+        self.text_len += text_len(value.as_ref());
+        self.values.push_back(value);
+        Self::slot(number, slots)
+    }
+
+    #[inline]
+    fn slot(number: usize, slots: u16) -> i16 {
+        // Most connections never wrap, and are spared the division.
+        (if number < slots.into() { number } else { number % usize::from(slots) }) as i16
+    }
+}

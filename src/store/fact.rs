@@ -1,0 +1,38 @@
+//! The small records that the broker rebuilds itself from.
+
+use super::{Id, SeqSet};
+use crate::command::{Destination, ProducerId, Text, TransactionId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    /// Every id and sequence number in use is below `ceiling`.
+    Broker { broker_id: Text, ceiling: u64 },
+    /// Its log has the fact's id. It owns the reader of a queue's backlog, or of a retained topic's history.
+    Destination { destination: Destination, paused: bool },
+    /// A durable subscription, which owns one reader for each topic that `destination` covers.
+    Subscription {
+        client_id: Text,
+        name: Text,
+        destination: Destination,
+        selector: Option<Text>,
+        no_local: bool,
+    },
+    /// A queue's position in a topic, in the pull model. It owns one reader.
+    Position { queue: Text, topic: Destination },
+    /// Its log has the fact's id and holds the scheduled messages. It owns one reader.
+    Schedule,
+    /// Its log has the fact's id and holds the sends that have not reached their destinations. It owns one reader.
+    Transaction { id: TransactionId, state: TransactionState },
+    /// The sequence numbers of a producer's latest sends, by which a resend is recognised.
+    Producer { id: ProducerId, seen: SeqSet },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TransactionState {
+    /// Too large for memory. A restart rolls it back.
+    Open,
+    /// In doubt, with what it has acknowledged, by reader.
+    Prepared { acks: Vec<(Id, SeqSet)> },
+    /// Decided. A restart finishes delivering its sends.
+    Committed,
+}

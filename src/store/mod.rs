@@ -1,0 +1,135 @@
+//! What survives a restart.
+//!
+//! A store holds three things. *Logs* are messages by sequence number. *Readers* are the sequences of one
+//! log that somebody still needs; a message that no reader needs is garbage. *Facts* are small records by
+//! id, such as a destination or a subscription. All changes between two calls of [`Store::commit`] take
+//! effect together or not at all, which is what makes transactions, moves and dead letters atomic.
+
+mod error;
+mod fact;
+mod seq_set;
+
+use std::ops::Range;
+
+pub use error::StoreError;
+pub use fact::{Fact, TransactionState};
+pub use seq_set::SeqSet;
+
+use crate::command::{Message, Millis};
+
+/// Names a log, a reader or a fact. The broker picks ids, and never picks one twice, also across restarts.
+/// A log, a reader and a fact may share one.
+pub type Id = u64;
+
+/// A message's place in its log. Each append has a higher one than the last, also across restarts, and
+/// mostly the very next.
+pub type Seq = u64;
+
+/// A point in the history of changes that must survive a restart. Later points compare greater.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(pub u64);
+
+/// What is needed to pass over a message unread. The store keeps it in its index, and gives it no meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub seq: Seq,
+    /// When the message expires or, for a scheduled one, is due; 0 is never.
+    pub deadline: Millis,
+    /// [`Message::payload_len`].
+    pub size: u32,
+    /// A hash of the correlation id, or of a job's id; 0 without one.
+    pub key_hash: u32,
+    pub priority: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    Persistent,
+    /// Only here to save memory: never synced, and gone after a restart.
+    Spilled,
+}
+
+/// The state that the last commit before a restart left.
+#[derive(Debug, Default)]
+pub struct Recovered {
+    /// In the order of their ids.
+    pub facts: Vec<(Id, Fact)>,
+    /// In the order of their ids.
+    pub readers: Vec<RecoveredReader>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct RecoveredReader {
+    pub id: Id,
+    pub log: Id,
+    pub owner: Id,
+    pub needs: SeqSet,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub used_bytes: u64,
+    pub limit_bytes: u64,
+}
+
+/// Changes cannot fail one by one: they are buffered, and any failure is reported by the next commit. After a
+/// failed commit the store is stopped, and every later one fails too.
+pub trait Store: Send {
+    /// The facts and the durable readers, as they stand.
+    fn recovered(&self) -> Recovered;
+
+    /// Adds or replaces a fact.
+    fn define(&mut self, id: Id, fact: Fact);
+    fn forget(&mut self, id: Id);
+
+    /// Adds a reader that needs nothing yet, or else all that `like`, a reader of the same log, needs.
+    /// With an `owner`, the id of a fact, it is durable. Without one, it leaves no trace in the journal.
+    fn open_reader(&mut self, id: Id, log: Id, owner: Option<Id>, like: Option<Id>);
+    fn close_reader(&mut self, id: Id);
+
+    /// Stores a message once, for `readers`: at least one open reader of `log`, in ascending order.
+    fn append(
+        &mut self,
+        log: Id,
+        summary: Summary,
+        message: &Message,
+        durability: Durability,
+        readers: &[Id],
+    );
+
+    /// The reader no longer needs these. Those that it did not need are ignored.
+    fn release(&mut self, reader: Id, seqs: Range<Seq>);
+
+    /// Reads the messages at `seqs`, which ascend and are all needed by some reader; they need not be committed.
+    /// It stops early once it has read `bytes_max`, so `out` gains the messages of a non-empty prefix of `seqs`.
+    /// An error concerns the first of `seqs`: damage further on only ends the prefix.
+    fn read(
+        &mut self,
+        log: Id,
+        seqs: &[Seq],
+        bytes_max: usize,
+        out: &mut Vec<Message>,
+    ) -> Result<(), StoreError>;
+
+    /// Adds a summary for each of `seqs`, under the same conditions as [`Self::read`], and reads no message.
+    fn summarize(&mut self, log: Id, seqs: &[Seq], out: &mut Vec<Summary>) -> Result<(), StoreError>;
+
+    /// Whether that many more bytes of messages fit, within the limit and on the device, beside a reserve.
+    /// The reserve takes releases, facts and the broker's own moves, which do not ask.
+    fn has_room(&mut self, bytes: usize) -> bool;
+    fn usage(&self) -> Usage;
+
+    /// The point after the last change that must survive a restart. Spills and transient readers do not move it.
+    fn mark(&self) -> Mark;
+    /// Writes what changed since the last commit, as one unit. With `sync`, it makes all changes so far durable.
+    fn commit(&mut self, sync: bool) -> Result<(), StoreError>;
+    /// Everything up to here is durable. A store may get there some time after the commit that asked for it.
+    fn durable(&self) -> Mark;
+
+    /// Does one bounded slice of upkeep (checkpoints, compaction, allocating ahead), between a commit and the
+    /// next change. Returns when to call it again at the latest, if nothing changes until then.
+    fn maintain(&mut self, now: Millis) -> Result<Option<Millis>, StoreError>;
+
+    /// Commits, and leaves the store so that it opens quickly and any later damage is told from a torn write.
+    fn close(&mut self) -> Result<(), StoreError>;
+}
