@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::{fmt, io};
 
+use super::{Id, Seq};
+
 #[derive(Debug)]
 pub enum StoreError {
     Io {
@@ -14,9 +16,28 @@ pub enum StoreError {
     Locked {
         path: PathBuf,
     },
+    /// The lock file is gone or replaced, so another broker may have the directory.
+    LockLost {
+        path: PathBuf,
+    },
+    /// The directory was written by a later release.
+    NewerFormat {
+        path: PathBuf,
+        version: u32,
+        supported: u32,
+    },
     Damaged {
         path: PathBuf,
         offset: u64,
+        cause: String,
+    },
+    /// A message was asked for that the store does not hold.
+    Missing {
+        log: Id,
+        seq: Seq,
+    },
+    /// An earlier failure has stopped the store.
+    Stopped {
         cause: String,
     },
 }
@@ -26,9 +47,17 @@ impl fmt::Display for StoreError {
         match self {
             Self::Io { action, path, source } => write!(f, "cannot {action} {}: {source}", path.display()),
             Self::Locked { path } => write!(f, "{} is in use by another broker", path.display()),
+            Self::LockLost { path } => write!(f, "the lock file {} was removed or replaced", path.display()),
+            Self::NewerFormat { path, version, supported } => write!(
+                f,
+                "{} is in storage format {version}, and this release of wireloop reads only up to format {supported}",
+                path.display()
+            ),
             Self::Damaged { path, offset, cause } => {
                 write!(f, "{} is damaged at offset {offset}: {cause}", path.display())
             }
+            Self::Missing { log, seq } => write!(f, "the store does not hold message {seq} of log {log}"),
+            Self::Stopped { cause } => write!(f, "the store has stopped: {cause}"),
         }
     }
 }

@@ -5,14 +5,17 @@
 //! id, such as a destination or a subscription. All changes between two calls of [`Store::commit`] take
 //! effect together or not at all, which is what makes transactions, moves and dead letters atomic.
 
+mod by_id;
 mod error;
 mod fact;
+mod memory;
 mod seq_set;
 
 use std::ops::Range;
 
 pub use error::StoreError;
 pub use fact::{Fact, TransactionState};
+pub use memory::MemoryStore;
 pub use seq_set::SeqSet;
 
 use crate::command::{Message, Millis};

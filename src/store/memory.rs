@@ -1,0 +1,199 @@
+//! A store that needs no disk, and from which nothing survives.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::by_id::ById;
+use super::{
+    Durability, Fact, Id, Mark, Recovered, RecoveredReader, Seq, SeqSet, Store, StoreError, Summary, Usage,
+};
+use crate::command::{Message, Millis};
+
+/// Nothing in it has to wait for a commit, so its [`Mark`] never moves.
+#[derive(Default)]
+pub struct MemoryStore {
+    facts: BTreeMap<Id, Fact>,
+    readers: ById<Reader>,
+    logs: ById<BTreeMap<Seq, Box<Held>>>,
+    usage: Usage,
+}
+
+struct Reader {
+    log: Id,
+    owner: Option<Id>,
+    needs: SeqSet,
+}
+
+struct Held {
+    summary: Summary,
+    message: Message,
+    durability: Durability,
+    readers: usize,
+}
+
+impl MemoryStore {
+    /// The limit counts [`Message::footprint`].
+    pub fn new(limit_bytes: u64) -> Self {
+        Self { usage: Usage { used_bytes: 0, limit_bytes }, ..Self::default() }
+    }
+
+    fn held(&self, log: Id, seq: Seq) -> Result<&Held, StoreError> {
+        let held = self.logs.get(&log).and_then(|messages| messages.get(&seq));
+        held.map(Box::as_ref).ok_or(StoreError::Missing { log, seq })
+    }
+
+    /// The messages at `seqs`, up to the first that is missing, which must not be the very first.
+    fn prefix(&self, log: Id, seqs: &[Seq]) -> Result<impl Iterator<Item = &Held>, StoreError> {
+        seqs.first().map(|&seq| self.held(log, seq)).transpose()?;
+        Ok(seqs.iter().map_while(move |&seq| self.held(log, seq).ok()))
+    }
+}
+
+impl Store for MemoryStore {
+    fn recovered(&self) -> Recovered {
+        let durable = self.readers.iter().filter_map(|(&id, Reader { log, owner, needs })| {
+            let is_persistent =
+                |&seq: &Seq| self.held(*log, seq).is_ok_and(|held| held.durability == Durability::Persistent);
+            let needs = needs.iter_from(0).filter(is_persistent).collect();
+            Some(RecoveredReader { id, log: *log, owner: (*owner)?, needs })
+        });
+        let mut readers: Vec<_> = durable.collect();
+        readers.sort_unstable_by_key(|reader| reader.id);
+        Recovered { facts: self.facts.clone().into_iter().collect(), readers }
+    }
+
+    fn define(&mut self, id: Id, fact: Fact) {
+        self.facts.insert(id, fact);
+    }
+
+    fn forget(&mut self, id: Id) {
+        self.facts.remove(&id);
+    }
+
+    fn open_reader(&mut self, id: Id, log: Id, owner: Option<Id>, like: Option<Id>) {
+        let model = like.and_then(|like| self.readers.get(&like));
+        let needs = model.map(|model| model.needs.clone()).unwrap_or_default();
+        if let Some(messages) = self.logs.get_mut(&log) {
+            for run in needs.runs_from(0) {
+                messages.range_mut(run).for_each(|(_, held)| held.readers += 1);
+            }
+        }
+        self.readers.insert(id, Reader { log, owner, needs });
+    }
+
+    fn close_reader(&mut self, id: Id) {
+        self.release(id, 0..Seq::MAX);
+        if let Some(Reader { log, .. }) = self.readers.remove(&id)
+            && self.logs.get(&log).is_some_and(BTreeMap::is_empty)
+        {
+            self.logs.remove(&log);
+        }
+    }
+
+    fn append(
+        &mut self,
+        log: Id,
+        summary: Summary,
+        message: &Message,
+        durability: Durability,
+        readers: &[Id],
+    ) {
+        let mut needs = |id| self.readers.get_mut(id).is_some_and(|reader| reader.needs.insert(summary.seq));
+        let readers = readers.iter().filter(|&id| needs(id)).count();
+        if readers > 0 {
+            let held = Held { summary, message: message.clone(), durability, readers };
+            self.usage.used_bytes += held.message.footprint() as u64;
+            self.logs.entry(log).or_default().insert(summary.seq, Box::new(held));
+        }
+    }
+
+    fn release(&mut self, reader: Id, seqs: Range<Seq>) {
+        let Some(reader) = self.readers.get_mut(&reader) else { return };
+        let Some(messages) = self.logs.get_mut(&reader.log) else { return };
+        for run in reader.needs.runs_within(seqs.clone()) {
+            let unneeded = messages.extract_if(run, |_, held| {
+                held.readers -= 1;
+                held.readers == 0
+            });
+            unneeded.for_each(|(_, held)| self.usage.used_bytes -= held.message.footprint() as u64);
+        }
+        reader.needs.remove_run(seqs);
+    }
+
+    fn read(
+        &mut self,
+        log: Id,
+        seqs: &[Seq],
+        bytes_max: usize,
+        out: &mut Vec<Message>,
+    ) -> Result<(), StoreError> {
+        let mut bytes = 0;
+        for held in self.prefix(log, seqs)? {
+            out.push(held.message.clone());
+            bytes += held.message.footprint();
+            if bytes >= bytes_max {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn summarize(&mut self, log: Id, seqs: &[Seq], out: &mut Vec<Summary>) -> Result<(), StoreError> {
+        out.extend(self.prefix(log, seqs)?.map(|held| held.summary));
+        Ok(())
+    }
+
+    fn has_room(&mut self, bytes: usize) -> bool {
+        self.usage.used_bytes.saturating_add(bytes as u64) <= self.usage.limit_bytes
+    }
+
+    fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    fn mark(&self) -> Mark {
+        Mark::default()
+    }
+
+    fn commit(&mut self, _sync: bool) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn durable(&self) -> Mark {
+        Mark::default()
+    }
+
+    fn maintain(&mut self, _now: Millis) -> Result<Option<Millis>, StoreError> {
+        Ok(None)
+    }
+
+    fn close(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_counts_against_the_limit_until_its_last_reader_lets_go() {
+        let message = Message { content: Some(vec![0; 1000].into()), ..Message::default() };
+        let mut store = MemoryStore::new(2 * message.footprint() as u64);
+        store.open_reader(1, 7, Some(7), None);
+        for seq in [3, 4] {
+            assert!(store.has_room(message.footprint()));
+            store.append(7, Summary { seq, ..Summary::default() }, &message, Durability::Persistent, &[1]);
+        }
+        store.open_reader(2, 7, None, Some(1));
+        store.release(1, 0..4);
+        assert!(!store.has_room(1));
+
+        store.close_reader(2);
+        let mut read = Vec::new();
+        assert!(store.read(7, &[3], 1, &mut read).is_err());
+        store.read(7, &[4], 1, &mut read).unwrap();
+        assert_eq!(store.usage().used_bytes, message.footprint() as u64);
+        assert_eq!(read, [message]);
+    }
+}
