@@ -1,0 +1,349 @@
+//! The message: its headers, its properties and the way to its body.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use super::value::{ValueReader, count_prefix};
+use super::{Body, Destination, MessageError, NAME_LEN_MAX, Value, body, destination};
+use crate::command::{self, BodyKind, MessageId, Millis, ProducerId, Text, primitive};
+
+/// A message to send, or one that was received.
+///
+/// A new message is persistent, has priority 4 and never expires. A received one can be sent on: its body and
+/// properties stay byte for byte as they came, whether or not Rust can read them. Clones share the body.
+///
+/// ```
+/// use wireloop::{Message, Value};
+///
+/// let order = Message::text("2 apples").with_property("price", 0.8).with_priority(7);
+/// assert_eq!(order.as_text()?, "2 apples");
+/// assert_eq!(order.property("price"), Some(Value::Double(0.8)));
+/// # Ok::<(), wireloop::MessageError>(())
+/// ```
+#[derive(Clone)]
+pub struct Message {
+    wire: Box<command::Message>,
+    /// Becomes the expiration when the message is sent.
+    time_to_live: Option<Duration>,
+    /// What could not be encoded. The send reports it, so that building needs no `Result`.
+    flaw: Option<Box<MessageError>>,
+}
+
+/// Building.
+impl Message {
+    const DEFAULT_PRIORITY: i8 = 4;
+
+    /// A message with any type of body.
+    pub fn new(body: Body) -> Self {
+        let mut message = Self::of(BodyKind::Empty, None);
+        message.flaw = body.encode(&mut message.wire).err().map(Box::new);
+        message
+    }
+
+    /// A `TextMessage`.
+    pub fn text(text: impl AsRef<str>) -> Self {
+        Self::of(BodyKind::Text, Some(body::encode_text(text.as_ref())))
+    }
+
+    /// A `BytesMessage`.
+    pub fn bytes(bytes: impl Into<Vec<u8>>) -> Self {
+        Self::of(BodyKind::Bytes, Some(bytes.into()))
+    }
+
+    /// A `MapMessage`.
+    pub fn map<K: Into<String>, V: Into<Value>>(entries: impl IntoIterator<Item = (K, V)>) -> Self {
+        Self::new(Body::Map(entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect()))
+    }
+
+    fn of(kind: BodyKind, content: Option<Vec<u8>>) -> Self {
+        Self::from_wire(Box::new(command::Message {
+            kind,
+            content: content.map(Into::into),
+            persistent: true,
+            priority: Self::DEFAULT_PRIORITY,
+            ..command::Message::default()
+        }))
+    }
+
+    /// Sets a property, which selectors can test.
+    #[must_use]
+    pub fn with_property(mut self, name: &str, value: impl Into<Value>) -> Self {
+        let key = Text::encode(name);
+        let others = || self.wire.properties().map_while(Result::ok).filter(|(other, _)| *other != &*key);
+        let count = others().count();
+        let mut map = primitive::encode_map(others());
+        match value.into().encode_entry(name, &mut map) {
+            Ok(()) => {
+                map[..4].copy_from_slice(&count_prefix(count + 1));
+                self.wire.marshalled_properties = Some(map.into());
+            }
+            Err(flaw) => self.flaw = Some(Box::new(flaw)),
+        }
+        self
+    }
+
+    /// Sets whether the message outlives a restart of the broker.
+    #[must_use]
+    pub fn with_persistence(mut self, is_persistent: bool) -> Self {
+        self.wire.persistent = is_persistent;
+        self
+    }
+
+    /// Sets the priority, from 0 to 9. Anything higher counts as 9.
+    #[must_use]
+    pub fn with_priority(mut self, priority: u8) -> Self {
+        self.wire.priority = priority.min(9) as i8;
+        self
+    }
+
+    /// Lets the message expire this long after it is sent. Zero means never, as in JMS.
+    #[must_use]
+    pub fn with_time_to_live(mut self, time_to_live: Duration) -> Self {
+        self.time_to_live = Some(time_to_live);
+        self
+    }
+
+    /// Sets `JMSCorrelationID`, which ties a reply to its request.
+    #[must_use]
+    pub fn with_correlation_id(mut self, id: &str) -> Self {
+        self.wire.correlation_id = Some(id.into());
+        self
+    }
+
+    /// Sets `JMSReplyTo`.
+    #[must_use]
+    pub fn with_reply_to(mut self, destination: &Destination) -> Self {
+        self.wire.reply_to = Some(destination.clone().into_wire_unchecked());
+        self
+    }
+
+    /// Sets `JMSType`.
+    #[must_use]
+    pub fn with_jms_type(mut self, name: &str) -> Self {
+        self.wire.jms_type = Some(name.into());
+        self
+    }
+
+    /// Sets `JMSXGroupID`: a queue gives all messages of a group to one consumer.
+    #[must_use]
+    pub fn with_group_id(mut self, id: &str) -> Self {
+        self.wire.group_id = Some(id.into());
+        self
+    }
+
+    /// Sets `JMSXGroupSeq`. A negative number ends the group.
+    #[must_use]
+    pub fn with_group_sequence(mut self, sequence: i32) -> Self {
+        self.wire.group_sequence = sequence;
+        self
+    }
+
+    /// Compresses the body, as ActiveMQ's `useCompression` does. Receivers inflate it unasked.
+    #[cfg(feature = "compression")]
+    #[must_use]
+    pub fn with_compression(mut self) -> Self {
+        let wire = &mut *self.wire;
+        if let Some(plain) = wire.content.as_mut().filter(|_| !wire.compressed) {
+            let prefix = if wire.kind == BodyKind::Bytes { count_prefix(plain.len()).into() } else { vec![] };
+            *plain = super::compression::deflate(prefix, plain).into();
+            wire.compressed = true;
+        }
+        self
+    }
+}
+
+/// Reading.
+impl Message {
+    /// Decodes the body, whatever its type.
+    pub fn body(&self) -> Result<Body, MessageError> {
+        Body::decode(&self.wire)
+    }
+
+    /// The body of a `TextMessage`, without a copy where possible.
+    pub fn as_text(&self) -> Result<Cow<'_, str>, MessageError> {
+        self.expect_body(BodyKind::Text).and_then(body::decode_text)
+    }
+
+    /// The body of a `BytesMessage`, without a copy unless it is compressed.
+    pub fn as_bytes(&self) -> Result<Cow<'_, [u8]>, MessageError> {
+        self.expect_body(BodyKind::Bytes).and_then(body::plain_content)
+    }
+
+    /// The body of a `MapMessage`.
+    pub fn to_map(&self) -> Result<BTreeMap<String, Value>, MessageError> {
+        ValueReader::default().map(&self.expect_body(BodyKind::Map).and_then(body::plain_content)?)
+    }
+
+    fn expect_body(&self, kind: BodyKind) -> Result<&command::Message, MessageError> {
+        let (expected, found) = (body::kind_name(kind), body::kind_name(self.wire.kind));
+        if self.wire.kind == kind { Ok(&self.wire) } else { Err(MessageError::WrongBody { expected, found }) }
+    }
+
+    /// The property of that name.
+    pub fn property(&self, name: &str) -> Option<Value> {
+        ValueReader::default().value(self.wire.property(&Text::encode(name))?).ok()
+    }
+
+    /// All properties, or those in front of the damage if the sender encoded them wrongly.
+    pub fn properties(&self) -> BTreeMap<String, Value> {
+        let mut reader = ValueReader::default();
+        self.wire.properties().map_while(|entry| reader.entry(entry.ok()?).ok()).collect()
+    }
+
+    /// `JMSMessageID`, once the message has been sent.
+    pub fn id(&self) -> Option<String> {
+        self.wire.message_id.as_ref().map(MessageId::to_string)
+    }
+
+    /// Where a received message came from.
+    pub fn destination(&self) -> Option<Destination> {
+        self.wire.destination.clone().map(Destination::from_wire)
+    }
+
+    /// Whether the message outlives a restart of the broker.
+    pub fn is_persistent(&self) -> bool {
+        self.wire.persistent
+    }
+
+    /// From 0 to 9.
+    pub fn priority(&self) -> u8 {
+        self.wire.clamped_priority()
+    }
+
+    /// When a received message was sent, by the sender's clock.
+    pub fn timestamp(&self) -> Option<SystemTime> {
+        system_time(self.wire.timestamp)
+    }
+
+    /// When a received message expires.
+    pub fn expiration(&self) -> Option<SystemTime> {
+        system_time(self.wire.expiration)
+    }
+
+    /// `JMSCorrelationID`.
+    pub fn correlation_id(&self) -> Option<Cow<'_, str>> {
+        self.wire.correlation_id.as_ref().map(Text::to_str)
+    }
+
+    /// `JMSReplyTo`.
+    pub fn reply_to(&self) -> Option<Destination> {
+        self.wire.reply_to.clone().map(Destination::from_wire)
+    }
+
+    /// `JMSType`.
+    pub fn jms_type(&self) -> Option<Cow<'_, str>> {
+        self.wire.jms_type.as_ref().map(Text::to_str)
+    }
+
+    /// `JMSXGroupID`.
+    pub fn group_id(&self) -> Option<Cow<'_, str>> {
+        self.wire.group_id.as_ref().map(Text::to_str)
+    }
+
+    /// `JMSXGroupSeq`, or 0.
+    pub fn group_sequence(&self) -> i32 {
+        self.wire.group_sequence
+    }
+
+    /// `JMSXUserID`: the sender's user name, if the broker records it.
+    pub fn user_id(&self) -> Option<Cow<'_, str>> {
+        self.wire.user_id.as_ref().map(Text::to_str)
+    }
+
+    /// How often the message was delivered before.
+    pub fn redeliveries(&self) -> u32 {
+        self.wire.redelivery_counter.try_into().unwrap_or(0)
+    }
+}
+
+/// Converting.
+impl Message {
+    pub(crate) fn from_wire(wire: Box<command::Message>) -> Self {
+        Self { wire, time_to_live: None, flaw: None }
+    }
+
+    pub(crate) fn wire(&self) -> &command::Message {
+        &self.wire
+    }
+
+    /// The message as a producer sends it, without the traces of any earlier journey.
+    pub(crate) fn into_wire(
+        self,
+        destination: &Destination,
+        (producer, sequence): (&ProducerId, i64),
+        now: Millis,
+    ) -> Result<Box<command::Message>, MessageError> {
+        self.check()?;
+        let mut wire = self.wire;
+        if wire.message_id.is_some() {
+            *wire = authored_part(*wire);
+        }
+        wire.destination = Some(destination.to_wire()?);
+        wire.producer_id = Some(producer.clone());
+        wire.message_id = Some(MessageId::new(producer, sequence));
+        wire.timestamp = now;
+        wire.expiration = match self.time_to_live {
+            None => wire.expiration,
+            Some(Duration::ZERO) => 0,
+            Some(life) => now.saturating_add(life.as_millis().try_into().unwrap_or(Millis::MAX)),
+        };
+        Ok(wire)
+    }
+
+    fn check(&self) -> Result<(), MessageError> {
+        if let Some(flaw) = &self.flaw {
+            return Err(MessageError::clone(flaw));
+        }
+        let wire = &self.wire;
+        let headers = [
+            ("the correlation id", wire.correlation_id.as_ref()),
+            ("the JMS type", wire.jms_type.as_ref()),
+            ("the group id", wire.group_id.as_ref()),
+            ("the blob's URL", wire.blob.as_ref().and_then(|blob| blob.remote_blob_url.as_ref())),
+        ];
+        match headers.into_iter().find(|(_, text)| text.is_some_and(|text| text.len() > NAME_LEN_MAX)) {
+            Some((header, _)) => Err(MessageError::TooLong(header)),
+            None => wire.reply_to.iter().try_for_each(destination::check_name),
+        }
+    }
+}
+
+/// What the application chose, as opposed to what a client or a broker added.
+fn authored_part(wire: command::Message) -> command::Message {
+    command::Message {
+        kind: wire.kind,
+        blob: wire.blob,
+        content: wire.content,
+        compressed: wire.compressed,
+        marshalled_properties: wire.marshalled_properties,
+        data_structure: wire.data_structure,
+        persistent: wire.persistent,
+        priority: wire.priority,
+        expiration: wire.expiration,
+        correlation_id: wire.correlation_id,
+        reply_to: wire.reply_to,
+        jms_type: wire.jms_type,
+        group_id: wire.group_id,
+        group_sequence: wire.group_sequence,
+        ..command::Message::default()
+    }
+}
+
+fn system_time(millis: Millis) -> Option<SystemTime> {
+    let millis = u64::try_from(millis).ok().filter(|&millis| millis > 0)?;
+    SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis))
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let len = self.wire.content.as_ref().map_or(0, |content| content.len());
+        f.debug_struct("Message")
+            .field("id", &self.id())
+            .field("destination", &self.destination())
+            .field("properties", &self.properties())
+            .field("body", &format_args!("{} of {len} bytes", body::kind_name(self.wire.kind)))
+            .finish_non_exhaustive()
+    }
+}
