@@ -9,6 +9,9 @@ pub mod cli;
 pub mod client;
 mod command;
 mod config;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzz;
 mod message;
 mod openwire;
 pub mod pull;

@@ -1,10 +1,11 @@
 //! What the pull model adds to OpenWire. The format has no room for new commands, so these ride in
 //! fields that stock clients leave unset. Only wireloop understands them.
 
-use super::{ConsumerId, ConsumerInfo, Destination, DestinationInfo, MessagePull, Text};
+use super::{ConsumerId, ConsumerInfo, ControlCommand, Destination, DestinationInfo, MessagePull, Text};
 
 const POSITION_MARKER: &str = "wireloop:position";
 const FETCH_MARKER: &str = "wireloop:fetch:";
+const GAP_MARKER: &str = "wireloop:gap:";
 
 impl DestinationInfo {
     /// Adds a topic, and keeps its history from now on.
@@ -44,5 +45,19 @@ impl MessagePull {
     /// The count of a pull that was made by [`Self::fetch`].
     pub fn fetch_count(&self) -> Option<u32> {
         self.correlation_id.as_ref()?.to_str().strip_prefix(FETCH_MARKER)?.parse().ok()
+    }
+}
+
+impl ControlCommand {
+    /// Tells a consumer at a position, ahead of a batch, that retention has dropped messages before it read them.
+    pub fn gap(consumer: &ConsumerId, missed: u64) -> Self {
+        Self { command: Some(format!("{GAP_MARKER}{}:{missed}", consumer.value()).into()), ..Self::default() }
+    }
+
+    /// The [`ConsumerId::value`] and the count of a command that was made by [`Self::gap`].
+    pub fn as_gap(&self) -> Option<(i64, u64)> {
+        let command = self.command.as_ref()?.to_str();
+        let (consumer, missed) = command.strip_prefix(GAP_MARKER)?.split_once(':')?;
+        Some((consumer.parse().ok()?, missed.parse().ok()?))
     }
 }
