@@ -1,6 +1,41 @@
 //! Settings, listener URIs, policies, and their validation.
+//!
+//! Whatever can be set by name (a URI's option, a limit, a key of a policy) is a row in a table of
+//! [`key::Key`]s. The settings file, the builder and the importer all go through those tables.
 
+mod access;
+mod client_url;
+mod discovery;
+mod environment;
+mod error;
+mod key;
+mod limits;
+mod listener;
+mod password;
+mod policies;
 mod policy;
+mod policy_keys;
+mod routing;
+mod settings;
+mod uri;
+mod value;
 
+pub use access::{Access, Right, User};
+pub use client_url::{ClientUrl, Endpoint, Failover};
+pub use discovery::Discovery;
+pub use environment::Environment;
+pub use error::SettingsError;
+pub use key::nearest;
+pub use limits::Limits;
+pub use listener::{ClientAuth, ListenerUri, Protocol};
+pub use password::Password;
+pub use policies::Policies;
 pub use policy::*;
-pub mod exports {}
+pub use routing::{Composite, Forward, VirtualTopic};
+pub use settings::{Admin, Settings, Storage, Tls};
+pub use uri::Address;
+pub use value::{duration as parse_duration, size as parse_size};
+
+pub mod exports {
+    pub use super::{Right, Settings, SettingsError};
+}

@@ -1,0 +1,123 @@
+//! Who may log in, and what they may do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Password;
+use crate::command::Destination;
+
+/// The group that everyone is in.
+pub const EVERYONE: &str = "*";
+/// The name and the group of a client that does not log in.
+pub const ANONYMOUS: &str = "anonymous";
+/// The group that may change things through the admin port.
+pub const ADMINS: &str = "admins";
+
+/// What a permission grants on a destination, as in ActiveMQ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Right {
+    /// To consume and browse.
+    Read,
+    /// To send.
+    Write,
+    /// To create and remove it. A destination is created by its first use.
+    Admin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct User {
+    pub name: String,
+    pub groups: Vec<String>,
+    pub password: Password,
+}
+
+impl User {
+    pub fn is_in(&self, group: &str) -> bool {
+        group == EVERYONE || self.groups.iter().any(|ours| ours == group)
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.is_in(ADMINS)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Grant {
+    pub pattern: Destination,
+    pub right: Right,
+    pub groups: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub allow_anonymous: bool,
+    users: BTreeMap<String, Arc<User>>,
+    /// An admin whom only the admin port knows, as in ActiveMQ's container.
+    pub(super) web_user: Option<Arc<User>>,
+    anonymous: Arc<User>,
+    pub(super) grants: Vec<Grant>,
+}
+
+impl Default for Access {
+    fn default() -> Self {
+        let anonymous =
+            User { name: ANONYMOUS.into(), groups: vec![ANONYMOUS.into()], password: Password::clear("") };
+        Self {
+            allow_anonymous: false,
+            users: BTreeMap::new(),
+            web_user: None,
+            anonymous: Arc::new(anonymous),
+            grants: Vec::new(),
+        }
+    }
+}
+
+impl Access {
+    /// Whether there are neither users nor permissions, so that all may do all under any name.
+    pub fn is_open(&self) -> bool {
+        self.users.is_empty() && self.grants.is_empty()
+    }
+
+    pub fn user(&self, name: &str) -> Option<&Arc<User>> {
+        self.users.get(name)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &Arc<User>> {
+        self.users.values()
+    }
+
+    /// Who a client is that gives no name, if it may connect at all.
+    pub fn anonymous(&self) -> Option<&Arc<User>> {
+        (self.allow_anonymous || self.users.is_empty()).then_some(&self.anonymous)
+    }
+
+    pub fn console_needs_login(&self) -> bool {
+        self.web_user.is_some() || !self.users.is_empty()
+    }
+
+    pub fn console_user(&self, name: &str) -> Option<&Arc<User>> {
+        self.web_user.as_ref().filter(|user| user.name == name).or_else(|| self.user(name))
+    }
+
+    /// A wildcard needs one grant that covers all that it can match, and a composite needs one for each member.
+    pub fn allows(&self, user: &User, right: Right, destination: &Destination) -> bool {
+        let is_granted = |destination: &Destination| {
+            self.grants.iter().any(|grant| {
+                grant.right == right
+                    && grant.pattern.matches(destination)
+                    && grant.groups.iter().any(|group| user.is_in(group))
+            })
+        };
+        match destination.is_composite() {
+            _ if self.grants.is_empty() => true,
+            true => destination.members().iter().all(is_granted),
+            false => is_granted(destination),
+        }
+    }
+
+    /// Replaces any user of the same name.
+    pub(super) fn add_user(&mut self, user: User) {
+        self.users.insert(user.name.clone(), Arc::new(user));
+    }
+}

@@ -1,0 +1,46 @@
+//! The environment variables of the binary. The library is handed them, and reads none itself.
+
+use std::sync::Arc;
+
+use super::access::ADMINS;
+use super::{Password, Settings, SettingsError, User, value};
+
+/// Looks a variable up.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+impl Settings {
+    /// The settings of a file, if there is one, and then those of the environment.
+    pub(crate) fn load(
+        file: Option<&std::path::Path>,
+        environment: Environment,
+    ) -> Result<Self, SettingsError> {
+        let mut settings = match file {
+            Some(_) => return Err(SettingsError::new("settings files are not available yet")),
+            None => Self::default(),
+        };
+        if let Some(mut user) = user("ACTIVEMQ_CONNECTION", "users", environment)? {
+            if let Some(listed) = settings.access.user(&user.name) {
+                user.groups.clone_from(&listed.groups);
+            }
+            settings.access.add_user(user);
+        }
+        settings.access.web_user = user("ACTIVEMQ_WEB", ADMINS, environment)?.map(Arc::new);
+        if let Some(text) = environment("WIRELOOP_ALLOW_ANONYMOUS").filter(|text| !text.is_empty()) {
+            let refusal = |problem| SettingsError::new(format!("WIRELOOP_ALLOW_ANONYMOUS: {problem}"));
+            settings.access.allow_anonymous = value::switch(&text).map_err(refusal)?;
+        }
+        Ok(settings)
+    }
+}
+
+/// The user that `PREFIX_USER` and `PREFIX_PASSWORD` define.
+fn user(prefix: &str, group: &str, environment: Environment) -> Result<Option<User>, SettingsError> {
+    let read = |suffix| environment(&format!("{prefix}_{suffix}")).filter(|text| !text.is_empty());
+    match (read("USER"), read("PASSWORD")) {
+        (Some(name), Some(password)) => {
+            Ok(Some(User { name, groups: vec![group.into()], password: Password::clear(&password) }))
+        }
+        (None, None) => Ok(None),
+        _ => Err(SettingsError::new(format!("set both {prefix}_USER and {prefix}_PASSWORD, or neither"))),
+    }
+}

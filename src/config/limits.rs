@@ -1,0 +1,63 @@
+//! The bounds of the whole broker.
+
+use super::key::Key;
+use super::value::{self, count};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// In bytes, as is `disk`.
+    pub memory: u64,
+    pub disk: u64,
+    pub destinations: usize,
+    pub sessions_per_connection: usize,
+    pub producers_per_connection: usize,
+    pub consumers_per_connection: usize,
+    pub transactions_per_connection: usize,
+    pub prepared_transactions: usize,
+    pub durable_subscriptions: usize,
+    pub groups_per_queue: usize,
+    pub scheduled_jobs: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            memory: 64 << 20,
+            disk: 100 << 30,
+            destinations: 100_000,
+            sessions_per_connection: 10_000,
+            producers_per_connection: 100_000,
+            consumers_per_connection: 100_000,
+            transactions_per_connection: 10_000,
+            prepared_transactions: 100_000,
+            durable_subscriptions: 100_000,
+            groups_per_queue: 1_000_000,
+            scheduled_jobs: 10_000_000,
+        }
+    }
+}
+
+#[rustfmt::skip]
+pub(super) const KEYS: &[Key<Limits>] = &[
+    Key("memory memory_usage memory_limit", |l, v| space(v).map(|v| l.memory = v)),
+    Key("disk store_usage store disk_limit", |l, v| space(v).map(|v| l.disk = v)),
+    Key("destinations max_destinations", |l, v| count(v).map(|v| l.destinations = v)),
+    Key("sessions_per_connection", |l, v| count(v).map(|v| l.sessions_per_connection = v)),
+    Key("producers_per_connection maximum_producers_allowed_per_connection",
+        |l, v| count(v).map(|v| l.producers_per_connection = v)),
+    Key("consumers_per_connection maximum_consumers_allowed_per_connection",
+        |l, v| count(v).map(|v| l.consumers_per_connection = v)),
+    Key("transactions_per_connection", |l, v| count(v).map(|v| l.transactions_per_connection = v)),
+    Key("prepared_transactions", |l, v| count(v).map(|v| l.prepared_transactions = v)),
+    Key("durable_subscriptions", |l, v| count(v).map(|v| l.durable_subscriptions = v)),
+    Key("groups_per_queue", |l, v| count(v).map(|v| l.groups_per_queue = v)),
+    Key("scheduled_jobs", |l, v| count(v).map(|v| l.scheduled_jobs = v)),
+];
+
+/// Refuses `memory = 64`, which can only be a forgotten unit.
+fn space(text: &str) -> Result<u64, String> {
+    match value::size(text)? {
+        ..0x4000 => Err("expected at least 16 KiB; a number without a unit counts bytes".into()),
+        bytes => Ok(bytes),
+    }
+}

@@ -1,0 +1,290 @@
+//! Listener URIs, as in ActiveMQ's `transportConnector`.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::key::{self, Key};
+use super::uri::{self, Address, Options, Uri};
+use super::value::{self, bound, buffer_size, duration, multiplier, optional, switch, timeout, within};
+use super::{Discovery, SettingsError};
+
+/// How long ActiveMQ's status monitor lets writes stay blocked: two of its sweeps.
+const STATUS_MONITOR_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    OpenWire,
+    Stomp,
+    /// STOMP over WebSocket.
+    WebSocket,
+}
+
+/// Whether a TLS client must show a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ClientAuth {
+    None,
+    Wanted,
+    Needed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListenerUri {
+    pub scheme: &'static str,
+    pub protocol: Protocol,
+    pub tls: bool,
+    pub address: Address,
+    pub maximum_connections: Option<usize>,
+    pub max_frame_size: usize,
+    /// Zero turns keep-alives off.
+    pub max_inactivity: Duration,
+    pub inactivity_initial_delay: Duration,
+    pub version_min: u8,
+    pub version_max: u8,
+    pub tight_encoding: bool,
+    pub cache_enabled: bool,
+    pub cache_size: u16,
+    pub stack_traces: bool,
+    pub use_inactivity_monitor: bool,
+    pub use_keep_alive: bool,
+    /// The deadline for the handshake.
+    pub connection_timeout: Option<Duration>,
+    so_write_timeout: Option<Duration>,
+    status_monitor: bool,
+    /// `None` leaves it to the system, which tunes it.
+    pub socket_buffer_size: Option<usize>,
+    pub backlog: i32,
+    pub tcp_no_delay: bool,
+    pub keep_alive: bool,
+    pub so_linger: Option<Duration>,
+    pub trace: bool,
+    pub hb_grace_period_multiplier: f64,
+    /// Stands in for the `heart-beat` header of a STOMP client that sends none.
+    pub default_heart_beat: (Duration, Duration),
+    pub max_data_length: usize,
+    pub client_auth: ClientAuth,
+    pub tls12: bool,
+    pub tls13: bool,
+    /// By their IANA names. If there are none, all are enabled.
+    pub cipher_suites: Vec<String>,
+    /// In lower case, without a final slash. `*` is any.
+    pub allowed_origins: Vec<String>,
+    pub discovery: Option<Discovery>,
+    pub warnings: Vec<String>,
+}
+
+/// Each scheme with its protocol, and whether it has TLS.
+pub(super) const SCHEMES: [(&str, Protocol, bool); 10] = [
+    ("tcp", Protocol::OpenWire, false),
+    ("nio", Protocol::OpenWire, false),
+    ("ssl", Protocol::OpenWire, true),
+    ("nio+ssl", Protocol::OpenWire, true),
+    ("stomp", Protocol::Stomp, false),
+    ("stomp+nio", Protocol::Stomp, false),
+    ("stomp+ssl", Protocol::Stomp, true),
+    ("stomp+nio+ssl", Protocol::Stomp, true),
+    ("ws", Protocol::WebSocket, false),
+    ("wss", Protocol::WebSocket, true),
+];
+
+#[rustfmt::skip]
+pub(super) const OPTIONS: Options<ListenerUri> = Options {
+    prefixes: &["transport.", "socket."],
+    keys: &[
+        Key("maximumConnections", |l, v| optional(v, value::count).map(|v| l.maximum_connections = v)),
+        Key("wireFormat.maxFrameSize maxFrameSize", |l, v| buffer_size(v).map(|v| l.max_frame_size = v)),
+        Key("wireFormat.maxInactivityDuration maxInactivityDuration",
+            |l, v| timeout(v).map(|v| l.max_inactivity = v.unwrap_or_default())),
+        Key("wireFormat.maxInactivityDurationInitalDelay wireFormat.maxInactivityDurationInitialDelay
+             maxInactivityDurationInitalDelay maxInactivityDurationInitialDelay",
+            |l, v| duration(v).map(|v| l.inactivity_initial_delay = v)),
+        Key("minmumWireFormatVersion minimumWireFormatVersion", |l, v| within(v, 0..=12).map(|v| l.version_min = v)),
+        Key("wireFormat.version", |l, v| within(v, 1..=12).map(|v| l.version_max = v)),
+        Key("wireFormat.tightEncodingEnabled", |l, v| switch(v).map(|v| l.tight_encoding = v)),
+        Key("wireFormat.cacheEnabled", |l, v| switch(v).map(|v| l.cache_enabled = v)),
+        Key("wireFormat.cacheSize", |l, v| within(v, 1..=16383).map(|v| l.cache_size = v)),
+        Key("wireFormat.stackTraceEnabled", |l, v| switch(v).map(|v| l.stack_traces = v)),
+        Key("useInactivityMonitor", |l, v| switch(v).map(|v| l.use_inactivity_monitor = v)),
+        Key("useKeepAlive", |l, v| switch(v).map(|v| l.use_keep_alive = v)),
+        Key("connectionTimeout connectAttemptTimeout wireFormat.connectionAttemptTimeout",
+            |l, v| timeout(v).map(|v| l.connection_timeout = v)),
+        // In ActiveMQ, this only wakes a reading thread, and no client notices.
+        Key("soTimeout", |_, v| timeout(v).map(drop)),
+        Key("soWriteTimeout writeTimeout", |l, v| timeout(v).map(|v| l.so_write_timeout = v)),
+        Key("enableStatusMonitor", |l, v| switch(v).map(|v| l.status_monitor = v)),
+        Key("socketBufferSize", |l, v| socket_buffer_size(v).map(|v| l.socket_buffer_size = v)),
+        Key("backlog", |l, v| within(v, 1..=i32::MAX).map(|v| l.backlog = v)),
+        Key("tcpNoDelay wireFormat.tcpNoDelayEnabled", |l, v| switch(v).map(|v| l.tcp_no_delay = v)),
+        Key("keepAlive", |l, v| switch(v).map(|v| l.keep_alive = v)),
+        Key("soLinger", |l, v| optional(v, seconds).map(|v| l.so_linger = v)),
+        Key("trace", |l, v| switch(v).map(|v| l.trace = v)),
+        Key("hbGracePeriodMultiplier", |l, v| multiplier(v).map(|v| l.hb_grace_period_multiplier = v)),
+        Key("defaultHeartBeat", |l, v| heart_beat(v).map(|v| l.default_heart_beat = v)),
+        Key("wireFormat.maxDataLength maxDataLength", |l, v| buffer_size(v).map(|v| l.max_data_length = v)),
+        Key("needClientAuth", |l, v| l.ask_for_certificate(v, ClientAuth::Needed)),
+        Key("wantClientAuth", |l, v| l.ask_for_certificate(v, ClientAuth::Wanted)),
+        Key("enabledProtocols", ListenerUri::enable_protocols),
+        Key("enabledCipherSuites", |l, v| items(v).map(|v| l.cipher_suites = v)),
+        Key("allowedOrigins allowedOrigin", |l, v| origins(v).map(|v| l.allowed_origins.extend(v))),
+        Key("discoveryUri discovery", ListenerUri::announce_at),
+    ],
+    ignored: "useQueueForAccept dynamicManagement logWriterName startLogging jmxPort daemon stackSize joinOnStop
+        ioBufferSize closeAsync useLocalHost diffServ typeOfService trafficClass threadName reuseAddress
+        receiveBufferSize sendBufferSize verifyHostName keepAliveResponseRequired readCheckTime writeCheckTime
+        initialDelayTime ignoreAllWireFormatInfo ignoreRemoteWireFormat allowLinkStealing name
+        disableAsyncDispatch updateClusterClients rebalanceClusterClients updateClusterClientsOnRemove
+        updateClusterFilter auditNetworkProducers warnOnRemoteClose displayStackTrace autoStart
+        maximumProducersAllowedPerConnection maximumConsumersAllowedPerConnection
+        maxConnectionThreadPoolSize protocolDetectionTimeOut enableTrace
+        wireFormat.sizePrefixDisabled wireFormat.maxFrameSizeEnabled wireFormat.host wireFormat.providerName
+        wireFormat.providerVersion wireFormat.platformDetails wireFormat.includePlatformDetails
+        wireFormat.stompVersion websocket. jetty. http.",
+};
+
+impl ListenerUri {
+    fn new(scheme: (&'static str, Protocol, bool), address: Address) -> Self {
+        Self {
+            scheme: scheme.0,
+            protocol: scheme.1,
+            tls: scheme.2,
+            address,
+            maximum_connections: None,
+            max_frame_size: 100 << 20,
+            max_inactivity: Duration::from_secs(30),
+            inactivity_initial_delay: Duration::from_secs(10),
+            version_min: 1,
+            version_max: 12,
+            tight_encoding: true,
+            cache_enabled: true,
+            cache_size: 1024,
+            stack_traces: true,
+            use_inactivity_monitor: true,
+            use_keep_alive: true,
+            connection_timeout: Some(Duration::from_secs(30)),
+            so_write_timeout: None,
+            status_monitor: false,
+            socket_buffer_size: None,
+            backlog: 5000,
+            tcp_no_delay: true,
+            keep_alive: true,
+            so_linger: None,
+            trace: false,
+            hb_grace_period_multiplier: 1.5,
+            default_heart_beat: Default::default(),
+            max_data_length: 100 << 20,
+            client_auth: ClientAuth::None,
+            tls12: true,
+            tls13: true,
+            cipher_suites: Vec::new(),
+            allowed_origins: Vec::new(),
+            discovery: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// How long writes may stay blocked before the connection is closed.
+    pub fn write_timeout(&self) -> Option<Duration> {
+        self.so_write_timeout.or(self.status_monitor.then_some(STATUS_MONITOR_TIMEOUT))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let uri = Uri::split(text);
+        let Some(scheme) = SCHEMES.into_iter().find(|scheme| scheme.0 == uri.scheme) else {
+            return Err(match uri.scheme.split('+').next().unwrap_or_default() {
+                "" => "expected a scheme, as in tcp://127.0.0.1:61616".into(),
+                "amqp" | "mqtt" | "auto" | "vm" | "udp" | "http" | "https" => {
+                    format!(
+                        "wireloop has no {} listener; it has tcp, ssl, stomp, stomp+ssl, ws and wss",
+                        uri.scheme
+                    )
+                }
+                _ => key::unknown(
+                    "scheme",
+                    &uri.scheme,
+                    key::nearest(&uri.scheme, SCHEMES.map(|scheme| scheme.0)),
+                ),
+            });
+        };
+        let mut listener = Self::new(scheme, Address::parse(uri.authority, None)?);
+        let warnings = OPTIONS.apply(uri.query, &mut listener)?;
+        listener.warnings.extend(warnings);
+        if listener.version_min > listener.version_max {
+            return Err("minmumWireFormatVersion is above wireFormat.version".into());
+        }
+        if listener.client_auth != ClientAuth::None && !listener.tls {
+            return Err("client certificates need a TLS scheme: ssl, stomp+ssl or wss".into());
+        }
+        Ok(listener)
+    }
+
+    fn ask_for_certificate(&mut self, text: &str, level: ClientAuth) -> Result<(), String> {
+        if switch(text)? {
+            self.client_auth = self.client_auth.max(level);
+        }
+        Ok(())
+    }
+
+    fn enable_protocols(&mut self, text: &str) -> Result<(), String> {
+        const OBSOLETE: [&str; 4] = ["TLSv1", "TLSv1.1", "SSLv3", "SSLv2Hello"];
+        (self.tls12, self.tls13) = (false, false);
+        for name in value::list(text) {
+            match name.to_ascii_lowercase().as_str() {
+                "tlsv1.2" => self.tls12 = true,
+                "tlsv1.3" => self.tls13 = true,
+                _ if OBSOLETE.iter().any(|obsolete| obsolete.eq_ignore_ascii_case(name)) => {
+                    self.warnings.push(format!("{name} is obsolete, and stays off"));
+                }
+                _ => return Err(key::unknown("protocol", name, key::nearest(name, ["TLSv1.2", "TLSv1.3"]))),
+            }
+        }
+        if self.tls12 || self.tls13 { Ok(()) } else { Err("expected TLSv1.2, TLSv1.3 or both".into()) }
+    }
+
+    fn announce_at(&mut self, text: &str) -> Result<(), String> {
+        let (discovery, warnings) = Discovery::parse(text)?;
+        self.discovery = Some(discovery);
+        self.warnings.extend(warnings);
+        Ok(())
+    }
+}
+
+impl FromStr for ListenerUri {
+    type Err = SettingsError;
+
+    fn from_str(text: &str) -> Result<Self, SettingsError> {
+        Self::parse(text).map_err(|problem| uri::refusal("listener", text, &problem))
+    }
+}
+
+impl fmt::Display for ListenerUri {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.scheme, self.address)
+    }
+}
+
+pub(super) fn socket_buffer_size(text: &str) -> Result<Option<usize>, String> {
+    Ok(bound(text, value::size)?.map(|size| size.min(i32::MAX as u64) as usize))
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    within(text, 0..=65535).map(Duration::from_secs)
+}
+
+fn heart_beat(text: &str) -> Result<(Duration, Duration), String> {
+    let (sends, expects) =
+        text.split_once(',').ok_or("expected two numbers of milliseconds, as in 10000,0")?;
+    Ok((duration(sends)?, duration(expects)?))
+}
+
+fn items(text: &str) -> Result<Vec<String>, String> {
+    let items: Vec<_> = value::list(text).map(String::from).collect();
+    if items.is_empty() { Err("expected names with commas between them".into()) } else { Ok(items) }
+}
+
+fn origins(text: &str) -> Result<Vec<String>, String> {
+    let read = |origin: &String| match origin.trim_end_matches('/').to_ascii_lowercase() {
+        origin if origin == "*" || origin == "null" || origin.contains("://") => Ok(origin),
+        _ => Err("expected origins such as https://shop.example, or *".to_owned()),
+    };
+    items(text)?.iter().map(read).collect()
+}

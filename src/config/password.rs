@@ -1,0 +1,84 @@
+//! Passwords, in clear or hashed.
+
+use std::fmt;
+
+use subtle::{Choice, ConstantTimeEq};
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Password(Form);
+
+#[derive(Clone, PartialEq, Eq)]
+enum Form {
+    Clear(Box<[u8]>),
+    /// In the PHC string format.
+    #[cfg(feature = "password-hash")]
+    Argon2(Box<str>),
+}
+
+impl Password {
+    pub fn clear(text: &str) -> Self {
+        Self(Form::Clear(text.as_bytes().into()))
+    }
+
+    /// Takes a time that depends on the attempt's length alone.
+    pub fn verify(&self, attempt: &[u8]) -> bool {
+        match &self.0 {
+            Form::Clear(password) => {
+                let pairs = attempt.iter().zip(password.iter().cycle());
+                let is_same =
+                    pairs.fold(Choice::from(1), |is_same, (theirs, ours)| is_same & theirs.ct_eq(ours));
+                (is_same & attempt.len().ct_eq(&password.len())).into()
+            }
+            #[cfg(feature = "password-hash")]
+            Form::Argon2(hash) => argon::verify(hash, attempt),
+        }
+    }
+
+    /// Whether [`verify`](Self::verify) takes milliseconds.
+    pub fn is_costly(&self) -> bool {
+        !matches!(self.0, Form::Clear(_))
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Password(…)")
+    }
+}
+
+#[cfg(feature = "password-hash")]
+mod argon {
+    use argon2::{Algorithm, Argon2, Params, PasswordHash, PasswordHasher, PasswordVerifier};
+
+    use super::{Form, Password};
+
+    /// A check runs on the broker's one thread. This admits RFC 9106's 64 MiB with three passes, and PHP's four.
+    const KIB_PASSES_MAX: u64 = 256 * 1024;
+
+    impl Password {
+        pub fn hashed(text: &str) -> Result<Self, String> {
+            let expected = || "expected an Argon2 hash, as `wireloop hash-password` prints".to_owned();
+            let hash = PasswordHash::new(text.trim()).map_err(|_| expected())?;
+            let params = Params::try_from(&hash).map_err(|_| expected())?;
+            if Algorithm::new(hash.algorithm.as_str()).is_err() || hash.hash.is_none() {
+                return Err(expected());
+            }
+            if u64::from(params.m_cost()) * u64::from(params.t_cost()) > KIB_PASSES_MAX {
+                return Err(format!(
+                    "checking this hash would stall the broker; keep m × t within {KIB_PASSES_MAX}"
+                ));
+            }
+            Ok(Self(Form::Argon2(text.trim().into())))
+        }
+
+        /// An Argon2id hash with a fresh salt.
+        pub fn hash(text: &str) -> Result<String, String> {
+            let hash = Argon2::default().hash_password(text.as_bytes());
+            hash.map(|hash| hash.to_string()).map_err(|error| error.to_string())
+        }
+    }
+
+    pub fn verify(hash: &str, attempt: &[u8]) -> bool {
+        PasswordHash::new(hash).is_ok_and(|hash| Argon2::default().verify_password(attempt, &hash).is_ok())
+    }
+}

@@ -1,0 +1,306 @@
+//! All that a broker is told at its start.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use super::access::Grant;
+use super::key::{self, Key};
+use super::policy_keys::{self, Assignment};
+use super::uri::{self, Uri};
+use super::{
+    Access, Address, ClientAuth, Composite, Limits, ListenerUri, Password, Policies, Right, SettingsError,
+    User, VirtualTopic, limits, value,
+};
+use crate::command::{Destination, DestinationKind};
+
+/// The keys of a policy that may also stand among the limits, and then hold for every destination.
+pub(super) const BROKER_WIDE_POLICY_KEYS: [&str; 3] =
+    ["producer_flow_control", "send_fail_if_no_space", "send_fail_if_no_space_after_timeout"];
+
+/// The settings of a broker.
+///
+/// By default it opens no port and keeps its data in `./wireloop-data`. Keys and values are those of the
+/// settings file, which `docs/configuration.md` lists.
+///
+/// ```
+/// use wireloop::{Right, Settings};
+///
+/// let settings = Settings::default()
+///     .listen("tcp://127.0.0.1:0")?
+///     .in_memory()
+///     .policy("queue://orders.>", "prioritized_messages", true)?
+///     .user("shop", "secret", ["sellers"])
+///     .permit("queue://orders.>", [Right::Read, Right::Write, Right::Admin], "sellers")?;
+/// # Ok::<(), wireloop::SettingsError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub(crate) broker_name: String,
+    pub(crate) listen: Vec<ListenerUri>,
+    /// Whether a file said `listen`, be it an empty list.
+    pub(super) names_listeners: bool,
+    pub(crate) admin: Option<Admin>,
+    /// Whether a file said `admin`, be it `false`.
+    pub(super) names_admin: bool,
+    pub(crate) storage: Storage,
+    pub(crate) tls: Option<Tls>,
+    pub(crate) limits: Limits,
+    pub(crate) policies: Policies,
+    pub(crate) virtual_topics: Vec<VirtualTopic>,
+    pub(crate) composites: Vec<Composite>,
+    /// Made at the start.
+    pub(crate) destinations: Vec<Destination>,
+    pub(crate) access: Access,
+    pub(super) file_warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Directory(PathBuf),
+    Memory,
+}
+
+/// PEM files.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// Who signs the clients' certificates.
+    pub client_ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Admin {
+    pub address: Address,
+    pub tls: bool,
+    /// Further names that `Host` may hold, in lower case and without a port.
+    pub allowed_hosts: Vec<String>,
+}
+
+impl Default for Admin {
+    fn default() -> Self {
+        Self { address: Address::loopback(8161), tls: false, allowed_hosts: Vec::new() }
+    }
+}
+
+impl FromStr for Admin {
+    type Err = SettingsError;
+
+    fn from_str(text: &str) -> Result<Self, SettingsError> {
+        let uri = Uri::split(text);
+        let address = match uri.scheme.as_str() {
+            "" | "http" | "https" if uri.query.is_empty() => Address::parse(uri.authority, None),
+            _ => Err("expected HOST:PORT or https://HOST:PORT".into()),
+        };
+        let address = address.map_err(|problem| uri::refusal("admin address", text, &problem))?;
+        Ok(Self { address, tls: uri.scheme == "https", ..Self::default() })
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            broker_name: "localhost".into(),
+            listen: Vec::new(),
+            names_listeners: false,
+            admin: None,
+            names_admin: false,
+            storage: Storage::Directory("wireloop-data".into()),
+            tls: None,
+            limits: Limits::default(),
+            policies: Policies::default(),
+            virtual_topics: vec![VirtualTopic::default()],
+            composites: Vec::new(),
+            destinations: Vec::new(),
+            access: Access::default(),
+            file_warnings: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    /// Adds a listener in ActiveMQ's syntax, as in `tcp://127.0.0.1:61616?maximumConnections=1000`.
+    /// Port 0 picks a free port.
+    pub fn listen(mut self, uri: &str) -> Result<Self, SettingsError> {
+        self.listen.push(uri.parse()?);
+        Ok(self)
+    }
+
+    /// Opens the admin port at `HOST:PORT`, or with TLS at `https://HOST:PORT`. It needs the feature `admin`.
+    pub fn admin(mut self, address: &str) -> Result<Self, SettingsError> {
+        let Admin { address, tls, .. } = address.parse()?;
+        let admin = self.admin.get_or_insert_default();
+        admin.address = address;
+        admin.tls |= tls;
+        Ok(self)
+    }
+
+    /// Keeps the journal in this directory, which is made if it is missing.
+    pub fn data_directory(mut self, path: impl Into<PathBuf>) -> Self {
+        self.storage = Storage::Directory(path.into());
+        self
+    }
+
+    /// Keeps nothing on disk, so every message ends with the broker.
+    pub fn in_memory(mut self) -> Self {
+        self.storage = Storage::Memory;
+        self
+    }
+
+    /// Sets the name that clients, advisories and monitoring see. It is `localhost` by default.
+    pub fn broker_name(mut self, name: impl Into<String>) -> Self {
+        self.broker_name = name.into();
+        self
+    }
+
+    /// Bounds the bytes that messages take in memory: 64 MiB by default.
+    pub fn memory_limit(mut self, bytes: u64) -> Self {
+        self.limits.memory = bytes;
+        self
+    }
+
+    /// Bounds the bytes in the data directory: 100 GiB by default.
+    pub fn disk_limit(mut self, bytes: u64) -> Self {
+        self.limits.disk = bytes;
+        self
+    }
+
+    /// Sets any key of `[limits]`, as in `limit("destinations", 500)`.
+    pub fn limit(mut self, key: &str, value: impl Display) -> Result<Self, SettingsError> {
+        self.set_limit(key, &value.to_string()).map_err(SettingsError::new)?;
+        Ok(self)
+    }
+
+    /// Sets any key of `[[policy]]` for the destinations that match, as in
+    /// `policy("topic://prices.>", "retention.age", "7d")`. A pattern without a scheme is for queues.
+    pub fn policy(mut self, pattern: &str, key: &str, value: impl Display) -> Result<Self, SettingsError> {
+        let assignment = Assignment::new(key, &value.to_string()).map_err(SettingsError::new)?;
+        self.policies.set(Some(&parse_pattern(pattern)?), assignment);
+        Ok(self)
+    }
+
+    /// Adds a user. Once there is one, clients must log in.
+    pub fn user<'a>(mut self, name: &str, password: &str, groups: impl IntoIterator<Item = &'a str>) -> Self {
+        let groups = groups.into_iter().map(String::from).collect();
+        self.access.add_user(User { name: name.into(), groups, password: Password::clear(password) });
+        self
+    }
+
+    /// Grants rights on the destinations that match to a group, or with `*` to everyone. Once anything is
+    /// granted, all else is denied.
+    pub fn permit(
+        mut self,
+        pattern: &str,
+        rights: impl IntoIterator<Item = Right>,
+        group: &str,
+    ) -> Result<Self, SettingsError> {
+        let pattern = parse_pattern(pattern)?;
+        let grant = |right| Grant { pattern: pattern.clone(), right, groups: vec![group.into()] };
+        self.access.grants.extend(rights.into_iter().map(grant));
+        Ok(self)
+    }
+
+    /// Lets clients in without a login: beside any users, and also from other machines.
+    pub fn allow_anonymous(mut self, allowed: bool) -> Self {
+        self.access.allow_anonymous = allowed;
+        self
+    }
+
+    /// Names the PEM files for the TLS listeners, which need the feature `tls`.
+    pub fn tls(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        let client_ca = self.tls.and_then(|tls| tls.client_ca);
+        self.tls = Some(Tls { certificate: certificate.into(), key: key.into(), client_ca });
+        self
+    }
+
+    /// Names the PEM file of those who sign the clients' certificates. Call [`tls`](Self::tls) first.
+    pub fn tls_client_ca(mut self, path: impl Into<PathBuf>) -> Result<Self, SettingsError> {
+        let tls = self.tls.as_mut().ok_or_else(|| SettingsError::new("call `tls` before `tls_client_ca`"))?;
+        tls.client_ca = Some(path.into());
+        Ok(self)
+    }
+
+    /// If no listener is named, opens the binary's usual ports on loopback.
+    pub(crate) fn fill_default_endpoints(&mut self) {
+        if self.listen.is_empty() && !self.names_listeners {
+            let defaults = ["tcp://127.0.0.1:61616", "stomp://127.0.0.1:61613"];
+            self.listen = defaults.into_iter().flat_map(str::parse).collect();
+            if !self.names_admin {
+                self.admin.get_or_insert_default();
+            }
+        }
+    }
+
+    /// Checks what no single setting can tell.
+    pub(crate) fn validate(&self) -> Result<(), SettingsError> {
+        self.check_tls().and_then(|()| self.check_exposure()).map_err(SettingsError::new)
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let of_listener = |listener: &ListenerUri| -> Vec<_> {
+            listener.warnings.iter().map(|warning| format!("{listener}: {warning}")).collect()
+        };
+        self.file_warnings.iter().cloned().chain(self.listen.iter().flat_map(of_listener)).collect()
+    }
+
+    pub(super) fn set_limit(&mut self, name: &str, value: &str) -> Result<(), String> {
+        if let Some(Key(_, set)) = Key::find(limits::KEYS, name) {
+            return set(&mut self.limits, value).map_err(|problem| format!("{name}: {problem}"));
+        }
+        match Key::find(policy_keys::KEYS, name) {
+            Some(key) if BROKER_WIDE_POLICY_KEYS.contains(&key.name()) => {
+                self.policies.set(None, Assignment::new(name, value)?);
+                Ok(())
+            }
+            Some(_) => Err(format!("`{name}` belongs in a [[policy]]")),
+            None => {
+                let names = limits::KEYS.iter().map(Key::name).chain(BROKER_WIDE_POLICY_KEYS);
+                Err(key::unknown("key", name, key::nearest(name, names)))
+            }
+        }
+    }
+
+    fn check_tls(&self) -> Result<(), String> {
+        let Some(tls) = &self.tls else {
+            let listener = self.listen.iter().find(|listener| listener.tls).map(ListenerUri::to_string);
+            let admin = self.admin.as_ref().filter(|admin| admin.tls).map(|_| "the admin port".to_owned());
+            return listener.or(admin).map_or(Ok(()), |what| {
+                Err(format!("{what} needs `certificate` and `key` under [tls] in the settings file"))
+            });
+        };
+        match self.listen.iter().find(|listener| listener.client_auth != ClientAuth::None) {
+            Some(listener) if tls.client_ca.is_none() => {
+                Err(format!("{listener} asks for client certificates, which needs `client_ca` under [tls]"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_exposure(&self) -> Result<(), String> {
+        let refuse = |what: &dyn Display, variables: &str| {
+            Err(format!(
+                "{what} can be reached from other machines, and there are no users: add a [[user]] to the \
+                 settings or set {variables}_USER and {variables}_PASSWORD, or let everyone in with \
+                 --allow-anonymous or WIRELOOP_ALLOW_ANONYMOUS=true"
+            ))
+        };
+        let listener = self.listen.iter().find(|listener| !listener.address.is_loopback());
+        let admin = self.admin.as_ref().filter(|admin| !admin.address.is_loopback());
+        match (listener, admin) {
+            _ if self.access.allow_anonymous => Ok(()),
+            (Some(listener), _) if self.access.users().next().is_none() => {
+                refuse(listener, "ACTIVEMQ_CONNECTION")
+            }
+            (_, Some(admin)) if !self.access.console_needs_login() => {
+                refuse(&format_args!("the admin port {}", admin.address), "ACTIVEMQ_WEB")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn parse_pattern(text: &str) -> Result<Destination, SettingsError> {
+    value::pattern(text, DestinationKind::Queue)
+        .map_err(|problem| SettingsError::new(format!("bad pattern `{}`: {problem}", text.escape_debug())))
+}
