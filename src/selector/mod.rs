@@ -1,31 +1,74 @@
-//! Message selectors.
+//! Message selectors: SQL-92 conditions over headers and properties, in ActiveMQ's dialect.
+//!
+//! A selector is compiled once. Chains of operators are kept flat, so only nesting makes anything
+//! recurse, and nesting is limited.
 
+mod evaluate;
+mod expression;
+mod header;
+mod like;
+mod parse;
+#[cfg(test)]
+mod tests;
+mod token;
+mod value;
+
+use std::fmt;
+use std::sync::Arc;
+
+use self::expression::Program;
 use crate::command::Message;
 
+/// The longest string that OpenWire carries.
+const LEN_MAX: usize = 65_535;
+/// A parenthesis is a level, and so is each operator that waits for its right operand.
+const DEPTH_MAX: usize = 400;
+
 #[derive(Clone, Debug)]
-pub struct Selector;
+pub struct Selector(Arc<Program>);
+
+impl Selector {
+    /// A blank selector matches everything, as in JMS.
+    pub fn parse(text: &str) -> Result<Self, SelectorError> {
+        if text.len() > LEN_MAX {
+            return Err(SelectorError(format!("it is longer than {LEN_MAX} bytes")));
+        }
+        parse::program(text).map(|program| Self(Arc::new(program)))
+    }
+
+    /// Only TRUE selects: whatever cannot be evaluated is unknown, and never an error.
+    pub fn matches(&self, message: &Message, redeliveries: i32) -> bool {
+        evaluate::matches(&self.0, message, redeliveries)
+    }
+
+    /// The bytes of the one `JMSCorrelationID` that a matching message can have, if there is just one.
+    pub fn required_correlation_id(&self) -> Option<&[u8]> {
+        // Other characters have several encodings, of which an index could find only one.
+        let has_one_encoding = |c: char| ('\u{1}'..char::REPLACEMENT_CHARACTER).contains(&c);
+        self.0.root.required_correlation_id().filter(|id| id.chars().all(has_one_encoding)).map(str::as_bytes)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SelectorError;
+pub struct SelectorError(String);
 
-impl std::fmt::Display for SelectorError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("selectors are not available yet")
+impl SelectorError {
+    /// A problem where `rest`, a tail of `text`, begins.
+    fn at(text: &str, rest: &str, problem: impl fmt::Display) -> Self {
+        match rest.is_empty() {
+            true => Self(format!("{problem} at the end")),
+            false => Self(format!(
+                "{problem} at character {}",
+                text[..text.len() - rest.len()].chars().count() + 1
+            )),
+        }
+    }
+}
+
+impl fmt::Display for SelectorError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "invalid selector: {}", self.0)
     }
 }
 
 impl std::error::Error for SelectorError {}
-
-impl Selector {
-    pub fn parse(_: &str) -> Result<Self, SelectorError> {
-        Err(SelectorError)
-    }
-
-    pub fn matches(&self, _: &Message, _: i32) -> bool {
-        false
-    }
-
-    pub fn required_correlation_id(&self) -> Option<&[u8]> {
-        None
-    }
-}
