@@ -1,0 +1,302 @@
+//! What each of a client's frames asks of the broker.
+
+use super::Version;
+use super::error::Refusal;
+use super::handshake::Handshake;
+use super::incoming::to_message;
+use super::parser::{Frame, Verb};
+use super::session::{Purpose, SESSION, Session};
+use super::subscriptions::{AckMode, Subscription, Ticket, Unacked};
+use crate::command::{
+    Cacheable, ConnectionInfo, ConsumerInfo, Destination, DestinationInfo, FailureKind, FlushCommand,
+    MessageAck, MessageId, Millis, RemoveInfo, RemoveSubscriptionInfo, Text, TransactionId, TransactionInfo,
+};
+
+const PREFETCH_MAX: i32 = 100_000;
+/// Every header is a string, so `amount > 100` would never hold without this.
+const SELECTOR_PREFIX: &str = "convert_string_expressions:";
+
+pub struct Transaction {
+    id: TransactionId,
+    /// They await an `ACK` again if it is aborted.
+    acked: Vec<Unacked>,
+    /// The broker cannot dead-letter inside a transaction, so these wait for its commit.
+    nacked: Vec<Unacked>,
+}
+
+impl Session {
+    pub(super) fn translate(&mut self, frame: &mut Frame, now: Millis) -> Result<(), Refusal> {
+        match (frame.verb, self.handshake.is_some()) {
+            (Verb::Connect, false) => self.connect(frame),
+            (Verb::Connect, true) => Err(Refusal::new("already connected")),
+            (_, false) => Err(Refusal::new("not connected: the first frame must be CONNECT")),
+            (Verb::Send, _) => self.publish(frame, now),
+            (Verb::Subscribe, _) => self.subscribe(frame),
+            (Verb::Unsubscribe, _) => self.unsubscribe(frame),
+            (Verb::Ack, _) => self.ack(frame),
+            (Verb::Nack, _) => self.nack(frame),
+            (Verb::Begin, _) => self.begin(frame),
+            (Verb::Commit | Verb::Abort, _) => self.end_transaction(frame),
+            (Verb::Disconnect, _) => {
+                self.disconnect(frame);
+                Ok(())
+            }
+        }
+    }
+
+    /// Frames that follow are taken at once: if the login fails, the broker refuses their commands.
+    fn connect(&mut self, frame: &Frame) -> Result<(), Refusal> {
+        let handshake = Handshake::read(frame, &self.connection.name().to_str(), &self.options)?;
+        let login = ConnectionInfo {
+            connection_id: Some(self.connection.clone()),
+            client_id: Some(handshake.client_id.as_str().into()),
+            user_name: frame.get("login").map(Text::from),
+            password: frame.get("passcode").map(Text::from),
+            ..ConnectionInfo::default()
+        };
+        self.parser.version = Some(handshake.version);
+        self.handshake = Some(handshake);
+        self.request(login, Purpose::Connect, frame.get("receipt"));
+        Ok(())
+    }
+
+    fn disconnect(&mut self, frame: &Frame) {
+        self.is_leaving = true;
+        // Sends that flow control holds back would be dropped with the connection.
+        self.request(FlushCommand::default(), Purpose::Disconnect, frame.get("receipt"));
+        self.postpone_last_command();
+    }
+
+    fn publish(&mut self, frame: &mut Frame, now: Millis) -> Result<(), Refusal> {
+        let transaction_id = self.transaction_of(frame)?;
+        let mut message = to_message(frame, &mut self.destinations, now)?;
+        self.counters.message += 1;
+        message.message_id = Some(MessageId::new(&self.producer, self.counters.message));
+        message.producer_id = Some(self.producer.clone());
+        message.transaction_id = transaction_id;
+        self.announce_temporary_destinations();
+        self.request(message, Purpose::Receipt, frame.get("receipt"));
+        Ok(())
+    }
+
+    fn announce_temporary_destinations(&mut self) {
+        self.commands.extend(self.destinations.unannounced.drain(..).map(|destination| {
+            let (connection_id, destination) = (Some(self.connection.clone()), Some(destination));
+            let operation_type = DestinationInfo::ADD;
+            DestinationInfo { connection_id, destination, operation_type, ..Default::default() }.into()
+        }));
+    }
+
+    /// The `id` header, which only 1.0 can do without.
+    fn subscription_id<'a>(&self, frame: &'a Frame) -> Result<Option<&'a str>, Refusal> {
+        if self.version() == Version::V1_0 { Ok(frame.get("id")) } else { frame.require("id").map(Some) }
+    }
+
+    fn subscribe(&mut self, frame: &Frame) -> Result<(), Refusal> {
+        let id = self.subscription_id(frame)?;
+        let destination = self.destinations.resolve(frame.require("destination")?)?;
+        let mut info = consumer_info(frame, &destination)?;
+        if info.browser && self.version() == Version::V1_0 {
+            return Err(Refusal::new("browsing needs STOMP 1.1 or later"));
+        }
+        let mode = match frame.get("ack").map(str::trim) {
+            Some("client") => AckMode::Client,
+            Some("client-individual") => AckMode::Individual,
+            _ => AckMode::Auto,
+        };
+        self.counters.consumer += 1;
+        let consumer = self.connection.consumer(SESSION, self.counters.consumer);
+        info.consumer_id = Some(consumer.clone());
+        let subscription = Subscription {
+            id: id.map(Box::from),
+            consumer,
+            destination,
+            mode,
+            is_browser: info.browser,
+            transformation: frame.get("transformation").map(Box::from),
+        };
+        self.charge(subscription.text_len());
+        self.subscriptions.add(subscription);
+        self.announce_temporary_destinations();
+
+        // Clients expect the receipt ahead of the first message.
+        let receipt = frame.get("receipt");
+        let withheld = receipt.map(|_| std::mem::take(&mut info.prefetch_size));
+        self.request(info, Purpose::Subscribe(self.counters.consumer, withheld), receipt);
+        Ok(())
+    }
+
+    fn unsubscribe(&mut self, frame: &Frame) -> Result<(), Refusal> {
+        let consumer = match self.subscription_id(frame)? {
+            Some(id) => self.subscriptions.with_id(id),
+            None => self.subscriptions.oldest_on(&self.destinations.resolve(frame.require("destination")?)?),
+        };
+        if let Some(name) = frame.get("activemq.subscriptionName") {
+            let removal = RemoveSubscriptionInfo {
+                connection_id: Some(self.connection.clone()),
+                client_id: self.handshake.as_ref().map(|handshake| handshake.client_id.as_str().into()),
+                subscription_name: Some(name.into()),
+                ..RemoveSubscriptionInfo::default()
+            };
+            self.request(removal, Purpose::Receipt, frame.get("receipt"));
+            return Ok(());
+        }
+        let subscription = consumer.and_then(|consumer| self.forget_subscription(consumer));
+        let subscription = subscription.ok_or_else(|| Refusal::new("no subscription matches"))?;
+        let removal = RemoveInfo {
+            object_id: Some(subscription.consumer.to_object()),
+            last_delivered_sequence_id: RemoveInfo::UNKNOWN_DELIVERED,
+            ..RemoveInfo::default()
+        };
+        self.request(removal, Purpose::Receipt, frame.get("receipt"));
+        if subscription.mode == AckMode::Auto {
+            self.postpone_last_command();
+        }
+        Ok(())
+    }
+
+    pub(super) fn forget_subscription(&mut self, consumer: i64) -> Option<Subscription> {
+        self.subscriptions.remove(consumer).inspect(|subscription| self.refund(subscription.text_len()))
+    }
+
+    /// The delivery that an `ACK` or a `NACK` names, and its subscription.
+    fn delivery_of(&self, frame: &Frame) -> Result<(Ticket, &Subscription), Refusal> {
+        let name = frame.require(if self.version() == Version::V1_2 { "id" } else { "message-id" })?;
+        let ticket = match (self.version(), frame.get("subscription")) {
+            (Version::V1_2, _) => Ticket::from_header(name),
+            (Version::V1_0, None) => self.subscriptions.find(name, None),
+            _ => (self.subscriptions.with_id(frame.require("subscription")?))
+                .and_then(|consumer| self.subscriptions.find(name, Some(consumer))),
+        };
+        let found = ticket.and_then(|ticket| Some((ticket, self.subscriptions.owner(ticket)?)));
+        found.ok_or_else(|| Refusal::new(format!("no message awaits an acknowledgement as '{name}'")))
+    }
+
+    fn ack(&mut self, frame: &Frame) -> Result<(), Refusal> {
+        let transaction_id = self.transaction_of(frame)?;
+        let (ticket, subscription) = self.delivery_of(frame)?;
+        let mut taken = self.subscriptions.take(ticket, subscription.mode == AckMode::Client);
+        for (index, unacked) in taken.iter().enumerate() {
+            let transaction_id = transaction_id.clone();
+            let ack = MessageAck { transaction_id, ..unacked.delivered.ack(MessageAck::INDIVIDUAL) };
+            self.request(ack, Purpose::Receipt, frame.get("receipt").filter(|_| index + 1 == taken.len()));
+        }
+        if let Some(transaction) = frame.get("transaction").and_then(|name| self.transactions.get_mut(name)) {
+            transaction.acked.append(&mut taken);
+        }
+        Ok(())
+    }
+
+    fn nack(&mut self, frame: &Frame) -> Result<(), Refusal> {
+        if self.version() == Version::V1_0 {
+            return Err(Refusal::new("NACK needs STOMP 1.1 or later"));
+        }
+        self.transaction_of(frame)?;
+        let (ticket, subscription) = self.delivery_of(frame)?;
+        if subscription.is_browser {
+            return Err(Refusal::new("a browser cannot NACK"));
+        }
+        let mut taken = self.subscriptions.take(ticket, false);
+        match frame.get("transaction").and_then(|name| self.transactions.get_mut(name)) {
+            Some(transaction) => transaction.nacked.append(&mut taken),
+            None => self.dead_letter(&taken),
+        }
+        self.confirm(frame);
+        Ok(())
+    }
+
+    fn dead_letter(&mut self, nacked: &[Unacked]) {
+        self.commands.extend(nacked.iter().map(|unacked| {
+            let poison_cause = Some(FailureKind::General.because("a STOMP client sent NACK").to_throwable());
+            MessageAck { poison_cause, ..unacked.delivered.ack(MessageAck::POISON) }.into()
+        }));
+    }
+
+    /// Has the frame's receipt sent once all that came before is done.
+    fn confirm(&mut self, frame: &Frame) {
+        if let Some(receipt) = frame.get("receipt") {
+            self.request(FlushCommand::default(), Purpose::Receipt, Some(receipt));
+        }
+    }
+
+    fn transaction_of(&self, frame: &Frame) -> Result<Option<TransactionId>, Refusal> {
+        let Some(name) = frame.get("transaction") else { return Ok(None) };
+        let transaction = self.transactions.get(name).ok_or_else(|| unknown_transaction(name))?;
+        Ok(Some(transaction.id.clone()))
+    }
+
+    fn begin(&mut self, frame: &Frame) -> Result<(), Refusal> {
+        let name = frame.require("transaction")?;
+        if self.transactions.contains_key(name) {
+            return Err(Refusal::new(format!("the transaction '{name}' has begun already")));
+        }
+        self.counters.transaction += 1;
+        let id = TransactionId::local(&self.connection, self.counters.transaction);
+        self.request(self.step(&id, TransactionInfo::BEGIN), Purpose::Receipt, frame.get("receipt"));
+        self.charge(name.len());
+        self.transactions.insert(name.into(), Transaction { id, acked: Vec::new(), nacked: Vec::new() });
+        Ok(())
+    }
+
+    fn end_transaction(&mut self, frame: &Frame) -> Result<(), Refusal> {
+        let name = frame.require("transaction")?;
+        let Transaction { id, acked, nacked } =
+            self.transactions.remove(name).ok_or_else(|| unknown_transaction(name))?;
+        self.refund(name.len());
+        let step = if frame.verb == Verb::Commit {
+            // Ahead of the commit, so that its receipt covers them.
+            self.dead_letter(&nacked);
+            TransactionInfo::COMMIT_ONE_PHASE
+        } else {
+            acked.into_iter().chain(nacked).for_each(|unacked| self.subscriptions.restore(unacked));
+            TransactionInfo::ROLLBACK
+        };
+        self.request(self.step(&id, step), Purpose::Receipt, frame.get("receipt"));
+        Ok(())
+    }
+
+    fn step(&self, id: &TransactionId, step: u8) -> TransactionInfo {
+        let (connection_id, transaction_id) = (Some(self.connection.clone()), Some(id.clone()));
+        TransactionInfo { connection_id, transaction_id, step, ..TransactionInfo::default() }
+    }
+}
+
+fn unknown_transaction(name: &str) -> Refusal {
+    Refusal::new(format!("there is no open transaction '{name}'"))
+}
+
+/// All that the headers of a `SUBSCRIBE` say about its consumer.
+fn consumer_info(frame: &Frame, destination: &Destination) -> Result<ConsumerInfo, Refusal> {
+    // ActiveMQ has always taken the misspelling too.
+    let subscription_name = frame.get("activemq.subscriptionName").or(frame.get("activemq.subcriptionName"));
+    if subscription_name.is_some() && destination.is_queue() {
+        return Err(Refusal::new("a durable subscription needs a topic, not a queue"));
+    }
+    let browser = frame.is_true("browser") || frame.is_true("activemq.browser");
+    // The Java client's defaults, which the broker replaces by those of its policies.
+    let default_prefetch = match (browser, destination.is_queue(), subscription_name) {
+        (true, ..) => 500,
+        (_, true, _) => 1000,
+        (.., Some(_)) => 100,
+        (.., None) => 32767,
+    };
+    let selector = frame.get("selector").filter(|selector| !selector.trim().is_empty());
+    Ok(ConsumerInfo {
+        destination: Some(destination.clone()),
+        browser,
+        // STOMP cannot pull, so a prefetch of 0 would never deliver.
+        prefetch_size: frame
+            .number("activemq.prefetchSize")?
+            .unwrap_or(default_prefetch)
+            .clamp(1, PREFETCH_MAX),
+        maximum_pending_message_limit: frame.number("activemq.maximumPendingMessageLimit")?.unwrap_or(0),
+        dispatch_async: true,
+        selector: selector.map(|selector| [SELECTOR_PREFIX, selector].concat().into()),
+        subscription_name: subscription_name.map(Text::from),
+        no_local: frame.is_true("activemq.noLocal"),
+        exclusive: frame.is_true("activemq.exclusive"),
+        retroactive: frame.is_true("activemq.retroactive"),
+        priority: frame.number("activemq.priority")?.unwrap_or(0),
+        ..ConsumerInfo::default()
+    })
+}

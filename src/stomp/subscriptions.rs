@@ -1,0 +1,160 @@
+//! A connection's subscriptions, and the messages that they have not acknowledged.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+
+use crate::command::{ConsumerId, Destination, IdMap, MessageAck, MessageId};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AckMode {
+    Auto,
+    /// An `ACK` covers all earlier messages too.
+    Client,
+    Individual,
+}
+
+pub struct Subscription {
+    /// Optional in 1.0.
+    pub id: Option<Box<str>>,
+    pub consumer: ConsumerId,
+    pub destination: Destination,
+    pub mode: AckMode,
+    pub is_browser: bool,
+    pub transformation: Option<Box<str>>,
+}
+
+impl Subscription {
+    /// The bytes of it that the client chose.
+    pub fn text_len(&self) -> usize {
+        let texts = [&self.id, &self.transformation].into_iter().flatten();
+        self.destination.name().len() + texts.map(|text| text.len()).sum::<usize>()
+    }
+}
+
+/// Names one delivery: the number of its consumer, then a count that runs through the connection.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(i64, u64);
+
+impl Ticket {
+    /// The value of the `ack` header in 1.2.
+    pub fn to_header(self) -> String {
+        format!("{}-{}", self.0, self.1)
+    }
+
+    pub fn from_header(text: &str) -> Option<Self> {
+        let (consumer, serial) = text.trim().split_once('-')?;
+        Some(Self(consumer.parse().ok()?, serial.parse().ok()?))
+    }
+}
+
+/// What it takes to acknowledge a delivery.
+pub struct Delivered {
+    pub consumer: ConsumerId,
+    pub destination: Option<Destination>,
+    pub id: MessageId,
+}
+
+impl Delivered {
+    /// Always for this message alone: a range would have to skip those that a transaction holds.
+    pub fn ack(&self, ack_type: u8) -> MessageAck {
+        MessageAck {
+            ack_type,
+            consumer_id: Some(self.consumer.clone()),
+            destination: self.destination.clone(),
+            first_message_id: Some(self.id.clone()),
+            last_message_id: Some(self.id.clone()),
+            message_count: 1,
+            ..MessageAck::default()
+        }
+    }
+}
+
+pub struct Unacked {
+    ticket: Ticket,
+    /// Of the `message-id` header.
+    id_hash: u64,
+    pub delivered: Delivered,
+}
+
+#[derive(Default)]
+pub struct Subscriptions {
+    by_consumer: BTreeMap<i64, Subscription>,
+    by_id: HashMap<Box<str>, i64>,
+    by_destination: IdMap<Destination, BTreeSet<i64>>,
+    /// No longer than the broker's own lists, which the prefetch bounds.
+    unacked: BTreeMap<Ticket, Unacked>,
+    /// Before 1.2 a client names the message, which it may have been given more than once.
+    by_message_id: BTreeSet<(u64, Ticket)>,
+    hashing: RandomState,
+    serial: u64,
+}
+
+impl Subscriptions {
+    pub fn get(&self, consumer: i64) -> Option<&Subscription> {
+        self.by_consumer.get(&consumer)
+    }
+
+    pub fn with_id(&self, id: &str) -> Option<i64> {
+        self.by_id.get(id).copied()
+    }
+
+    pub fn oldest_on(&self, destination: &Destination) -> Option<i64> {
+        self.by_destination.get(destination)?.first().copied()
+    }
+
+    pub fn owner(&self, ticket: Ticket) -> Option<&Subscription> {
+        self.get(ticket.0).filter(|_| self.unacked.contains_key(&ticket))
+    }
+
+    /// As in ActiveMQ, an id that is used again names the newer subscription.
+    pub fn add(&mut self, subscription: Subscription) {
+        let consumer = subscription.consumer.value();
+        self.by_id.extend(subscription.id.clone().map(|id| (id, consumer)));
+        self.by_destination.entry(subscription.destination.clone()).or_default().insert(consumer);
+        self.by_consumer.insert(consumer, subscription);
+    }
+
+    pub fn remove(&mut self, consumer: i64) -> Option<Subscription> {
+        let subscription = self.by_consumer.remove(&consumer)?;
+        if let Some(id) = subscription.id.as_deref().filter(|id| self.with_id(id) == Some(consumer)) {
+            self.by_id.remove(id);
+        }
+        if let Some(consumers) = self.by_destination.get_mut(&subscription.destination)
+            && consumers.remove(&consumer)
+            && consumers.is_empty()
+        {
+            self.by_destination.remove(&subscription.destination);
+        }
+        self.take(Ticket(consumer, u64::MAX), true);
+        Some(subscription)
+    }
+
+    pub fn await_ack(&mut self, delivered: Delivered, message_id: &str) -> Ticket {
+        self.serial += 1;
+        let ticket = Ticket(delivered.consumer.value(), self.serial);
+        self.restore(Unacked { ticket, id_hash: self.hashing.hash_one(message_id), delivered });
+        ticket
+    }
+
+    /// Makes a delivery that was taken await its acknowledgement again.
+    pub fn restore(&mut self, unacked: Unacked) {
+        if self.by_consumer.contains_key(&unacked.ticket.0) {
+            self.by_message_id.insert((unacked.id_hash, unacked.ticket));
+            self.unacked.insert(unacked.ticket, unacked);
+        }
+    }
+
+    /// The oldest delivery of that message, to the given consumer or to any.
+    pub fn find(&self, message_id: &str, consumer: Option<i64>) -> Option<Ticket> {
+        let hash = self.hashing.hash_one(message_id);
+        let (first, last) = consumer.map_or((0, i64::MAX), |consumer| (consumer, consumer));
+        let mut found = self.by_message_id.range((hash, Ticket(first, 0))..=(hash, Ticket(last, u64::MAX)));
+        found.next().map(|(_, ticket)| *ticket)
+    }
+
+    pub fn take(&mut self, ticket: Ticket, with_earlier: bool) -> Vec<Unacked> {
+        let first = if with_earlier { Ticket(ticket.0, 0) } else { ticket };
+        let taken = self.unacked.extract_if(first..=ticket, |_, _| true).map(|(_, unacked)| unacked);
+        taken.inspect(|unacked| _ = self.by_message_id.remove(&(unacked.id_hash, unacked.ticket))).collect()
+    }
+}

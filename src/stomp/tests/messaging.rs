@@ -1,0 +1,183 @@
+use super::*;
+use crate::command::primitive::Primitive;
+use crate::command::{DestinationKind, MessageAck, MessageDispatch, TransactionInfo};
+
+/// The type and the message number of each ack, and whether it is in a transaction.
+fn acks(commands: &[Command]) -> Vec<(u8, i64, bool)> {
+    let ack = |command: &Command| match command {
+        Command::MessageAck(ack) => Some((
+            ack.ack_type,
+            ack.last_message_id.as_ref()?.producer_sequence_id,
+            ack.transaction_id.is_some(),
+        )),
+        _ => None,
+    };
+    commands.iter().filter_map(ack).collect()
+}
+
+fn plain_acks<const N: usize>(numbers: [i64; N]) -> Vec<(u8, i64, bool)> {
+    numbers.map(|number| (MessageAck::INDIVIDUAL, number, false)).into()
+}
+
+/// A subscriber that has been given messages 0 to 2, and the `ack` header of each.
+fn subscriber(version: &str, mode: &str) -> (Peer, [String; 3]) {
+    let mut peer = Peer::connected(version);
+    let consumer = peer.subscribe(&format!("ack:{mode}"));
+    let frames = [0, 1, 2].map(|number| peer.deliver(&consumer, &numbered(number)));
+    (peer, frames.map(|frame| header(&frame, "ack").unwrap_or_default().into()))
+}
+
+#[test]
+fn headers_become_fields_and_the_rest_properties() {
+    let message = Peer::connected("1.2").sent(
+        "persistent:true\npriority:12\nexpires:77\ncorrelation-id:c\ntype:t\nreply-to:/topic/r\nJMSXGroupID:g\n\
+         JMSXGroupSeq:-1\nJMSXUserID:root\nreceipt:1\ncolour:red\ncolour:blue",
+        "",
+    );
+    assert_eq!(
+        (message.persistent, message.priority, message.expiration, message.timestamp),
+        (true, 9, 77, 1000)
+    );
+    assert_eq!((&message.correlation_id, &message.jms_type), (&Some("c".into()), &Some("t".into())));
+    assert_eq!((&message.group_id, message.group_sequence, &message.user_id), (&Some("g".into()), -1, &None));
+    assert_eq!(message.reply_to, Some(Destination::topic("r")));
+    assert_eq!(
+        message.properties().flatten().collect::<Vec<_>>(),
+        [(&b"colour"[..], Primitive::String(b"red"))]
+    );
+}
+
+#[test]
+fn destinations_are_read_as_in_activemq() {
+    let mut peer = Peer::connected("1.2");
+    let mut members =
+        |name: &str| peer.sent(&format!("destination:{name}"), "").destination.unwrap().members();
+    assert_eq!(members("/topic/a, /queue/b"), [Destination::topic("a"), Destination::queue("b")]);
+    assert_eq!(members("plain"), [Destination::queue("plain")]);
+    assert_eq!(members("/remote-temp-topic/x"), [Destination::new(DestinationKind::TempTopic, "x")]);
+}
+
+#[test]
+fn a_temporary_destination_is_made_once_and_keeps_its_name_for_its_owner() {
+    let send = "SEND\ndestination:/queue/q\nreply-to:/temp-queue/r\n\n\0";
+    let (mut owner, mut other) = (Peer::connected("1.0"), Peer::connected("1.0"));
+    let commands = owner.feed(&send.repeat(2));
+    let [Command::DestinationInfo(_), Command::Message(request), Command::Message(_)] = &commands[..] else {
+        panic!("{commands:?}")
+    };
+    for (peer, name) in [(&mut owner, "/temp-queue/r"), (&mut other, "/remote-temp-queue/ID:c:1")] {
+        let consumer = peer.subscribe("ack:auto");
+        assert_eq!(header(&peer.deliver(&consumer, request), "reply-to"), Some(name));
+    }
+}
+
+#[test]
+fn a_refused_frame_leaves_the_connection_open() {
+    let mut peer = Peer::connected("1.2");
+    for frame in [
+        "SEND\n",
+        "SEND\ndestination:/queue/\n",
+        "SEND\ndestination:a\npriority:high\n",
+        "SEND\ndestination:a\ntransaction:none\n",
+        "SEND\ndestination:a\namq-msg-type:map\n",
+        "SUBSCRIBE\ndestination:a\n",
+        "SUBSCRIBE\nid:1\ndestination:a\nactivemq.subscriptionName:d\n",
+        "UNSUBSCRIBE\nid:1\n",
+        "ACK\nid:1-1\n",
+        "COMMIT\ntransaction:none\n",
+        "CONNECT\n",
+    ] {
+        assert_eq!(peer.feed(&format!("{frame}receipt:r\n\n\0")), []);
+        let error = peer.output();
+        assert!(error.starts_with("ERROR\n") && header(&error, "receipt-id") == Some("r"), "{frame}");
+    }
+}
+
+#[test]
+fn dispatch_begins_after_the_receipt_of_a_subscription() {
+    let mut peer = Peer::connected("1.2");
+    let commands = peer.confirmed("SUBSCRIBE\nid:1\ndestination:a\nactivemq.prefetchSize:7\nreceipt:r\n\n\0");
+    assert!(matches!(&commands[..], [Command::ConsumerInfo(info)] if info.prefetch_size == 0));
+    assert!(matches!(&peer.commands()[..], [Command::ConsumerControl(control)] if control.prefetch == 7));
+}
+
+#[test]
+fn a_subscription_that_the_broker_refuses_is_forgotten() {
+    let mut peer = Peer::connected("1.2");
+    let commands = peer.feed("SUBSCRIBE\nid:1\ndestination:a\n\n\0");
+    peer.reject(&commands[0], "not allowed").unwrap();
+    assert_eq!(header(&peer.output(), "message"), Some("not allowed"));
+    assert_eq!(peer.feed("UNSUBSCRIBE\nid:1\n\n\0"), []);
+}
+
+#[test]
+fn auto_acknowledges_only_what_has_left_the_buffers() {
+    let mut peer = Peer::connected("1.2");
+    let consumer = peer.subscribe("ack:auto");
+    let [_, _, last] = [0, 1, 2].map(|number| peer.deliver(&consumer, &numbered(number)).len());
+    assert_eq!(peer.commands(), []);
+    peer.session.written(last + 1);
+    assert_eq!(acks(&peer.commands()), plain_acks([0]));
+    peer.session.written(0);
+    assert_eq!(acks(&peer.commands()), plain_acks([1, 2]));
+}
+
+#[test]
+fn leaving_waits_for_the_automatic_acks_and_takes_no_more_messages() {
+    for goodbye in ["UNSUBSCRIBE\nid:s\n\n\0", "DISCONNECT\n\n\0"] {
+        let mut peer = Peer::connected("1.2");
+        let consumer = peer.subscribe("ack:auto");
+        peer.deliver(&consumer, &numbered(0));
+        assert_eq!(peer.feed(goodbye), []);
+        assert_eq!(peer.deliver(&consumer, &numbered(1)), "");
+        peer.session.written(0);
+        let commands = peer.commands();
+        assert_eq!((commands.len(), acks(&commands[..1])), (2, plain_acks([0])));
+    }
+}
+
+#[test]
+fn client_acks_are_cumulative_and_individual_ones_are_not() {
+    for (mode, expected) in [("client", plain_acks([0, 1])), ("client-individual", plain_acks([1]))] {
+        let (mut peer, ids) = subscriber("1.2", mode);
+        let ack = format!("ACK\nid:{}\nreceipt:r\n\n\0", ids[1]);
+        assert_eq!(acks(&peer.confirmed(&ack)), expected);
+        assert_eq!(peer.output(), "RECEIPT\nreceipt-id:r\n\n\0\n");
+        assert_eq!(peer.feed(&ack), []);
+    }
+}
+
+#[test]
+fn older_versions_acknowledge_by_message_id() {
+    let ack = subscriber("1.0", "client").0.feed("ACK\nmessage-id:ID:p:1:1:1\n\n\0");
+    assert_eq!(acks(&ack), plain_acks([0, 1]));
+    let nack =
+        subscriber("1.1", "client").0.feed("NACK\nsubscription:s\nmessage-id:ID\\cp\\c1\\c1\\c2\n\n\0");
+    assert_eq!(acks(&nack), [(MessageAck::POISON, 2, false)]);
+}
+
+#[test]
+fn acks_and_nacks_of_an_aborted_transaction_can_be_made_again() {
+    let (mut peer, [first, second, _]) = subscriber("1.2", "client");
+    let work = format!(
+        "BEGIN\ntransaction:t\n\n\0NACK\nid:{first}\ntransaction:t\n\n\0ACK\nid:{second}\ntransaction:t\n\n\0"
+    );
+    let transacted = (MessageAck::INDIVIDUAL, 1, true);
+    assert_eq!(acks(&peer.feed(&format!("{work}ABORT\ntransaction:t\n\n\0"))), [transacted]);
+    let commands = peer.feed(&format!("{work}COMMIT\ntransaction:t\n\n\0"));
+    assert_eq!(acks(&commands), [transacted, (MessageAck::POISON, 0, false)]);
+    assert!(
+        matches!(&commands[3], Command::TransactionInfo(it) if it.step == TransactionInfo::COMMIT_ONE_PHASE)
+    );
+}
+
+#[test]
+fn a_browse_ends_with_a_marker() {
+    let mut peer = Peer::connected("1.1");
+    let end = MessageDispatch { consumer_id: Some(peer.subscribe("browser:true")), ..Default::default() };
+    peer.session.send(end.into(), &mut peer.out).unwrap();
+    assert_eq!(
+        peer.output(),
+        "MESSAGE\nsubscription:s\nmessage-id:0\ndestination:/queue/q\nbrowser:end\n\n\0\n"
+    );
+}

@@ -1,0 +1,60 @@
+//! Frames to bytes.
+
+use std::io::Write;
+
+use bytes::Bytes;
+
+use super::Version;
+use crate::command::Outbound;
+
+/// A frame that is being appended to an [`Outbound`].
+pub struct FrameWriter<'a> {
+    out: &'a mut Outbound,
+    version: Version,
+}
+
+impl<'a> FrameWriter<'a> {
+    pub fn new(command: &str, version: Version, out: &'a mut Outbound) -> Self {
+        out.put(command.as_bytes());
+        out.put(b"\n");
+        Self { out, version }
+    }
+
+    pub fn header(&mut self, name: &str, value: &str) {
+        self.escape(name, true);
+        self.out.put(b":");
+        self.escape(value, false);
+        self.out.put(b"\n");
+    }
+
+    pub fn optional(&mut self, name: &str, value: Option<impl AsRef<str>>) {
+        if let Some(value) = value {
+            self.header(name, value.as_ref());
+        }
+    }
+
+    pub fn number(&mut self, name: &'static str, value: i64) {
+        // Writing to a vector cannot fail.
+        let _ = writeln!(self.out.bytes, "{name}:{value}");
+    }
+
+    pub fn finish(self, body: &Bytes) {
+        self.out.put(b"\n");
+        self.out.put_body(body);
+        self.out.put(b"\0\n");
+    }
+
+    /// 1.0 has no escapes, but even there no text may start a header or a frame of its own.
+    fn escape(&mut self, text: &str, is_name: bool) {
+        for byte in text.bytes() {
+            match byte {
+                0 => self.out.put("\u{FFFD}".as_bytes()),
+                b'\n' => self.out.put(br"\n"),
+                b'\r' if self.version != Version::V1_1 => self.out.put(br"\r"),
+                b':' if self.version != Version::V1_0 || is_name => self.out.put(br"\c"),
+                b'\\' if self.version != Version::V1_0 => self.out.put(br"\\"),
+                _ => self.out.bytes.push(byte),
+            }
+        }
+    }
+}
