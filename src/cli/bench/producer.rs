@@ -1,0 +1,157 @@
+//! Sends stamped messages, as fast as its limits allow or on a schedule.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+
+use super::client::SESSION;
+use super::link::{Link, Transactions};
+use super::meter::Traffic;
+use super::plan::Plan;
+use crate::command::primitive::{self, Primitive};
+use crate::command::{BodyKind, ConnectionId, Message, MessageId, ProducerInfo};
+
+/// The property that selectors look at.
+pub const SHARD: &str = "shard";
+/// Messages that one producer sends before the other clients get their turn.
+const BATCH_MAX: u64 = 1000;
+
+/// What a producer waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    /// Its next turn.
+    Turn,
+    /// A response, or the time when its next message is due.
+    Event,
+    Socket,
+    /// The consumers, to catch up.
+    Consumers,
+    /// Nothing: it is done with this connection.
+    Hangup,
+}
+
+pub struct Producer {
+    index: u32,
+    streams: Vec<u32>,
+    quota: Option<u64>,
+    sent: u64,
+    sent_on_connection: u64,
+    transactions: Transactions,
+    uncommitted: u32,
+    /// Edited for each send.
+    message: Message,
+}
+
+impl Producer {
+    pub fn new(index: u32, plan: &Plan) -> Self {
+        Self {
+            index,
+            streams: plan.streams_of(index).collect(),
+            quota: plan.quota_of(index),
+            sent: 0,
+            sent_on_connection: 0,
+            transactions: Transactions::default(),
+            uncommitted: 0,
+            message: Message {
+                kind: BodyKind::Bytes,
+                persistent: plan.args.persistent,
+                priority: 4,
+                ..Message::default()
+            },
+        }
+    }
+
+    pub fn register(&mut self, link: &mut Link, connection: &ConnectionId) {
+        let id = connection.producer(SESSION, 1);
+        let info =
+            ProducerInfo { header: link.header(true), producer_id: Some(id.clone()), ..Default::default() };
+        link.send(&info);
+        (self.message.message_id, self.message.producer_id) = (Some(MessageId::new(&id, 0)), Some(id));
+        self.sent_on_connection = 0;
+    }
+
+    pub fn is_finished(&self, plan: &Plan, now: Duration) -> bool {
+        plan.is_interrupted() || self.quota.map_or(now >= plan.send_until, |quota| self.sent == quota)
+    }
+
+    pub fn produce(
+        &mut self,
+        link: &mut Link,
+        connection: &ConnectionId,
+        traffic: &mut Traffic<'_>,
+    ) -> Pause {
+        let (plan, args, now) = (traffic.plan, &traffic.plan.args, traffic.meter.now());
+        let is_confirmed =
+            args.window.is_some() || args.reconnect || (args.persistent && args.transaction.is_none());
+        self.message.timestamp = traffic.meter.wall_clock(now);
+        for _ in 0..(traffic.outstanding_max / u64::from(args.producers)).clamp(1, BATCH_MAX) {
+            let is_finished = self.is_finished(plan, now);
+            if args.transaction == Some(self.uncommitted) || (is_finished && self.uncommitted > 0) {
+                self.transactions.commit(link, connection);
+                self.uncommitted = 0;
+            }
+            let due = plan.due_time(self.sent * u64::from(args.producers) + u64::from(self.index));
+            if link.unanswered >= args.window.unwrap_or(1) {
+                return Pause::Event;
+            } else if is_finished || (args.reconnect && self.sent_on_connection > 0) {
+                return Pause::Hangup;
+            } else if due.is_some_and(|due| due > now) {
+                return Pause::Event;
+            } else if link.is_congested() {
+                return Pause::Socket;
+            } else if self.uncommitted == 0 && traffic.room() == 0 {
+                return Pause::Consumers;
+            }
+            if args.transaction.is_some() {
+                self.message.transaction_id = Some(self.transactions.current(link, connection));
+                self.uncommitted += 1;
+            }
+            self.message.header = link.header(is_confirmed);
+            self.compose(traffic, due.unwrap_or(now));
+            link.send(&self.message);
+        }
+        Pause::Turn
+    }
+
+    #[inline]
+    fn compose(&mut self, traffic: &mut Traffic<'_>, time: Duration) {
+        let (plan, message) = (traffic.plan, &mut self.message);
+        let stream = self.streams[(self.sent % self.streams.len() as u64) as usize];
+        let stamp = traffic.checker.stamp(stream, time);
+        // A large body is still waiting to be written, and cannot be used again.
+        let reused = message.content.take().and_then(|body| body.try_into_mut().ok());
+        let mut body = reused.unwrap_or_else(|| BytesMut::from(&traffic.checker.blank_body[..]));
+        stamp.write(&mut body);
+        message.content = Some(body.freeze());
+
+        if self.sent == 0 || self.streams.len() > 1 {
+            message.destination = Some(plan.destination_of(stream).clone());
+        }
+        if plan.args.selectors || (self.sent == 0 && plan.args.properties > 0) {
+            let shard =
+                if plan.args.selectors { stamp.sequence % u64::from(plan.audience_of(stream)) } else { 0 };
+            message.marshalled_properties = Some(traffic.properties[shard as usize].clone());
+        }
+        if let Some(groups) = plan.args.groups {
+            message.group_id = Some(format!("group-{}", stamp.sequence % u64::from(groups)).into());
+        }
+        self.sent += 1;
+        self.sent_on_connection += 1;
+        traffic.meter.sent += 1;
+        if let Some(id) = &mut message.message_id {
+            id.producer_sequence_id = self.sent_on_connection as i64;
+        }
+    }
+}
+
+/// The property map for each value that [`SHARD`] takes.
+pub fn property_maps(plan: &Plan) -> Vec<bytes::Bytes> {
+    let names: Vec<_> = (0..plan.args.properties).map(|index| format!("property{index}")).collect();
+    let values = [Primitive::String(b"a short text"), Primitive::Long(1 << 40), Primitive::Bool(true)];
+    let map = |shard: u32| {
+        let filler = names.iter().map(String::as_bytes).zip(values.into_iter().cycle());
+        let shard = plan.args.selectors.then_some((SHARD.as_bytes(), Primitive::Int(shard as i32)));
+        primitive::encode_map(filler.chain(shard)).into()
+    };
+    (0..if plan.args.selectors { plan.audience_of(0) } else { 1 }).map(map).collect()
+}
