@@ -1,6 +1,6 @@
 //! Who may log in, and what they may do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Password;
@@ -114,6 +114,16 @@ impl Access {
             true => destination.members().iter().all(is_granted),
             false => is_granted(destination),
         }
+    }
+
+    /// Names each group that has rights but no members, which is most often misspelt.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let known: BTreeSet<_> = self.users().chain(self.anonymous()).flat_map(|user| &user.groups).collect();
+        let granted: BTreeSet<_> = self.grants.iter().flat_map(|grant| &grant.groups).collect();
+        let empty = granted.difference(&known).filter(|group| **group != EVERYONE);
+        empty
+            .map(|group| format!("the group `{}` has permissions but no users", group.escape_debug()))
+            .collect()
     }
 
     /// Replaces any user of the same name.

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use super::access::ADMINS;
-use super::{Password, Settings, SettingsError, User, value};
-
-/// Looks a variable up.
-pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+use super::{Environment, Password, Settings, SettingsError, User, value};
 
 impl Settings {
     /// The settings of a file, if there is one, and then those of the environment.
@@ -14,10 +11,8 @@ impl Settings {
         file: Option<&std::path::Path>,
         environment: Environment,
     ) -> Result<Self, SettingsError> {
-        let mut settings = match file {
-            Some(_) => return Err(SettingsError::new("settings files are not available yet")),
-            None => Self::default(),
-        };
+        let mut settings =
+            file.map_or_else(|| Ok(Self::default()), |path| Self::from_file(path, environment))?;
         if let Some(mut user) = user("ACTIVEMQ_CONNECTION", "users", environment)? {
             if let Some(listed) = settings.access.user(&user.name) {
                 user.groups.clone_from(&listed.groups);

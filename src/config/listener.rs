@@ -138,7 +138,7 @@ pub(super) const OPTIONS: Options<ListenerUri> = Options {
         maxConnectionThreadPoolSize protocolDetectionTimeOut enableTrace
         wireFormat.sizePrefixDisabled wireFormat.maxFrameSizeEnabled wireFormat.host wireFormat.providerName
         wireFormat.providerVersion wireFormat.platformDetails wireFormat.includePlatformDetails
-        wireFormat.stompVersion websocket. jetty. http.",
+        wireFormat.stompVersion wireFormat.serverMode websocket. jetty. http.",
 };
 
 impl ListenerUri {

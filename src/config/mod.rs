@@ -6,8 +6,11 @@
 mod access;
 mod client_url;
 mod discovery;
+#[cfg(feature = "cli")]
 mod environment;
 mod error;
+#[cfg(feature = "settings-file")]
+mod file;
 mod key;
 mod limits;
 mod listener;
@@ -17,13 +20,16 @@ mod policy;
 mod policy_keys;
 mod routing;
 mod settings;
+#[cfg(test)]
+mod tests;
+#[cfg(feature = "settings-file")]
+mod text_file;
 mod uri;
 mod value;
 
 pub use access::{Access, Right, User};
 pub use client_url::{ClientUrl, Endpoint, Failover};
 pub use discovery::Discovery;
-pub use environment::Environment;
 pub use error::SettingsError;
 pub use key::nearest;
 pub use limits::Limits;
@@ -35,6 +41,10 @@ pub use routing::{Composite, Forward, VirtualTopic};
 pub use settings::{Admin, Settings, Storage, Tls};
 pub use uri::Address;
 pub use value::{duration as parse_duration, size as parse_size};
+
+/// Looks up an environment variable.
+#[cfg(feature = "settings-file")]
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub mod exports {
     pub use super::{Right, Settings, SettingsError};

@@ -167,6 +167,18 @@ impl Assignment {
     }
 }
 
+#[cfg(feature = "settings-file")]
+impl Assignment {
+    /// Whether it says outright what the other keys of its group imply.
+    pub fn is_main_switch(&self) -> bool {
+        matches!(self.name(), "dead_letter.strategy" | "redelivery" | "retention")
+    }
+
+    pub fn is_for_topics(&self) -> bool {
+        self.name().starts_with("retention")
+    }
+}
+
 impl fmt::Debug for Assignment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} = {:?}", self.name(), self.value)

@@ -37,3 +37,21 @@ pub struct Forward {
     pub to: Destination,
     pub selector: Option<Selector>,
 }
+
+#[cfg(feature = "settings-file")]
+impl Composite {
+    /// Whether a message that this forwards can come back to it.
+    pub(super) fn leads_back_through<'a>(&'a self, others: &'a [Self]) -> bool {
+        let mut unvisited: Vec<_> = others.iter().collect();
+        let mut reached = vec![self];
+        while let Some(composite) = reached.pop() {
+            let feeds =
+                |other: &Self| composite.forward_to.iter().any(|forward| other.from.matches(&forward.to));
+            if feeds(self) {
+                return true;
+            }
+            reached.extend(unvisited.extract_if(.., |other| feeds(other)));
+        }
+        false
+    }
+}

@@ -241,17 +241,20 @@ impl Settings {
         let of_listener = |listener: &ListenerUri| -> Vec<_> {
             listener.warnings.iter().map(|warning| format!("{listener}: {warning}")).collect()
         };
-        self.file_warnings.iter().cloned().chain(self.listen.iter().flat_map(of_listener)).collect()
+        let of_listeners = self.listen.iter().flat_map(of_listener);
+        self.file_warnings.iter().cloned().chain(of_listeners).chain(self.access.warnings()).collect()
     }
 
-    pub(super) fn set_limit(&mut self, name: &str, value: &str) -> Result<(), String> {
-        if let Some(Key(_, set)) = Key::find(limits::KEYS, name) {
-            return set(&mut self.limits, value).map_err(|problem| format!("{name}: {problem}"));
+    /// Returns the documented name of the key.
+    pub(super) fn set_limit(&mut self, name: &str, value: &str) -> Result<&'static str, String> {
+        if let Some(key) = Key::find(limits::KEYS, name) {
+            key.1(&mut self.limits, value).map_err(|problem| format!("{name}: {problem}"))?;
+            return Ok(key.name());
         }
         match Key::find(policy_keys::KEYS, name) {
             Some(key) if BROKER_WIDE_POLICY_KEYS.contains(&key.name()) => {
                 self.policies.set(None, Assignment::new(name, value)?);
-                Ok(())
+                Ok(key.name())
             }
             Some(_) => Err(format!("`{name}` belongs in a [[policy]]")),
             None => {
@@ -261,7 +264,7 @@ impl Settings {
         }
     }
 
-    fn check_tls(&self) -> Result<(), String> {
+    pub(crate) fn check_tls(&self) -> Result<(), String> {
         let Some(tls) = &self.tls else {
             let listener = self.listen.iter().find(|listener| listener.tls).map(ListenerUri::to_string);
             let admin = self.admin.as_ref().filter(|admin| admin.tls).map(|_| "the admin port".to_owned());
@@ -277,7 +280,7 @@ impl Settings {
         }
     }
 
-    fn check_exposure(&self) -> Result<(), String> {
+    pub(crate) fn check_exposure(&self) -> Result<(), String> {
         let refuse = |what: &dyn Display, variables: &str| {
             Err(format!(
                 "{what} can be reached from other machines, and there are no users: add a [[user]] to the \

@@ -130,7 +130,7 @@ pub fn without_prefix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
 
 /// An error that shows the URI without the parts that can hold a password.
 pub fn refusal(what: &str, uri: &str, problem: &str) -> SettingsError {
-    let location = uri.split('?').next().unwrap_or(uri).trim();
+    let location = uri.split(['?', '&', '=']).next().unwrap_or(uri).trim();
     match uri.contains('@') {
         true => SettingsError::new(format!("bad {what}: {problem}")),
         false => SettingsError::new(format!("bad {what} `{}`: {problem}", location.escape_debug())),

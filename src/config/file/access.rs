@@ -1,0 +1,80 @@
+//! `[[user]]`, `[[permission]]` and `allow_anonymous`.
+
+use super::node::{Content, Node, Outcome};
+use super::{Reader, destinations};
+use crate::config::access::Grant;
+use crate::config::{Password, Right, User, value};
+
+pub fn allow_anonymous(reader: &mut Reader, node: &Node) -> Outcome {
+    node.read(value::switch).map(|is_allowed| reader.settings.access.allow_anonymous = is_allowed)
+}
+
+pub fn users(reader: &mut Reader, node: &Node) -> Outcome {
+    reader.each(node.items(), user);
+    Ok(())
+}
+
+fn user(reader: &mut Reader, node: &Node) -> Outcome {
+    let [name, clear, hash, variable, groups] =
+        node.fields(["name username", "password", "password_hash", "password_env", "groups group"])?;
+    let name = node.needs(name, "name")?;
+    if reader.settings.access.user(name.word()?).is_some() {
+        return Err(name.problem(format_args!("there is a user `{}` already", name.word()?.escape_debug())));
+    }
+    let password = match (clear, hash, variable) {
+        (Some(clear), None, None) => clear_password(clear)?,
+        (None, Some(hash), None) => hash.read(hashed_password)?,
+        // The name is not repeated, in case that someone has put the password itself here.
+        (None, None, Some(variable)) => match (reader.environment)(variable.word()?) {
+            Some(password) if !password.is_empty() => Password::clear(&password),
+            _ => return Err(variable.bad("this environment variable is empty or not set")),
+        },
+        _ => return Err(node.bad("expected exactly one of `password`, `password_hash` and `password_env`")),
+    };
+    reader.settings.access.add_user(User { name: name.word()?.into(), groups: names(groups)?, password });
+    Ok(())
+}
+
+fn clear_password(node: &Node) -> Outcome<Password> {
+    match &node.content {
+        Content::String(text) if text.starts_with("$argon2") => {
+            Err(node.bad("a hash belongs under `password_hash`"))
+        }
+        Content::String(text) if !text.is_empty() => Ok(Password::clear(text)),
+        _ => Err(node.bad("expected some text in quotes")),
+    }
+}
+
+#[cfg(feature = "password-hash")]
+fn hashed_password(text: &str) -> Result<Password, String> {
+    Password::hashed(text)
+}
+
+#[cfg(not(feature = "password-hash"))]
+fn hashed_password(_: &str) -> Result<Password, String> {
+    Err("this needs wireloop's feature `password-hash`".into())
+}
+
+pub fn permissions(reader: &mut Reader, node: &Node) -> Outcome {
+    reader.each(node.items(), permission);
+    Ok(())
+}
+
+fn permission(reader: &mut Reader, node: &Node) -> Outcome {
+    let [queue, topic, read, write, admin] =
+        node.fields(["queue queues", "topic topics", "read", "write", "admin"])?;
+    for pattern in destinations::patterns(node, queue, topic)? {
+        for (right, groups) in [(Right::Read, read), (Right::Write, write), (Right::Admin, admin)] {
+            reader.settings.access.grants.push(Grant {
+                pattern: pattern.clone(),
+                right,
+                groups: names(groups)?,
+            });
+        }
+    }
+    Ok(())
+}
+
+fn names(list: Option<&Node>) -> Outcome<Vec<String>> {
+    list.map_or(Ok(Vec::new()), |list| list.read_each(|name| Ok(name.into())))
+}

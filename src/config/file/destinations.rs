@@ -1,0 +1,173 @@
+//! `[[policy]]`, `queues`, `topics`, `[[virtual_topic]]` and `[[composite]]`.
+
+use std::collections::HashMap;
+
+use super::Reader;
+use super::node::{Node, Outcome};
+use crate::command::{Destination, DestinationKind};
+use crate::config::policy_keys::{self, Assignment};
+use crate::config::{Composite, Forward, VirtualTopic, key, value};
+use crate::selector::Selector;
+
+/// The patterns under the keys `queue` and `topic` of `table`, of which there must be one.
+pub fn patterns(table: &Node, queue: Option<&Node>, topic: Option<&Node>) -> Outcome<Vec<Destination>> {
+    let mut patterns = Vec::new();
+    for (list, kind) in [(queue, DestinationKind::Queue), (topic, DestinationKind::Topic)] {
+        patterns
+            .extend(list.map_or(Ok(Vec::new()), |list| list.read_each(|text| value::pattern(text, kind)))?);
+    }
+    match patterns.is_empty() {
+        true => Err(table.bad("expected `queue` or `topic`, as in queue = \">\" for all queues")),
+        false => Ok(patterns),
+    }
+}
+
+pub fn policies(reader: &mut Reader, node: &Node) -> Outcome {
+    reader.each(node.items(), policy);
+    Ok(())
+}
+
+fn policy(reader: &mut Reader, entry: &Node) -> Outcome {
+    let leaves: Vec<_> = entry.children()?.iter().flat_map(Node::leaves).collect();
+    let mut seen = HashMap::new();
+    let mut assignments = Vec::new();
+    let problems_before = reader.problems.len();
+    reader.each(&leaves, |_, leaf| {
+        let name = match leaf.key.as_str() {
+            name if key::is_among(name, "queue queues") => "queue",
+            name if key::is_among(name, "topic topics") => "topic",
+            name if Assignment::key(name).is_none() => {
+                let names: Vec<_> =
+                    policy_keys::KEYS.iter().flat_map(key::Key::names).chain(["queue", "topic"]).collect();
+                return Err(super::unknown_key(leaf, &names));
+            }
+            name => {
+                let assignment = Assignment::new(name, leaf.text()?).map_err(|text| leaf.problem(text))?;
+                assignments.push_mut(assignment).name()
+            }
+        };
+        seen.insert(name, leaf).map_or(Ok(()), |first| Err(leaf.repeats(first)))
+    });
+    let patterns = match patterns(entry, seen.get("queue").copied(), seen.get("topic").copied()) {
+        // A misspelt `queue` has been reported already.
+        Err(_) if reader.problems.len() > problems_before => return Ok(()),
+        patterns => patterns?,
+    };
+    if assignments.iter().any(Assignment::is_for_topics) && patterns.iter().all(Destination::is_queue) {
+        reader.warn(&entry.problem("retention has no effect on queues"));
+    }
+    // What an entry says outright beats what its other keys imply, in whatever order they stand.
+    assignments.sort_by_key(Assignment::is_main_switch);
+    for pattern in &patterns {
+        assignments
+            .iter()
+            .for_each(|assignment| reader.settings.policies.set(Some(pattern), assignment.clone()));
+    }
+    Ok(())
+}
+
+pub fn queues(reader: &mut Reader, node: &Node) -> Outcome {
+    declare(reader, node, DestinationKind::Queue)
+}
+
+pub fn topics(reader: &mut Reader, node: &Node) -> Outcome {
+    declare(reader, node, DestinationKind::Topic)
+}
+
+fn declare(reader: &mut Reader, node: &Node, kind: DestinationKind) -> Outcome {
+    node.read_each(|text| value::destination(text, kind))
+        .map(|names| reader.settings.destinations.extend(names))
+}
+
+/// As in ActiveMQ, the listed ones replace the default.
+pub fn virtual_topics(reader: &mut Reader, node: &Node) -> Outcome {
+    reader.settings.virtual_topics.clear();
+    reader.each(node.items(), |reader, entry| {
+        let [name, prefix, selector_aware] = entry.fields(["name topic", "prefix", "selector_aware"])?;
+        let default = VirtualTopic::default();
+        reader.settings.virtual_topics.push(VirtualTopic {
+            name: name.map_or(Ok(default.name), |name| name.read(topic_pattern))?,
+            prefix: prefix.map_or(Ok(default.prefix), |prefix| prefix.read(consumer_prefix))?,
+            selector_aware: selector_aware.map_or(Ok(false), |switch| switch.read(value::switch))?,
+        });
+        Ok(())
+    });
+    Ok(())
+}
+
+fn topic_pattern(text: &str) -> Result<Destination, String> {
+    Some(value::pattern(text, DestinationKind::Topic)?)
+        .filter(Destination::is_topic)
+        .ok_or("expected a topic".into())
+}
+
+fn consumer_prefix(text: &str) -> Result<String, String> {
+    let segments = text.trim().trim_end_matches('.');
+    match value::pattern(segments, DestinationKind::Queue) {
+        Ok(_) if !segments.contains(['>', '/']) => Ok(format!("{segments}.")),
+        _ => Err("expected the start of a queue's name, as in \"Consumer.*.\"".into()),
+    }
+}
+
+pub fn composites(reader: &mut Reader, node: &Node) -> Outcome {
+    reader.each(node.items(), |reader, entry| {
+        let composite = composite(entry)?;
+        let others = &reader.settings.composites;
+        if others.iter().any(|other| other.from == composite.from) {
+            return Err(entry.problem(format_args!("{} is a composite already", composite.from)));
+        }
+        if composite.leads_back_through(others) {
+            return Err(
+                entry.problem(format_args!("{} would forward to itself, in a circle", composite.from))
+            );
+        }
+        reader.settings.composites.push(composite);
+        Ok(())
+    });
+    Ok(())
+}
+
+fn composite(entry: &Node) -> Outcome<Composite> {
+    let [queue, topic, name, forward_only, forward_to] =
+        entry.fields(["queue", "topic", "name from", "forward_only", "forward_to forward to"])?;
+    let kind = if key::is_same(&entry.key, "composite_topic") {
+        DestinationKind::Topic
+    } else {
+        DestinationKind::Queue
+    };
+    let from = one_of(entry, [queue, topic, name], kind, value::pattern)?;
+    let list = entry.needs(forward_to.filter(|list| !list.items().is_empty()), "forward_to")?;
+    let forward_to = list.items().iter().map(|item| forward(item, from.kind())).collect::<Outcome<_>>()?;
+    let forward_only = forward_only.map_or(Ok(true), |switch| switch.read(value::switch))?;
+    Ok(Composite { from, forward_only, forward_to })
+}
+
+/// A name, which is of the given kind unless it has a scheme, or a table.
+fn forward(item: &Node, kind: DestinationKind) -> Outcome<Forward> {
+    if !item.is_table() {
+        return Ok(Forward { to: item.read(|text| value::destination(text, kind))?, selector: None });
+    }
+    let [queue, topic, name, selector] =
+        item.fields(["queue", "topic", "destination name to", "selector"])?;
+    let selector = selector.map(|node| Selector::parse(node.text()?).map_err(|error| node.problem(error)));
+    Ok(Forward {
+        to: one_of(item, [queue, topic, name], kind, value::destination)?,
+        selector: selector.transpose()?,
+    })
+}
+
+/// The destination under `queue`, `topic`, or a key that does not say which.
+fn one_of(
+    table: &Node,
+    fields: [Option<&Node>; 3],
+    default: DestinationKind,
+    read: fn(&str, DestinationKind) -> Result<Destination, String>,
+) -> Outcome<Destination> {
+    let (node, kind) = match fields {
+        [Some(queue), None, None] => (queue, DestinationKind::Queue),
+        [None, Some(topic), None] => (topic, DestinationKind::Topic),
+        [None, None, Some(name)] => (name, default),
+        _ => return Err(table.bad("expected either `queue` or `topic`")),
+    };
+    node.read(|text| read(text, kind))
+}

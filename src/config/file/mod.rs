@@ -1,0 +1,187 @@
+//! The settings file.
+
+mod access;
+mod destinations;
+mod endpoints;
+mod node;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use self::node::{Node, Outcome, Problem};
+use super::text_file::{self, Fallback};
+use super::{Environment, Settings, SettingsError, Storage, key, value};
+
+/// More would only bury the first.
+const PROBLEMS_SHOWN_MAX: usize = 20;
+
+type Section = fn(&mut Reader, &Node) -> Outcome;
+
+/// The keys at the top of the file, each with its other spellings.
+const SECTIONS: [(&str, Section); 17] = [
+    ("listen listener listeners transport_connector transport_connectors", endpoints::listen),
+    ("admin", endpoints::admin),
+    ("tls ssl", endpoints::tls),
+    ("broker_name", broker_name),
+    ("data data_directory data_dir", data),
+    ("persistent", persistent),
+    ("limits", limits),
+    ("allow_anonymous anonymous_access_allowed", access::allow_anonymous),
+    ("user users", access::users),
+    ("permission permissions", access::permissions),
+    ("policy policies policy_entry", destinations::policies),
+    ("queues", destinations::queues),
+    ("topics", destinations::topics),
+    ("virtual_topic virtual_topics", destinations::virtual_topics),
+    ("composite composites composite_destination", destinations::composites),
+    ("composite_queue", destinations::composites),
+    ("composite_topic", destinations::composites),
+];
+
+impl Settings {
+    /// Reads a settings file. Relative paths in it start at its directory.
+    ///
+    /// `environment` looks up the variables that `password_env` names: pass `|name| std::env::var(name).ok()`,
+    /// or `|_| None`.
+    pub fn from_file(
+        path: impl AsRef<Path>,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, SettingsError> {
+        let path = path.as_ref();
+        let text = text_file::read(path, |_| Fallback::Refuse)
+            .map_err(|error| SettingsError::new(format!("cannot read {}: {error}", path.display())))?;
+        Self::from_text(&text, path, &environment)
+    }
+
+    /// Reads the text of a settings file, with no environment and with paths as they stand.
+    pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
+        Self::from_text(text, Path::new("settings"), &|_| None)
+    }
+
+    fn from_text(text: &str, path: &Path, environment: Environment) -> Result<Self, SettingsError> {
+        let mut reader = Reader {
+            settings: Self::default(),
+            path,
+            environment,
+            names_storage: false,
+            problems: Vec::new(),
+        };
+        match node::parse(text) {
+            Ok(sections) => reader.read(&sections),
+            Err(problem) => reader.problems.push(problem),
+        }
+        reader.finish()
+    }
+}
+
+struct Reader<'a> {
+    settings: Settings,
+    path: &'a Path,
+    environment: Environment<'a>,
+    names_storage: bool,
+    problems: Vec<Problem>,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, sections: &[Node]) {
+        let mut seen = HashMap::new();
+        self.each(sections, |reader, node| {
+            let section = SECTIONS.iter().find(|(names, _)| key::is_among(&node.key, names));
+            let (names, read) = section.ok_or_else(|| unknown_section(node))?;
+            seen.insert(names, node).map_or_else(|| read(reader, node), |first| Err(node.repeats(first)))
+        });
+    }
+
+    /// Goes on after a problem, so that one run names them all.
+    fn each<'n>(&mut self, nodes: &'n [Node], mut read: impl FnMut(&mut Self, &'n Node) -> Outcome) {
+        for node in nodes {
+            if let Err(problem) = read(self, node) {
+                self.problems.push(problem);
+            }
+        }
+    }
+
+    fn path(&self, node: &Node) -> Outcome<PathBuf> {
+        Ok(self.path.parent().unwrap_or(Path::new("")).join(node.word()?))
+    }
+
+    fn choose_storage(&mut self, node: &Node, storage: Storage) -> Outcome {
+        self.settings.storage = storage;
+        match std::mem::replace(&mut self.names_storage, true) {
+            true => Err(node.problem("`persistent = false` and `data` exclude each other")),
+            false => Ok(()),
+        }
+    }
+
+    fn warn(&mut self, problem: &Problem) {
+        let warning = self.describe(problem);
+        self.settings.file_warnings.push(warning);
+    }
+
+    fn describe(&self, problem: &Problem) -> String {
+        format!("{}:{}: {}", self.path.display(), problem.line, problem.text)
+    }
+
+    fn finish(mut self) -> Result<Settings, SettingsError> {
+        if self.problems.is_empty() {
+            return Ok(self.settings);
+        }
+        self.problems.sort_by_key(|problem| problem.line);
+        let mut lines: Vec<_> =
+            self.problems.iter().take(PROBLEMS_SHOWN_MAX).map(|problem| self.describe(problem)).collect();
+        if self.problems.len() > lines.len() {
+            lines.push(format!("and {} more", self.problems.len() - lines.len()));
+        }
+        Err(SettingsError::new(lines.join("\n")))
+    }
+}
+
+fn broker_name(reader: &mut Reader, node: &Node) -> Outcome {
+    reader.settings.broker_name = node.word()?.into();
+    match reader.settings.broker_name.contains(char::is_control) {
+        true => Err(node.bad("expected a name without control characters")),
+        false => Ok(()),
+    }
+}
+
+fn data(reader: &mut Reader, node: &Node) -> Outcome {
+    reader.choose_storage(node, Storage::Directory(reader.path(node)?))
+}
+
+fn persistent(reader: &mut Reader, node: &Node) -> Outcome {
+    if node.read(value::switch)? { Ok(()) } else { reader.choose_storage(node, Storage::Memory) }
+}
+
+fn limits(reader: &mut Reader, node: &Node) -> Outcome {
+    let mut seen = HashMap::new();
+    reader.each(node.children()?, |reader, limit| {
+        let name = reader.settings.set_limit(&limit.key, limit.text()?);
+        let name = name.map_err(|text| misplaced(limit).unwrap_or_else(|| limit.problem(text)))?;
+        seen.insert(name, limit).map_or(Ok(()), |first| Err(limit.repeats(first)))
+    });
+    Ok(())
+}
+
+fn unknown_section(node: &Node) -> Problem {
+    if key::Key::find(super::limits::KEYS, &node.key).is_some() {
+        node.problem(format_args!("`{}` belongs under [limits]", node.key))
+    } else if super::policy_keys::Assignment::key(&node.key).is_some() {
+        node.problem(format_args!("`{}` belongs in a [[policy]]", node.key))
+    } else {
+        unknown_key(node, &SECTIONS.map(|(names, _)| names))
+    }
+}
+
+fn unknown_key(node: &Node, keys: &[&str]) -> Problem {
+    let documented = keys.iter().filter_map(|names| names.split(' ').next());
+    misplaced(node)
+        .unwrap_or_else(|| node.problem(key::unknown("key", &node.key, key::nearest(&node.key, documented))))
+}
+
+/// In TOML, a line that is added at the end of a file joins the last table.
+fn misplaced(node: &Node) -> Option<Problem> {
+    key::is_among(&node.key, "listen admin broker_name data persistent allow_anonymous")
+        .then(|| node.problem(format_args!("`{}` belongs above the first [table] of the file", node.key)))
+}

@@ -1,0 +1,59 @@
+//! Reads a text file that someone has typed, however their editor saved it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+const LEN_MAX: u64 = 16 << 20;
+
+/// What to make of bytes that are not UTF-8.
+#[derive(Clone, Copy)]
+pub enum Fallback {
+    Refuse,
+    Latin1,
+}
+
+/// The text, from UTF-8 or UTF-16, without a byte order mark, and with `\n` at the end of each line.
+pub fn read(path: &Path, fallback: impl FnOnce(&[u8]) -> Fallback) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LEN_MAX + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LEN_MAX {
+        return Err(io::Error::other(format!("it is larger than {} MiB", LEN_MAX >> 20)));
+    }
+    let text = match (&bytes[..], str::from_utf8(&bytes)) {
+        ([0xFF, 0xFE, ..] | [1..=0x7F, 0, ..], _) => utf16(&bytes, u16::from_le_bytes)?,
+        ([0xFE, 0xFF, ..] | [0, 1..=0x7F, ..], _) => utf16(&bytes, u16::from_be_bytes)?,
+        (_, Ok(text)) => text.into(),
+        (_, Err(error)) => match fallback(&bytes) {
+            Fallback::Latin1 => bytes.iter().copied().map(char::from).collect(),
+            Fallback::Refuse => {
+                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+                return Err(io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8")));
+            }
+        },
+    };
+    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> io::Result<String> {
+    let units = bytes.as_chunks().0.iter().copied().map(unit);
+    char::decode_utf16(units)
+        .collect::<Result<_, _>>()
+        .map_err(|_| io::Error::other("it is neither UTF-8 nor UTF-16"))
+}
+
+/// Finds the line of a byte.
+pub struct Lines {
+    breaks: Vec<usize>,
+}
+
+impl Lines {
+    pub fn of(text: &str) -> Self {
+        Self { breaks: text.match_indices('\n').map(|(offset, _)| offset).collect() }
+    }
+
+    /// Counts from 1.
+    pub fn number(&self, offset: usize) -> usize {
+        self.breaks.partition_point(|&line_break| line_break < offset) + 1
+    }
+}
