@@ -1,5 +1,209 @@
-//! All messaging rules.
+//! All messaging rules. The broker takes commands and the time, and leaves output for its caller to collect; it
+//! touches no socket, clock or file.
+//!
+//! A *place* is a queue or a topic with its log of messages. A *backlog* is one reader's view of that log: a
+//! queue has one, and a topic has one for each subscription. A consumer has a *seat* at each backlog that it reads.
 
+mod access;
+mod acks;
+mod advisory;
+mod agenda;
+mod audit;
+mod backlog;
+mod browse;
+mod client;
+mod commands;
+mod consumer;
+mod cron;
+mod dead_letter;
+mod dispatch;
+mod durable;
+mod expiry;
+mod flow;
+mod gate;
+mod jobs;
 mod link;
+pub mod manage;
+mod memory;
+mod place;
+mod recover;
+mod replay;
+mod retention;
+mod route;
+mod schedule;
+mod send;
+mod staging;
+mod subscribe;
+mod table;
+#[cfg(test)]
+mod tests;
+mod transaction;
+mod virtual_topic;
 
+use std::time::Duration;
+
+#[cfg(feature = "admin")]
+pub use access::Login;
 pub use link::{Closing, Flow, LinkId, Outlet, Peer};
+
+use self::agenda::{Agenda, Chore};
+use self::backlog::Backlog;
+use self::consumer::Consumer;
+use self::table::{OfBacklog, OfConsumer, Table};
+use crate::command::{BrokerId, Failure, FailureKind, Millis, Text};
+use crate::config::Settings;
+use crate::store::{Fact, Id, Store, StoreError};
+
+/// Each is a slice of about a millisecond at most, and most are far less.
+const CHORES_PER_TURN: usize = 16;
+/// How soon to look again at what has no event: room in a full store, a sync under way, a failed read.
+const RETRY_DELAY: Millis = 20;
+/// For destinations, client ids, subscription names and the ids that clients make up.
+const NAME_LEN_MAX: usize = 4096;
+
+pub struct Broker {
+    settings: Settings,
+    id: BrokerId,
+    now: Millis,
+    store: Box<dyn Store>,
+    /// When the store wants its next slice of upkeep.
+    upkeep_due: Option<Millis>,
+    ids: Ids,
+    memory: memory::Memory,
+    gate: gate::Gate,
+    agenda: Agenda,
+    clients: client::Clients,
+    logins: access::Logins,
+    places: place::Places,
+    backlogs: Table<OfBacklog, Backlog>,
+    consumers: Table<OfConsumer, Consumer>,
+    durables: durable::Durables,
+    transactions: transaction::Transactions,
+    schedule: schedule::Schedule,
+    audit: audit::Audit,
+    parking: flow::Parking,
+    /// What the broker's own messages come from.
+    voice: advisory::Voice,
+    /// Over all places, also those that are gone.
+    totals: place::Counters,
+    started_at: Millis,
+    scratch: Scratch,
+    manage: manage::State,
+}
+
+/// Buffers that the per-message paths reuse.
+#[derive(Default)]
+struct Scratch {
+    targets: Vec<route::Target>,
+    takers: Vec<route::Taker>,
+    readers: Vec<Id>,
+    scans: Vec<usize>,
+}
+
+/// One counter for ids and `brokerSequenceId`s. It never runs backwards, because a stored ceiling stays ahead.
+struct Ids {
+    next: u64,
+    ceiling: u64,
+}
+
+impl Ids {
+    const BROKER_FACT: Id = 0;
+    const STEP: u64 = 1 << 24;
+}
+
+impl Broker {
+    pub fn set_time(&mut self, now: Millis) {
+        self.now = now;
+    }
+
+    /// Does what is due, each a bounded slice.
+    pub fn work(&mut self) -> Result<(), StoreError> {
+        for (planned, chore) in self.agenda.take_due(self.now, CHORES_PER_TURN) {
+            match chore {
+                Chore::Dispatch(backlog) => self.resume_dispatch(backlog),
+                Chore::Browse(consumer) => self.wake(consumer),
+                Chore::EndPull(consumer) => self.time_out_pull(consumer, planned),
+                Chore::Expire(backlog) => self.sweep_expired(backlog),
+                Chore::Trim(place) => self.trim_history(place),
+                Chore::Collect(place) => self.collect_if_inactive(place),
+                Chore::Deliver(transaction) => self.deliver_staged(transaction)?,
+                Chore::Dismiss(link) => self.dismiss_refused(link),
+                Chore::Unpark => self.unpark(),
+                Chore::Login => self.verify_next_login(),
+                Chore::FireJobs => self.fire_jobs(),
+                Chore::ManageJobs => self.manage_jobs(),
+            }
+        }
+        manage::work(self);
+        Ok(())
+    }
+
+    /// Commits, and gives the store a slice for its upkeep. Last in a turn, so that no client waits for it.
+    pub fn maintain(&mut self) -> Result<(), StoreError> {
+        self.commit()?;
+        self.upkeep_due = self.store.maintain(self.now)?;
+        Ok(())
+    }
+
+    /// When the next turn is due if no command comes. Not after the present while work is unfinished.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        let is_dispatching =
+            self.gate.has_output() || !self.agenda.touched.is_empty() || !self.agenda.hungry.is_empty();
+        if is_dispatching || self.gate.wants_sync() || self.manage.is_busy() {
+            return Some(self.now);
+        }
+        let sync_due = self.gate.is_syncing().then_some(self.now + 1);
+        [self.agenda.next_deadline(), self.upkeep_due, sync_due].into_iter().flatten().min()
+    }
+
+    pub fn close(mut self) -> Result<(), StoreError> {
+        self.commit()?;
+        self.store.close()
+    }
+
+    #[inline]
+    fn next_id(&mut self) -> Id {
+        if self.ids.next == self.ids.ceiling {
+            self.raise_ceiling();
+        }
+        self.ids.next += 1;
+        self.ids.next - 1
+    }
+
+    #[cold]
+    fn raise_ceiling(&mut self) {
+        self.ids.ceiling += Ids::STEP;
+        let fact = Fact::Broker { broker_id: self.id.name().clone(), ceiling: self.ids.ceiling };
+        self.store.define(Ids::BROKER_FACT, fact);
+    }
+
+    fn after(&self, delay: Duration) -> Millis {
+        self.now.saturating_add(millis(delay))
+    }
+}
+
+fn millis(duration: Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+/// Unwraps a field that the wire lets be null and the command cannot do without.
+fn required<'a, T>(field: &'a Option<T>, name: &str) -> Result<&'a T, Failure> {
+    field.as_ref().ok_or_else(|| FailureKind::General.because(format_args!("The command has no {name}")))
+}
+
+fn check_name(name: &Text, what: &str, kind: FailureKind) -> Result<(), Failure> {
+    match name.len() {
+        0 => Err(kind.because(format_args!("The {what} is empty"))),
+        1..=NAME_LEN_MAX => Ok(()),
+        len => Err(kind.because(format_args!("The {what} has {len} bytes, and the limit is {NAME_LEN_MAX}"))),
+    }
+}
+
+/// Refuses one more of something if there are `limit` already.
+fn check_limit(count: usize, limit: usize, setting: &str) -> Result<(), Failure> {
+    if count < limit {
+        return Ok(());
+    }
+    Err(FailureKind::ResourceAllocation
+        .because(format_args!("The limit of {limit} is reached (limits.{setting})")))
+}

@@ -1,0 +1,103 @@
+//! Recognises a resend by the sequence numbers that each producer has used.
+//!
+//! The record is exact, never a guess: what has dropped out of it is taken as new, so nothing is ever lost to it.
+
+use std::collections::VecDeque;
+
+use crate::command::{IdMap, ProducerId};
+use crate::store::{Fact, Id, SeqSet, Store};
+
+const PRODUCERS_MAX: usize = 65_536;
+/// Of those that said goodbye. They have had their receipts, so they hardly ever resend.
+const RETIRED_MAX: usize = 1024;
+/// A producer leaves gaps when a send is refused or rolled back.
+const RUNS_MAX: usize = 16;
+
+struct Record {
+    seen: SeqSet,
+    fact: Id,
+    is_stored: bool,
+    is_unsaved: bool,
+    last_used: u64,
+}
+
+#[derive(Default)]
+pub struct Audit {
+    records: IdMap<ProducerId, Record>,
+    unsaved: Vec<ProducerId>,
+    forgotten: Vec<Id>,
+    retired: VecDeque<ProducerId>,
+    uses: u64,
+}
+
+impl Audit {
+    pub fn restore(&mut self, fact: Id, producer: ProducerId, seen: SeqSet) {
+        self.uses += 1;
+        self.records.insert(
+            producer,
+            Record { seen, fact, is_stored: true, is_unsaved: false, last_used: self.uses },
+        );
+    }
+
+    /// Notes a send, and tells whether it is new. `fresh_id` is used if this is the producer's first.
+    #[inline]
+    pub fn admit(&mut self, producer: &ProducerId, sequence: i64, is_persistent: bool, fresh_id: Id) -> bool {
+        let Ok(sequence) = u64::try_from(sequence) else { return true };
+        self.uses += 1;
+        let record = match self.records.get_mut(producer) {
+            Some(record) => record,
+            None => {
+                if self.records.len() >= PRODUCERS_MAX {
+                    self.forget_least_used();
+                }
+                let seen = SeqSet::default();
+                let record =
+                    Record { seen, fact: fresh_id, is_stored: false, is_unsaved: false, last_used: 0 };
+                self.records.entry(producer.clone()).or_insert(record)
+            }
+        };
+        record.last_used = self.uses;
+        if !record.seen.insert(sequence) {
+            return false;
+        }
+        if record.seen.run_count() > RUNS_MAX {
+            let oldest = record.seen.runs_from(0).next().unwrap_or_default();
+            record.seen.remove_run(oldest);
+        }
+        if is_persistent && !std::mem::replace(&mut record.is_unsaved, true) {
+            self.unsaved.push(producer.clone());
+        }
+        true
+    }
+
+    pub fn retire(&mut self, producer: &ProducerId) {
+        if self.records.contains_key(producer) {
+            self.retired.push_back(producer.clone());
+        }
+        if self.retired.len() > RETIRED_MAX
+            && let Some(record) = self.retired.pop_front().and_then(|oldest| self.records.remove(&oldest))
+        {
+            self.forgotten.extend(record.is_stored.then_some(record.fact));
+        }
+    }
+
+    #[cold]
+    fn forget_least_used(&mut self) {
+        let mut uses: Vec<u64> = self.records.values().map(|record| record.last_used).collect();
+        let cutoff = *uses.select_nth_unstable(PRODUCERS_MAX / 8).1;
+        let forgotten = self.records.extract_if(|_, record| record.last_used < cutoff);
+        self.forgotten
+            .extend(forgotten.filter(|(_, record)| record.is_stored).map(|(_, record)| record.fact));
+    }
+
+    /// Goes into the same commit as the sends that it records.
+    pub fn save(&mut self, store: &mut dyn Store) {
+        self.forgotten.drain(..).for_each(|fact| store.forget(fact));
+        for id in self.unsaved.drain(..) {
+            if let Some(record) = self.records.get_mut(&id) {
+                (record.is_stored, record.is_unsaved) = (true, false);
+                store.define(record.fact, Fact::Producer { id, seen: record.seen.clone() });
+            }
+        }
+    }
+}

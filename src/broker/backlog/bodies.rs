@@ -1,0 +1,165 @@
+//! Where a backlog's messages are: in memory for good, in its page, or only in the store.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::broker::memory::{Held, Memory};
+use crate::store::{Id, Seq, Store, StoreError};
+
+const PAGE_BYTES_MAX: usize = 512 << 10;
+
+/// Messages in the order of their sequences. A removal leaves a hole, so that it moves nothing.
+#[derive(Default)]
+pub struct Shelf {
+    slots: VecDeque<(Seq, Option<Arc<Held>>)>,
+    len: usize,
+    bytes: usize,
+}
+
+impl Shelf {
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// `seq` is above all others.
+    #[inline]
+    pub fn push(&mut self, seq: Seq, message: Arc<Held>) {
+        self.len += 1;
+        self.bytes += message.charge();
+        self.slots.push_back((seq, Some(message)));
+    }
+
+    #[inline]
+    fn position(&self, seq: Seq) -> Option<usize> {
+        let if_dense = seq.checked_sub(self.slots.front()?.0)? as usize;
+        match self.slots.get(if_dense) {
+            Some((found, _)) if *found == seq => Some(if_dense),
+            _ => self.slots.binary_search_by_key(&seq, |(seq, _)| *seq).ok(),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, seq: Seq) -> Option<&Arc<Held>> {
+        self.slots[self.position(seq)?].1.as_ref()
+    }
+
+    #[inline]
+    pub fn remove(&mut self, seq: Seq) -> Option<Arc<Held>> {
+        let position = self.position(seq)?;
+        let message = self.slots[position].1.take()?;
+        self.len -= 1;
+        self.bytes -= message.charge();
+        while self.slots.pop_front_if(|(_, message)| message.is_none()).is_some() {}
+        if self.slots.len() > 2 * self.len + 64 {
+            self.slots.retain(|(_, message)| message.is_some());
+        }
+        Some(message)
+    }
+
+    /// Gives back what a burst left allocated.
+    fn shrink(&mut self) {
+        if self.slots.capacity() > 8 * self.slots.len().max(1024) {
+            self.slots.shrink_to(2 * self.slots.len());
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Bodies {
+    /// Those that the store does not have for this backlog. They stay until they are settled.
+    pub resident: Shelf,
+    /// Copies of stored ones that are about to be dispatched.
+    page: Shelf,
+    /// How much of the present page was looked at. A page that pays off is followed by a larger one, and
+    /// scans that keep replacing each other's pages get small ones.
+    page_hits: usize,
+}
+
+/// What a page-in reads from, and how much it may read.
+pub struct Paging<'a> {
+    pub store: &'a mut dyn Store,
+    pub memory: &'a Memory,
+    pub log: Id,
+    pub count_max: usize,
+}
+
+impl Bodies {
+    #[inline]
+    pub fn get(&self, seq: Seq) -> Option<&Arc<Held>> {
+        self.resident.get(seq).or_else(|| self.page.get(seq))
+    }
+
+    /// Makes `seq` available to [`Self::get`]. `from_seq` gives it and those that are likely to be wanted next.
+    #[inline]
+    pub fn load<I>(
+        &mut self,
+        seq: Seq,
+        from_seq: impl FnOnce() -> I,
+        paging: Paging<'_>,
+    ) -> Result<(), StoreError>
+    where
+        I: Iterator<Item = Seq>,
+    {
+        if self.resident.get(seq).is_some() {
+            return Ok(());
+        }
+        if self.page.get(seq).is_none() {
+            self.page_in(from_seq(), paging)?;
+        }
+        self.page_hits += 1;
+        Ok(())
+    }
+
+    fn page_in(&mut self, seqs: impl Iterator<Item = Seq>, paging: Paging<'_>) -> Result<(), StoreError> {
+        let count = (4 * std::mem::take(&mut self.page_hits)).min(paging.count_max).max(1);
+        self.drop_page();
+        let seqs = seqs.take(count).filter(|seq| self.resident.get(*seq).is_none());
+        // What is reserved for a group's owner may span priorities, and a read must ascend.
+        let mut last = None;
+        let seqs: Vec<Seq> = seqs.take_while(|seq| last.replace(*seq) < Some(*seq)).collect();
+        let mut messages = Vec::with_capacity(seqs.len());
+        paging.store.read(
+            paging.log,
+            &seqs,
+            PAGE_BYTES_MAX.min(paging.memory.free() / 8).max(1),
+            &mut messages,
+        )?;
+        for (seq, message) in seqs.into_iter().zip(messages) {
+            self.page.push(seq, Arc::new(paging.memory.hold(Box::new(message))));
+        }
+        Ok(())
+    }
+
+    /// Keeps a message that was just stored, if there is room, to spare reading it back.
+    #[inline]
+    pub fn offer_to_page(&mut self, seq: Seq, message: &Arc<Held>, count_max: usize, memory: &Memory) {
+        if self.page.len < count_max
+            && self.page.bytes < PAGE_BYTES_MAX
+            && memory.allows(8 * self.page.bytes + 1)
+        {
+            self.page.push(seq, message.clone());
+        }
+    }
+
+    #[inline]
+    pub fn unpage(&mut self, seq: Seq) {
+        self.page.remove(seq);
+    }
+
+    pub fn drop_page(&mut self) {
+        self.page = Shelf::default();
+    }
+
+    /// After a dispatch: a page may outlast it only while memory is plentiful.
+    pub fn tidy(&mut self, memory: &Memory) {
+        if !memory.allows(4 * self.page.bytes) {
+            self.drop_page();
+        }
+        self.resident.shrink();
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.resident.bytes + self.page.bytes
+    }
+}

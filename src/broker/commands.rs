@@ -1,0 +1,197 @@
+//! Takes each command to the rule for it, and answers it.
+
+use super::gate::Output;
+use super::{Broker, Closing, LinkId};
+use crate::command::{
+    Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
+    IntegerResponse, KeepAliveInfo, Nested, Response, TransactionId,
+};
+use crate::store::Mark;
+
+/// How a command went, if it did not fail.
+pub enum Reply {
+    Done,
+    Vote(i32),
+    InDoubt(Vec<TransactionId>),
+    /// Whoever finishes it answers it.
+    Later,
+}
+
+/// What it takes to answer a command once the command itself is gone.
+pub struct Request {
+    pub link: LinkId,
+    pub header: Header,
+    /// Doomed if the command fails and the client cannot learn so in time.
+    pub transaction: Option<TransactionId>,
+    /// The store's mark before the command.
+    mark: Mark,
+}
+
+impl Broker {
+    /// Whether the link's next command may be handled. If not, [`Outlet::resume`](super::Outlet::resume) follows.
+    #[inline]
+    pub fn accepts_input(&self, link: LinkId) -> bool {
+        self.clients.get(link).is_none_or(|client| !client.is_waiting && !client.has_parked_enough())
+    }
+
+    #[inline]
+    pub fn handle(&mut self, link: LinkId, command: Command) {
+        let Some(client) = self.clients.get(link) else { return };
+        let must_wait = client.parked.as_ref().is_some_and(|parked| parked.holds_up(&command));
+        match command {
+            Command::KeepAliveInfo(KeepAliveInfo { header }) if header.response_required => {
+                self.gate.pass(link, Output::Command(KeepAliveInfo::default().into()));
+            }
+            command if must_wait => self.park(link, command),
+            command => self.execute(link, command),
+        }
+    }
+
+    #[inline]
+    pub(super) fn request(&self, link: LinkId, command: &Command) -> Request {
+        let header = command.header();
+        let transaction = match command {
+            _ if header.response_required => None,
+            Command::Message(message) => message.transaction_id.clone(),
+            Command::MessageAck(ack) => ack.transaction_id.clone(),
+            _ => None,
+        };
+        Request { link, header, transaction, mark: self.store.mark() }
+    }
+
+    #[inline]
+    pub(super) fn execute(&mut self, link: LinkId, command: Command) {
+        let request = self.request(link, &command);
+        let outcome = match (self.clients[link].info.is_some(), command) {
+            (true, Command::Message(message)) => self.send(link, message),
+            (true, Command::MessageAck(ack)) => self.acknowledge(link, &ack).map(|()| Reply::Done),
+            (true, command) => self.apply(link, command),
+            (false, command) => self.apply_before_login(link, command),
+        };
+        self.answer(&request, outcome);
+    }
+
+    fn apply(&mut self, link: LinkId, command: Command) -> Result<Reply, Failure> {
+        match command {
+            Command::TransactionInfo(info) => return self.control_transaction(link, &info),
+            Command::MessagePull(pull) => self.pull(link, &pull),
+            Command::ConsumerControl(control) => self.set_prefetch(link, &control),
+            Command::SessionInfo(info) => self.add_session(link, &info),
+            Command::ProducerInfo(info) => self.add_producer(link, info),
+            Command::ConsumerInfo(info) => self.add_consumer(link, info),
+            Command::DestinationInfo(info) => self.control_destination(link, &info),
+            Command::RemoveSubscriptionInfo(info) => self.unsubscribe(link, &info),
+            Command::RemoveInfo(info) => self.remove_object(link, &info),
+            Command::ConnectionInfo(info)
+                if info.connection_id.as_ref() == self.clients[link].connection_id() =>
+            {
+                Ok(())
+            }
+            Command::ConnectionInfo(_) => {
+                Err(FailureKind::General.because("This socket has a connection already"))
+            }
+            command => return self.apply_at_any_time(link, command),
+        }
+        .map(|()| Reply::Done)
+    }
+
+    fn apply_before_login(&mut self, link: LinkId, command: Command) -> Result<Reply, Failure> {
+        match (command, &self.clients[link].refusal) {
+            (Command::ConnectionInfo(info), None) => self.log_in(link, info),
+            // A client that was refused still closes in the usual way.
+            (Command::RemoveInfo(_), _) => Ok(Reply::Done),
+            (command, _) => self.apply_at_any_time(link, command),
+        }
+    }
+
+    fn apply_at_any_time(&mut self, link: LinkId, command: Command) -> Result<Reply, Failure> {
+        let name = Command::name_of(command.code()).unwrap_or_default();
+        let reason = match command {
+            Command::KeepAliveInfo(_)
+            | Command::FlushCommand(_)
+            | Command::ControlCommand(_)
+            | Command::ConnectionControl(_)
+            | Command::ConnectionError(_)
+            | Command::ProducerAck(_)
+            | Command::MessageDispatch(_)
+            | Command::Response(_) => return Ok(Reply::Done),
+            Command::ShutdownInfo(info) => {
+                self.answer(&self.request(link, &info.into()), Ok(Reply::Done));
+                let refusal = self.clients[link].refusal.as_ref();
+                self.close_link(
+                    link,
+                    refusal.map_or(Closing::Finished, |why| Closing::Dismissed(why.to_string())),
+                );
+                return Ok(Reply::Later);
+            }
+            Command::BrokerInfo(_) | Command::BrokerSubscriptionInfo(_) => {
+                "Networks of brokers are not supported".into()
+            }
+            _ if self.clients[link].info.is_none() => {
+                let refusal = self.clients[link].refusal.as_deref().cloned();
+                let early =
+                    || FailureKind::IllegalState.because(format_args!("{name} came before any connection"));
+                return Err(refusal.unwrap_or_else(early));
+            }
+            _ => format!("{name} is no command for a broker"),
+        };
+        self.answer(&self.request(link, &command), Err(FailureKind::General.because(&reason)));
+        self.close_link(link, Closing::Dismissed(reason));
+        Ok(Reply::Later)
+    }
+
+    /// An answer leaves only when all that its link has changed so far is durable.
+    #[inline]
+    pub(super) fn answer(&mut self, request: &Request, outcome: Result<Reply, Failure>) {
+        if self.store.mark() != request.mark {
+            self.note_change(request.link);
+        }
+        if request.header.response_required || outcome.is_err() {
+            self.respond(request, outcome);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_change(&mut self, link: LinkId) {
+        if let Some(client) = self.clients.get_mut(link) {
+            client.changed_in = self.gate.round();
+        }
+    }
+
+    fn respond(&mut self, request: &Request, outcome: Result<Reply, Failure>) {
+        let Some(client) = self.clients.get_mut(request.link) else { return };
+        let (header, correlation_id) = (Header::default(), request.header.command_id);
+        let response: Command = match outcome {
+            Ok(Reply::Later) => return,
+            Ok(Reply::Done) => Response { header, correlation_id }.into(),
+            Ok(Reply::Vote(result)) => IntegerResponse { header, correlation_id, result }.into(),
+            Ok(Reply::InDoubt(ids)) => {
+                let data =
+                    ids.into_iter().map(|id| Some(Command::Id(crate::command::ObjectId::Transaction(id))));
+                DataArrayResponse { header, correlation_id, data: Some(data.collect()) }.into()
+            }
+            Err(failure) => {
+                log::debug!("{}: {:?}", client.peer.address, failure.message);
+                let exception = Some(failure.to_throwable());
+                if request.header.response_required {
+                    ExceptionResponse { header, correlation_id, exception }.into()
+                } else {
+                    request.transaction.iter().for_each(|id| self.transactions.doom(id, client, &failure));
+                    ConnectionError { header, exception, connection_id: client.connection_id().cloned() }
+                        .into()
+                }
+            }
+        };
+        self.gate.pass_after(&mut client.changed_in, request.link, Output::Command(response));
+    }
+
+    /// Answers a command that made its link wait, and lets the next ones in.
+    pub(super) fn finish_waiting(&mut self, link: LinkId, header: Header, outcome: Result<Reply, Failure>) {
+        if let Some(client) = self.clients.get_mut(link) {
+            client.is_waiting = false;
+            self.answer(&Request { link, header, transaction: None, mark: self.store.mark() }, outcome);
+            self.gate.pass(link, Output::Resume);
+            self.note_room();
+        }
+    }
+}

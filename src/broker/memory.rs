@@ -1,0 +1,85 @@
+//! The one memory limit, counted in the bytes that messages really hold.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::command::Message;
+
+pub struct Memory {
+    /// Atomic only so that a broker may move between threads. It has one writer, so loads and stores do.
+    used: Arc<AtomicUsize>,
+    limit: usize,
+}
+
+impl Memory {
+    pub fn new(limit: u64) -> Self {
+        Self { used: Arc::default(), limit: limit.try_into().unwrap_or(usize::MAX) }
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    #[inline]
+    pub fn free(&self) -> usize {
+        self.limit.saturating_sub(self.used())
+    }
+
+    /// Whether a holder may grow to `bytes`. Nobody holds more than is left for the others, so one unread queue
+    /// stops at half of the limit and the next at a quarter, and nothing ever has to be evicted.
+    #[inline]
+    pub fn allows(&self, bytes: usize) -> bool {
+        bytes <= self.free()
+    }
+
+    #[inline]
+    pub fn hold(&self, message: Box<Message>) -> Held {
+        let bytes = message.footprint();
+        self.used.store(self.used() + bytes, Relaxed);
+        Held { message, charge: Charge { bytes, used: self.used.clone() } }
+    }
+}
+
+/// A message that counts against the limit until it is dropped, once however many share it.
+pub struct Held {
+    message: Box<Message>,
+    charge: Charge,
+}
+
+struct Charge {
+    bytes: usize,
+    used: Arc<AtomicUsize>,
+}
+
+impl Drop for Charge {
+    #[inline]
+    fn drop(&mut self) {
+        self.used.store(self.used.load(Relaxed) - self.bytes, Relaxed);
+    }
+}
+
+impl Held {
+    #[inline]
+    pub fn charge(&self) -> usize {
+        self.charge.bytes
+    }
+
+    pub fn into_message(self) -> Box<Message> {
+        self.message
+    }
+}
+
+impl Deref for Held {
+    type Target = Message;
+
+    #[inline]
+    fn deref(&self) -> &Message {
+        &self.message
+    }
+}

@@ -1,0 +1,200 @@
+//! Builds a broker from what its store has.
+
+use std::collections::HashMap;
+
+use super::advisory::Voice;
+use super::backlog::{Filter, Role, for_each_summary};
+use super::consumer::InFlight;
+use super::durable::Durable;
+use super::memory::Memory;
+use super::staging::Sends;
+use super::table::{BacklogKey, PlaceKey};
+use super::transaction::{Enlisted, Phase, Transaction};
+use super::{Broker, Ids, subscribe};
+use crate::command::{BrokerId, ConnectionId, Message, Millis, Text, TransactionId};
+use crate::config::{Settings, Storage};
+use crate::store::{Fact, Id, Recovered, RecoveredReader, SeqSet, Store, StoreError, TransactionState};
+
+/// Without a disk, the store is what holds a backlog, and the broker keeps to this part of the limit.
+const MEMORY_SHARE_WITHOUT_DISK: u64 = 8;
+
+impl Broker {
+    /// `fresh_id` is unique to this run. It becomes the broker's id for good, unless the store has one.
+    pub fn open(
+        settings: &Settings,
+        store: Box<dyn Store>,
+        now: Millis,
+        fresh_id: Text,
+    ) -> Result<Self, StoreError> {
+        let recovered = store.recovered();
+        let (id, ceiling) = match recovered.facts.first() {
+            Some((_, Fact::Broker { broker_id, ceiling })) => (broker_id.clone(), *ceiling),
+            _ => (fresh_id.clone(), Ids::BROKER_FACT + 1),
+        };
+        let share = if matches!(settings.storage, Storage::Memory) { MEMORY_SHARE_WITHOUT_DISK } else { 1 };
+        let mut broker = Self {
+            settings: settings.clone(),
+            id: BrokerId::new(id),
+            now,
+            store,
+            upkeep_due: Some(now),
+            ids: Ids { next: ceiling, ceiling },
+            memory: Memory::new(settings.limits.memory / share),
+            voice: Voice::new(&ConnectionId::new(format!("{fresh_id}.{ceiling}"))),
+            started_at: now,
+            gate: Default::default(),
+            agenda: Default::default(),
+            clients: Default::default(),
+            logins: Default::default(),
+            places: Default::default(),
+            backlogs: Default::default(),
+            consumers: Default::default(),
+            durables: Default::default(),
+            transactions: Default::default(),
+            schedule: Default::default(),
+            audit: Default::default(),
+            parking: Default::default(),
+            totals: Default::default(),
+            scratch: Default::default(),
+            manage: Default::default(),
+        };
+        broker.recover(recovered)?;
+        Ok(broker)
+    }
+
+    fn recover(&mut self, Recovered { facts, readers }: Recovered) -> Result<(), StoreError> {
+        let mut readers: HashMap<Id, RecoveredReader> =
+            readers.into_iter().map(|it| (it.owner, it)).collect();
+        let (mut places, mut backlogs, mut transactions) = (HashMap::new(), HashMap::new(), Vec::new());
+        for (id, fact) in facts {
+            let reader = readers.remove(&id);
+            let place = reader.as_ref().and_then(|reader| places.get(&reader.log).copied());
+            let (place, role, is_paused) = match fact {
+                Fact::Destination { destination, paused } => {
+                    let key = self.insert_place(&destination, id, None);
+                    self.places[key].is_stored = true;
+                    places.insert(id, key);
+                    (Some(key), if destination.is_queue() { Role::Queue } else { Role::History }, paused)
+                }
+                Fact::Subscription { client_id, name, destination, selector, no_local } => (
+                    place,
+                    Role::Durable(Box::new(Durable { client_id, name, destination, selector, no_local })),
+                    false,
+                ),
+                Fact::Position { queue, .. } => (place, Role::Position { queue, missed: 0 }, false),
+                fact => {
+                    let needs = reader.map(|reader| reader.needs).unwrap_or_default();
+                    match fact {
+                        Fact::Schedule => self.recover_schedule(id, &needs)?,
+                        Fact::Producer { id: producer, seen } => self.audit.restore(id, producer, seen),
+                        Fact::Transaction { id: name, state } => {
+                            transactions.push((name, state, Sends::recovered(id, needs)))
+                        }
+                        _ => {}
+                    }
+                    continue;
+                }
+            };
+            if let (Some(place), Some(reader)) = (place, reader) {
+                backlogs.insert(reader.id, self.recover_backlog(place, &reader, role, is_paused)?);
+            }
+        }
+
+        let recovered: Vec<PlaceKey> = self.places.table.iter().map(|(key, _)| key).collect();
+        recovered.into_iter().for_each(|key| self.complete_place(key));
+        for destination in self.settings.destinations.clone() {
+            self.ensure_place(&destination);
+        }
+        transactions
+            .into_iter()
+            .try_for_each(|(id, state, sends)| self.recover_transaction(id, state, sends, &backlogs))
+    }
+
+    fn recover_backlog(
+        &mut self,
+        place: PlaceKey,
+        reader: &RecoveredReader,
+        role: Role,
+        is_paused: bool,
+    ) -> Result<BacklogKey, StoreError> {
+        let key = self.insert_backlog(place, reader.id, role);
+        let backlog = &mut self.backlogs[key];
+        backlog.is_paused = is_paused;
+        backlog.adopt(&reader.needs, &mut *self.store)?;
+        if let Role::Durable(durable) = &backlog.role {
+            // One that no longer compiles takes everything: too much is better than too little.
+            let selector = subscribe::compile(durable.selector.as_ref(), false).ok().flatten();
+            backlog.filter = Filter { selector: selector.map(|(_, selector)| selector), no_local: None };
+        }
+        if backlog.depth() > 0 && !matches!(backlog.role, Role::History) {
+            backlog.watch_expiry(key, self.now, self.now, &mut self.agenda);
+        }
+        self.durables.insert(key, backlog);
+        Ok(key)
+    }
+
+    fn complete_place(&mut self, key: PlaceKey) {
+        let place = &mut self.places[key];
+        place.backlogs.sort_by_key(|backlog| self.backlogs[*backlog].reader);
+        if place.backlogs.is_empty() && place.is_pattern {
+            return self.remove_place(key);
+        }
+        // A repair may have saved a queue and lost its reader.
+        if place.backlogs.is_empty() && place.destination.is_queue() {
+            let (owner, reader) = (place.log, self.next_id());
+            self.open_backlog(key, reader, Role::Queue, Some(owner), None);
+        }
+        self.furnish_place(key);
+    }
+
+    fn recover_transaction(
+        &mut self,
+        id: TransactionId,
+        state: TransactionState,
+        sends: Sends,
+        backlogs: &HashMap<Id, BacklogKey>,
+    ) -> Result<(), StoreError> {
+        let mut transaction = Transaction::new(id, Phase::Prepared);
+        match state {
+            TransactionState::Open => self.discard_sends(sends),
+            TransactionState::Prepared { acks } => {
+                for (reader, seqs) in acks {
+                    if let Some(&backlog) = backlogs.get(&reader) {
+                        transaction.acks.push(self.reclaim(backlog, &seqs)?);
+                    }
+                }
+                transaction.sends = sends;
+                self.transactions.insert(transaction);
+                self.transactions.prepared += 1;
+            }
+            TransactionState::Committed => {
+                log::info!("finishing the commit of {}", transaction.id);
+                (transaction.phase, transaction.sends) = (Phase::Delivering(None), sends);
+                let key = self.transactions.insert(transaction);
+                while !self.deliver_slice(key)? {
+                    self.maintain()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps what a prepared branch has acknowledged away from consumers.
+    fn reclaim(&mut self, key: BacklogKey, acknowledged: &SeqSet) -> Result<Enlisted, StoreError> {
+        let backlog = &mut self.backlogs[key];
+        let mut surviving = SeqSet::default();
+        for seq in acknowledged
+            .iter_from(0)
+            .filter(|seq| backlog.lanes.iter().any(|lane| lane.waiting.contains(*seq)))
+        {
+            surviving.insert(seq);
+        }
+        let (mut entries, unknown) = (Vec::new(), Message { broker_in_time: self.now, ..Message::default() });
+        for_each_summary(&mut *self.store, backlog.log, &surviving, |summary| {
+            let slot = backlog.slot_of(summary);
+            backlog.claim(slot);
+            entries.push(InFlight::new(key, slot, &unknown, 0, 0));
+        })?;
+        Ok(Enlisted { consumer: None, count: 0, entries })
+    }
+}

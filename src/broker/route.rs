@@ -1,0 +1,184 @@
+//! The way of a message from its destination's name into the backlogs that want it.
+
+use std::sync::Arc;
+
+use super::Broker;
+use super::backlog::{Backlog, Role, summary_of};
+use super::memory::{Held, Memory};
+use super::table::{BacklogKey, PlaceKey};
+use crate::command::{Destination, Message};
+use crate::store::{Durability, Id};
+
+/// A place that gets a copy.
+pub type Target = PlaceKey;
+
+pub struct Taker {
+    backlog: BacklogKey,
+    is_stored: bool,
+}
+
+impl Broker {
+    /// For the broker's own messages, which no audit and no flow control holds up.
+    pub(super) fn route(&mut self, message: Box<Message>) {
+        let targets = self.find_targets(&message);
+        let id = self.next_id();
+        self.route_to(targets, id, message);
+    }
+
+    /// Resolves composites, forwarding and virtual topics. [`Self::route_to`] takes the buffer back.
+    #[inline]
+    pub(super) fn find_targets(&mut self, message: &Message) -> Vec<Target> {
+        let mut targets = std::mem::take(&mut self.scratch.targets);
+        targets.clear();
+        let Some(destination) = &message.destination else { return targets };
+        let is_plain = |key: &PlaceKey| {
+            let place = &self.places[*key];
+            !place.is_pattern && !place.is_virtual_topic && place.composite.is_none()
+        };
+        match self.places.find(destination).filter(is_plain) {
+            Some(key) => targets.push(key),
+            None => {
+                let mut forwarders = Vec::new();
+                for member in destination.members() {
+                    self.add_targets(&member, message, &mut targets, &mut forwarders);
+                }
+            }
+        }
+        targets
+    }
+
+    /// `forwarders` have had their turn, which ends any cycle.
+    fn add_targets(
+        &mut self,
+        to: &Destination,
+        message: &Message,
+        targets: &mut Vec<Target>,
+        forwarders: &mut Vec<PlaceKey>,
+    ) {
+        let Some(key) = self.ensure_place(to).filter(|key| !forwarders.contains(key)) else { return };
+        if let Some(composite) = self.places[key].composite.map(|index| &self.settings.composites[index]) {
+            forwarders.push(key);
+            let is_forward_only = composite.forward_only;
+            let forwards = composite.forward_to.iter();
+            let chosen = forwards
+                .filter(|it| it.selector.as_ref().is_none_or(|selector| selector.matches(message, 0)));
+            for next in chosen.map(|forward| forward.to.clone()).collect::<Vec<_>>() {
+                self.add_targets(&next, message, targets, forwarders);
+            }
+            if is_forward_only {
+                return;
+            }
+        }
+        if self.places[key].is_virtual_topic {
+            let queues = self.places.fed_by.get(to).into_iter().flatten();
+            targets.extend(queues.filter(|queue| self.is_fed(**queue, message)));
+        }
+        targets.push(key);
+    }
+
+    /// `id` is fresh, and becomes the `broker_sequence_id` of one of the copies.
+    #[inline]
+    pub(super) fn route_to(&mut self, targets: Vec<Target>, mut id: Id, message: Box<Message>) {
+        if let Some((&last, others)) = targets.split_last() {
+            for &target in others {
+                self.publish_as(target, id, message.clone());
+                id = self.next_id();
+            }
+            self.publish_as(last, id, message);
+        }
+        self.scratch.targets = targets;
+    }
+
+    /// Straight into one place, whatever the settings would forward.
+    pub(super) fn publish(&mut self, key: PlaceKey, message: Box<Message>) {
+        let id = self.next_id();
+        self.publish_as(key, id, message);
+    }
+
+    #[inline]
+    fn publish_as(&mut self, key: PlaceKey, id: Id, mut message: Box<Message>) {
+        let place = &mut self.places[key];
+        place.last_active = self.now;
+        if message.destination.as_ref() != Some(&place.destination) {
+            message.original_destination = message.destination.replace(place.destination.clone());
+        }
+        self.stamp(&mut message, id);
+        let size = message.payload_len() as u64;
+        self.count(key, |counters| {
+            counters.enqueued += 1;
+            counters.enqueued_bytes += size;
+        });
+        if message.is_expired(self.now) {
+            return self.expire(key, message);
+        }
+
+        let message = Arc::new(self.memory.hold(message));
+        self.enqueue(key, &message);
+        for index in 0..self.places[key].patterns.len() {
+            self.enqueue(self.places[key].patterns[index], &message);
+        }
+        if self.places[key].policy.send_advisory_if_no_consumers {
+            self.advise_if_unheard(key, &message);
+        }
+    }
+
+    #[inline]
+    pub(super) fn stamp(&self, message: &mut Message, id: Id) {
+        message.broker_in_time = self.now;
+        if let Some(message_id) = &mut message.message_id {
+            message_id.broker_sequence_id = id as i64;
+        }
+    }
+
+    /// Gives the message the next sequence of the place's log, and stores it once for all who need that.
+    #[inline]
+    pub(super) fn enqueue(&mut self, key: PlaceKey, message: &Arc<Held>) {
+        let place = &mut self.places[key];
+        let super::Scratch { takers, readers, .. } = &mut self.scratch;
+        takers.clear();
+        readers.clear();
+        let mut is_journalled = false;
+        for &key in &place.backlogs {
+            let backlog = &self.backlogs[key];
+            if backlog.filter.admits(message) {
+                let is_stored = needs_store(backlog, message, message.charge(), &self.memory);
+                is_journalled |= message.persistent && backlog.is_durable() && place.is_stored;
+                readers.extend(is_stored.then_some(backlog.reader));
+                takers.push(Taker { backlog: key, is_stored });
+            }
+        }
+        if takers.is_empty() {
+            return;
+        }
+
+        let summary = summary_of(place.next_seq, message);
+        place.next_seq += 1;
+        if !readers.is_empty() {
+            let durability = if is_journalled { Durability::Persistent } else { Durability::Spilled };
+            self.store.append(place.log, summary, message, durability, readers);
+        }
+        // Another copy of the message may be what this round has to make durable.
+        let awaits_sync = is_journalled || (message.persistent && self.gate.wants_sync());
+        for &Taker { backlog: key, is_stored } in takers.iter() {
+            let backlog = &mut self.backlogs[key];
+            backlog.push(backlog.slot_of(&summary), message, is_stored, &self.memory);
+            if awaits_sync {
+                backlog.raise_barrier(key, summary.seq, &mut self.gate);
+            } else if !backlog.seating.is_empty() {
+                self.agenda.touch(key, backlog);
+            }
+            if summary.deadline > 0 && !matches!(backlog.role, Role::History) {
+                backlog.watch_expiry(key, summary.deadline, self.now, &mut self.agenda);
+            }
+        }
+        if place.policy.retention.is_some() {
+            self.plan_trim(key);
+        }
+    }
+}
+
+/// Whether a backlog would leave the message to the store instead of keeping it in memory.
+#[inline]
+pub fn needs_store(backlog: &Backlog, message: &Message, footprint: usize, memory: &Memory) -> bool {
+    (message.persistent && backlog.is_durable()) || !backlog.may_hold(footprint, memory)
+}

@@ -1,0 +1,1 @@
+//! The rules, tried through commands.
