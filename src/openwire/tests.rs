@@ -1,1 +1,359 @@
+//! The golden frames of `tests/vectors`, and the decoder under noise.
 
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::command::primitive::{self, Entries, Primitive, Values};
+use crate::command::{
+    Cacheable, Command, ConnectionId, DataResponse, Delivery, Destination, Malformed, Message,
+    MessageDispatch, Nested, Outbound, SessionInfo, Sink, Text,
+};
+
+const SINGLE_FRAMES: [&str; 5] = ["v12", "v1-v11", "edge-cases", "bodies", "cache-sequences"];
+const CONVERSATIONS: [&str; 4] = [
+    "conversations/queue-round-trip",
+    "conversations/local-transactions",
+    "conversations/loose-v10-topic-browse-pull",
+    "conversations/xa-failover-keep-alive",
+];
+
+struct Golden {
+    line: Value,
+    name: String,
+    format: Format,
+    frame: Vec<u8>,
+    /// Frames with the same one share a cache.
+    stream: String,
+}
+
+fn goldens(files: &[&str]) -> Vec<Golden> {
+    let mut goldens = Vec::new();
+    for file in files {
+        let text =
+            std::fs::read_to_string(format!("{}/tests/vectors/{file}.jsonl", env!("CARGO_MANIFEST_DIR")))
+                .unwrap();
+        for (number, line) in text.lines().enumerate() {
+            let line: Value = serde_json::from_str(line).unwrap();
+            let format = Format {
+                version: line["version"].as_u64().unwrap() as u8,
+                tight: line["tight"] == true,
+                stack_traces: line["stackTraces"] != false,
+                cache_slots: line["cacheSize"].as_u64().unwrap_or(0) as u16,
+            };
+            let mut frame = unhex(line["hex"].as_str().unwrap());
+            if line["sizePrefix"] == false {
+                frame.splice(..0, (frame.len() as u32).to_be_bytes());
+            }
+            let name = format!("{file}:{}", number + 1);
+            let stream = line
+                .get("sequence")
+                .or(line.get("direction"))
+                .map_or(name.clone(), |it| format!("{file} {it} {format:?}"));
+            goldens.push(Golden { line, name, format, frame, stream });
+        }
+    }
+    goldens
+}
+
+fn unhex(hex: &str) -> Vec<u8> {
+    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
+}
+
+/// Each golden frame with what it decodes to.
+fn decoded(files: &[&str]) -> Vec<(Golden, Option<Command>)> {
+    let mut decoders = HashMap::new();
+    let decode = |golden: Golden| {
+        let decoder = decoders.entry(golden.stream.clone()).or_insert_with(|| Decoder::new(golden.format));
+        let command =
+            decoder.decode(&golden.frame).unwrap_or_else(|error| panic!("{}: {error}", golden.name));
+        (golden, command)
+    };
+    goldens(files).into_iter().map(decode).collect()
+}
+
+fn encoded(encode: impl FnOnce(&mut Outbound)) -> Vec<u8> {
+    let mut out = Outbound::default();
+    encode(&mut out);
+    out.chunks().flatten().copied().collect()
+}
+
+/// The fields that are set, in wire order, each with its name in lower case and without underscores.
+struct Flattened {
+    format: Format,
+    label: &'static str,
+    fields: Vec<(String, Value)>,
+}
+
+impl Flattened {
+    fn push(&mut self, value: Value) {
+        self.fields.push((self.label.replace('_', ""), value));
+    }
+}
+
+impl Sink for Flattened {
+    fn version(&self) -> u8 {
+        self.format.version
+    }
+    fn has_stack_traces(&self) -> bool {
+        self.format.stack_traces
+    }
+    fn label(&mut self, name: &'static str) {
+        self.label = name;
+    }
+    fn flag(&mut self, value: bool) {
+        let marks_presence = ["exception", "poison_cause", "line", "data", "cluster"].contains(&self.label)
+            || self.label.ends_with("_path")
+            || self.label.ends_with("_infos");
+        if !marks_presence {
+            self.push(value.into());
+        }
+    }
+    fn fixed<const N: usize>(&mut self, bytes: [u8; N]) {
+        match bytes[..] {
+            [byte] => self.push((byte as i8).into()),
+            [_, _] => {}
+            [a, b, c, d] => self.push(i32::from_be_bytes([a, b, c, d]).into()),
+            _ => self.bytes(Some(&Bytes::copy_from_slice(&bytes))),
+        }
+    }
+    fn long(&mut self, value: i64) {
+        self.push(value.into());
+    }
+    fn string(&mut self, value: Option<&[u8]>) {
+        value.into_iter().for_each(|text| self.push(Text::decode(text).into()));
+    }
+    fn bytes(&mut self, value: Option<&Bytes>) {
+        value.into_iter().for_each(|bytes| self.push(format!("{bytes:x}").into()));
+    }
+    fn nested<T: Nested>(&mut self, value: Option<&T>) {
+        let label = self.label;
+        value.into_iter().for_each(|value| value.write_fields(self));
+        self.label = label;
+    }
+    fn cached<T: Cacheable>(&mut self, value: Option<&T>) {
+        self.nested(value);
+    }
+}
+
+/// The same of a recorded value. Names within a throwable are left empty.
+fn flatten(name: &str, value: &Value, fields: &mut Vec<(String, Value)>) {
+    match value {
+        Value::Null => {}
+        Value::Array(elements) => elements.iter().for_each(|element| flatten(name, element, fields)),
+        Value::Object(object) if object.contains_key("$utf16") => {
+            let units: Vec<u16> = serde_json::from_value(object["$utf16"].clone()).unwrap();
+            fields.push((name.to_lowercase(), String::from_utf16_lossy(&units).into()));
+        }
+        Value::Object(object) => {
+            for (key, value) in object.iter().filter(|(key, _)| *key != "$type") {
+                flatten(if object.contains_key("$type") { key } else { "" }, value, fields);
+            }
+        }
+        _ => fields.push((name.to_lowercase(), value.clone())),
+    }
+}
+
+#[test]
+fn every_golden_frame_decodes_to_its_recorded_fields() {
+    let renamed = [
+        ("type", "jmstype"),
+        ("type", "step"),
+        ("recievedbydfbridge", "receivedbybridge"),
+        ("jmsxgroupfirstforconsumer", "groupfirstforconsumer"),
+        ("subscritionname", "subscriptionname"),
+    ];
+    for (golden, command) in decoded(&SINGLE_FRAMES) {
+        let mut actual = Flattened { format: golden.format, label: "", fields: Vec::new() };
+        command.iter().for_each(|command| command.write_fields(&mut actual));
+        let mut expected = Vec::new();
+        flatten("", &golden.line["value"], &mut expected);
+        assert_eq!(actual.fields.len(), expected.len(), "{}", golden.name);
+        for ((ours, actual), (theirs, expected)) in actual.fields.iter().zip(&expected) {
+            assert_eq!(actual, expected, "{} {theirs}", golden.name);
+            let is_same_field = theirs.is_empty() || ours == theirs || renamed.contains(&(theirs, ours));
+            assert!(is_same_field, "{}: {ours} stands where {theirs} should", golden.name);
+        }
+    }
+}
+
+#[test]
+fn every_golden_frame_encodes_as_recorded() {
+    let mut encoders = HashMap::new();
+    for (golden, command) in decoded(&[&SINGLE_FRAMES[..], &CONVERSATIONS].concat()) {
+        let encoder = encoders.entry(golden.stream).or_insert_with(|| Encoder::new(golden.format));
+        match command {
+            Some(command) => {
+                assert!(encoded(|out| encoder.encode(&command, out)) == golden.frame, "{}", golden.name)
+            }
+            None => assert_eq!(golden.frame, [0, 0, 0, 1, 0]),
+        }
+    }
+}
+
+#[test]
+fn a_frame_cut_at_any_offset_is_awaited_and_never_decoded() {
+    for golden in goldens(&[&SINGLE_FRAMES[..], &CONVERSATIONS].concat()) {
+        for cut in 0..golden.frame.len() {
+            let part = &golden.frame[..cut];
+            let expected = (cut >= SIZE_PREFIX_LEN).then_some(golden.frame.len());
+            assert_eq!(frame_len(part, usize::MAX), Ok(expected), "{} at {cut}", golden.name);
+            assert!(Decoder::new(golden.format).decode(part).is_err(), "{} at {cut}", golden.name);
+        }
+    }
+}
+
+#[test]
+fn golden_properties_and_bodies_read_as_recorded() {
+    fn tagged(value: Primitive<'_>) -> Value {
+        match value {
+            Primitive::Null => json!(["null", null]),
+            Primitive::Bool(value) => json!(["boolean", value]),
+            Primitive::Byte(value) => json!(["byte", value]),
+            Primitive::Char(value) => json!(["char", value]),
+            Primitive::Short(value) => json!(["short", value]),
+            Primitive::Int(value) => json!(["int", value]),
+            Primitive::Long(value) => json!(["long", value]),
+            Primitive::Double(value) => json!(["double", format!("{:016x}", value.to_bits())]),
+            Primitive::Float(value) => json!(["float", format!("{:08x}", value.to_bits())]),
+            Primitive::String(text) => json!(["string", Text::decode(text)]),
+            Primitive::Bytes(bytes) => json!(["bytes", format!("{:x}", Bytes::copy_from_slice(bytes))]),
+            Primitive::Map(entries) => json!(["map", map(entries)]),
+            Primitive::List(list) => {
+                json!(["list", Values::of_list(list).map(|it| tagged(it.unwrap())).collect::<Value>()])
+            }
+        }
+    }
+    fn map(bytes: &[u8]) -> Value {
+        Entries::of(bytes)
+            .map(Result::unwrap)
+            .map(|(key, value)| (Text::decode(key), tagged(value)))
+            .collect()
+    }
+
+    let mut checked = 0;
+    for (golden, command) in decoded(&["bodies"]) {
+        let Some(Command::Message(message)) = command else { panic!("{} is no message", golden.name) };
+        let (actual, expected) =
+            match (&golden.line["properties"], &golden.line["body"], message.content.as_deref()) {
+                (expected @ Value::Object(_), ..) => {
+                    (map(message.marshalled_properties.as_deref().unwrap()), expected)
+                }
+                _ if message.compressed => continue,
+                (_, expected, Some(body)) if message.kind == BodyKind::Map => (map(body), expected),
+                (_, expected, Some(body)) if message.kind == BodyKind::Stream => {
+                    (Values::of_stream(body).map(|value| tagged(value.unwrap())).collect(), expected)
+                }
+                _ => continue,
+            };
+        assert_eq!(&actual, expected, "{}", golden.name);
+        checked += 1;
+    }
+    assert!(checked >= 6);
+}
+
+#[test]
+fn a_delivery_encodes_like_the_dispatch_that_it_stands_for() {
+    let consumer = ConnectionId::new("c").consumer(1, 2);
+    for (tight, cache_slots, body_len) in
+        [(false, 0, 10), (true, 0, 9000), (true, 1024, 10), (false, 1024, 9000)]
+    {
+        let format = Format { version: 12, tight, stack_traces: true, cache_slots };
+        let destination = Some(Destination::queue("q"));
+        let message = Message {
+            destination: destination.clone(),
+            content: Some(vec![7; body_len].into()),
+            ..Default::default()
+        };
+        let (mut encoder, mut decoder) = (Encoder::new(format), Decoder::new(format));
+        for redeliveries in 0..3 {
+            let delivery = Delivery { consumer: &consumer, message: &message, redeliveries, departure: 99 };
+            let frame = Bytes::from(encoded(|out| encoder.encode_delivery(delivery, out)));
+            let expected = MessageDispatch {
+                consumer_id: Some(consumer.clone()),
+                destination: destination.clone(),
+                message: Some(Box::new(Message { broker_out_time: 99, ..message.clone() })),
+                redelivery_counter: redeliveries,
+                ..Default::default()
+            };
+            assert_eq!(decoder.decode_shared(&frame), Ok(Some(expected.into())));
+        }
+    }
+}
+
+#[test]
+fn a_size_is_refused_from_its_prefix_alone() {
+    assert_eq!(frame_len(&[0, 0, 1, 1], 256), Err(WireError::FrameTooLarge { size: 257, size_max: 256 }));
+    assert_eq!(frame_len(&[0xFF; 4], 256), Err(WireError::BadSize(-1)));
+    assert_eq!(frame_len(&[0; 4], 256), Err(WireError::BadSize(0)));
+    assert_eq!(Offer::check_opening(b"G"), Err(WireError::NotOpenWire));
+}
+
+#[test]
+fn nesting_and_cache_slots_are_bounded() {
+    let format = Format { version: 12, tight: false, stack_traces: true, cache_slots: 100 };
+    let wrap = |inner, _| DataResponse { data: Some(Box::new(inner)), ..Default::default() }.into();
+    let deep = (0..100).fold(Command::from(SessionInfo::default()), wrap);
+    assert_eq!(
+        Decoder::new(format).decode(&encoded(|out| Encoder::new(format).encode(&deep, out))),
+        Err(Malformed::TooDeep)
+    );
+    assert_eq!(
+        Decoder::new(format).decode(&unhex("00000009040000000200000064")),
+        Err(Malformed::CacheSlot(100))
+    );
+    assert_eq!(Decoder::new(format).decode(&unhex("000000010d")), Err(Malformed::UnknownType(13)));
+}
+
+#[test]
+fn both_sides_agree_on_the_lesser_of_their_offers() {
+    let ours = Offer::default();
+    let format = Format { version: 9, tight: false, stack_traces: true, cache_slots: 150 };
+    let theirs = Offer { format, max_frame_size: 1000, ..Offer::default() };
+    assert_eq!(ours.agree(&theirs.to_info(), 1), Ok(theirs.clone()));
+    assert_eq!(theirs.agree(&ours.to_info(), 1), Ok(theirs.clone()));
+    assert_eq!(
+        ours.agree(&theirs.to_info(), 10),
+        Err(WireError::VersionTooOld { version: 9, version_min: 10 })
+    );
+}
+
+fn damage(bytes: &mut [u8], random: &mut fastrand::Rng) {
+    for _ in 0..random.usize(1..4) {
+        let value = random.u8(..);
+        bytes[random.usize(..bytes.len())] = random.choice([0, 1, 0x7F, 0xFF, value]).unwrap();
+    }
+}
+
+#[test]
+fn a_damaged_frame_is_refused_or_decodes_to_something_that_encodes_again() {
+    let mut random = fastrand::Rng::with_seed(7);
+    for golden in goldens(&[&["v12"][..], &CONVERSATIONS].concat()) {
+        for _ in 0..40 {
+            let mut frame = golden.frame.clone();
+            damage(&mut frame, &mut random);
+            if let Ok(Some(command)) = Decoder::new(golden.format).decode(&frame) {
+                let again = encoded(|out| Encoder::new(golden.format).encode(&command, out));
+                assert_eq!(Decoder::new(golden.format).decode(&again), Ok(Some(command)), "{}", golden.name);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_damaged_property_map_gives_entries_that_encode_again_and_at_most_one_error() {
+    let inner = primitive::encode_map([(&b"n"[..], Primitive::Long(1))]);
+    let values =
+        [Primitive::Int(5), Primitive::String(b"text"), Primitive::Map(&inner), Primitive::Bytes(b"xy")];
+    let sound = primitive::encode_map(values.map(|value| (&b"key"[..], value)));
+    let mut random = fastrand::Rng::with_seed(11);
+    for _ in 0..20_000 {
+        let mut map = sound.clone();
+        damage(&mut map, &mut random);
+        assert!(Entries::of(&map).skip_while(Result::is_ok).count() <= 1);
+        let again = primitive::encode_map(Entries::of(&map).flatten());
+        assert_eq!(primitive::encode_map(Entries::of(&again).map(Result::unwrap)), again);
+    }
+}
