@@ -1,6 +1,6 @@
 //! What can go wrong with stored data.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use super::{Id, Seq};
@@ -40,6 +40,28 @@ pub enum StoreError {
     Stopped {
         cause: String,
     },
+}
+
+impl StoreError {
+    pub(super) const SYNC: &str = "sync";
+
+    pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |source| Self::Io { action, path: path.into(), source }
+    }
+
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. })
+    }
+
+    pub(super) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
+    }
+
+    /// Whether it may succeed once there is room. A failed sync never counts: its data may be gone.
+    pub(super) fn is_out_of_space(&self) -> bool {
+        let is_full = |kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        matches!(self, Self::Io { action, source, .. } if *action != Self::SYNC && is_full(source.kind()))
+    }
 }
 
 impl fmt::Display for StoreError {

@@ -9,7 +9,7 @@ pub enum Fact {
     Broker { broker_id: Text, ceiling: u64 },
     /// Its log has the fact's id. It owns the reader of a queue's backlog, or of a retained topic's history.
     Destination { destination: Destination, paused: bool },
-    /// A durable subscription, which owns one reader for each topic that `destination` covers.
+    /// A durable subscription. It owns one reader.
     Subscription {
         client_id: Text,
         name: Text,

@@ -6,16 +6,30 @@
 //! effect together or not at all, which is what makes transactions, moves and dead letters atomic.
 
 mod by_id;
+mod disk;
+mod encoding;
 mod error;
 mod fact;
+mod journal;
 mod memory;
+#[cfg(any(test, fuzzing))]
+mod samples;
+#[cfg(test)]
+mod seeds;
 mod seq_set;
 
 use std::ops::Range;
 
+#[cfg(test)]
+pub use disk::SimulatedDisk;
 pub use error::StoreError;
 pub use fact::{Fact, TransactionState};
+pub use journal::Journal;
+#[cfg(any(test, fuzzing))]
+pub use journal::fuzz_recovery;
 pub use memory::MemoryStore;
+#[cfg(test)]
+pub use seeds::for_seeds;
 pub use seq_set::SeqSet;
 
 use crate::command::{Message, Millis};
@@ -45,11 +59,15 @@ pub struct Summary {
     pub priority: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Durability {
     Persistent,
     /// Only here to save memory: never synced, and gone after a restart.
     Spilled,
+}
+
+impl Durability {
+    const ALL: [Self; 2] = [Self::Persistent, Self::Spilled];
 }
 
 /// The state that the last commit before a restart left.

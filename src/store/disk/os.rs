@@ -1,0 +1,255 @@
+//! A real directory.
+
+use std::fmt::Display;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{Disk, FileName, Space};
+use crate::store::StoreError;
+
+const OPEN_FILES: usize = 16;
+/// An operation that takes longer is logged.
+const STALL: Duration = Duration::from_secs(1);
+
+/// Holds the same number of descriptors all its life, and closes one to open another. So it goes on when
+/// the process has no more.
+pub struct OsDisk {
+    path: PathBuf,
+    directory: File,
+    /// Only absent when inspecting a directory that has no lock file.
+    lock: Option<Lock>,
+    access: OFlags,
+    /// The most recently used comes last.
+    open: Vec<OpenFile>,
+    spares: Vec<File>,
+}
+
+struct Lock {
+    _file: File,
+    /// Absolute, because a host may change its working directory.
+    path: PathBuf,
+    identity: (u64, u64),
+}
+
+struct OpenFile {
+    name: FileName,
+    file: File,
+    /// Stays open until then: a write error may be reported only to the descriptor that wrote.
+    awaits_sync: bool,
+}
+
+impl OsDisk {
+    /// Creates the directory if need be, and locks it.
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        create_directory(path).map_err(StoreError::io("create the data directory", path))?;
+        let lock_path = path.join(FileName::LOCK);
+        let file = File::options().create(true).truncate(false).read(true).write(true).open(&lock_path);
+        let file = file.map_err(StoreError::io("write to the data directory", path))?;
+        Self::new(path, Some(Lock::take(file, path, File::try_lock)?), OFlags::RDWR)
+    }
+
+    /// Changes nothing, and keeps brokers out meanwhile.
+    pub fn inspect(path: &Path) -> Result<Self, StoreError> {
+        let lock = match File::open(path.join(FileName::LOCK)) {
+            Ok(file) => Some(Lock::take(file, path, File::try_lock_shared)?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(StoreError::io("open the data directory", path)(error)),
+        };
+        Self::new(path, lock, OFlags::RDONLY)
+    }
+
+    fn new(path: &Path, lock: Option<Lock>, access: OFlags) -> Result<Self, StoreError> {
+        let directory = File::open(path).map_err(StoreError::io("open the data directory", path))?;
+        let spares = (0..OPEN_FILES).map(|_| directory.try_clone()).collect::<io::Result<_>>();
+        let spares = spares.map_err(StoreError::io("set descriptors aside for", path))?;
+        Ok(Self { path: path.into(), directory, lock, access, open: Vec::new(), spares })
+    }
+
+    fn file(&mut self, name: FileName, flags: OFlags) -> io::Result<&mut OpenFile> {
+        if let Some(at) = self.open.iter().rposition(|open| open.name == name) {
+            self.open[at..].rotate_left(1);
+        } else {
+            if self.spares.pop().is_none()
+                && let Some(oldest) = self.open.iter().position(|open| !open.awaits_sync)
+            {
+                self.open.remove(oldest);
+            }
+            let flags = flags | self.access | OFlags::CLOEXEC;
+            let file = rustix::fs::openat(&self.directory, name.to_string(), flags, Mode::from(0o666));
+            let file = file.inspect_err(|_| self.hold_spare())?.into();
+            self.open.push(OpenFile { name, file, awaits_sync: false });
+        }
+        let last = self.open.len() - 1;
+        Ok(&mut self.open[last])
+    }
+
+    fn close(&mut self, name: FileName) {
+        self.open.retain(|open| open.name != name);
+        self.hold_spare();
+    }
+
+    fn hold_spare(&mut self) {
+        if self.open.len() + self.spares.len() < OPEN_FILES {
+            self.spares.extend(self.directory.try_clone());
+        }
+    }
+
+    fn with_file<T>(
+        &mut self,
+        action: &str,
+        name: FileName,
+        operation: impl FnOnce(&mut OpenFile) -> io::Result<T>,
+    ) -> io::Result<T> {
+        timed(action, name, || operation(self.file(name, OFlags::empty())?))
+    }
+}
+
+impl Lock {
+    fn take(
+        file: File,
+        directory: &Path,
+        lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> Result<Self, StoreError> {
+        let path = directory.join(FileName::LOCK);
+        let identified = match lock(&file) {
+            Ok(()) => file.metadata().and_then(|status| Ok((std::path::absolute(&path)?, status))),
+            Err(TryLockError::WouldBlock) => return Err(StoreError::Locked { path: directory.into() }),
+            Err(TryLockError::Error(error)) => Err(error),
+        };
+        let (path, status) = identified.map_err(StoreError::io("lock", &path))?;
+        Ok(Self { _file: file, path, identity: (status.dev(), status.ino()) })
+    }
+}
+
+/// Like `fs::create_dir_all`, but the new names survive a power loss.
+fn create_directory(path: &Path) -> io::Result<()> {
+    let absolute = std::path::absolute(path)?;
+    let missing = absolute.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    fs::create_dir_all(&absolute)?;
+    absolute.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+fn timed<T>(action: &str, name: impl Display, operation: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let outcome = operation();
+    let elapsed = start.elapsed();
+    if elapsed >= STALL {
+        log::warn!("the disk stalled: it took {:.1} s to {action} {name}", elapsed.as_secs_f64());
+    }
+    outcome
+}
+
+fn write_zeroes(file: &File, span: Range<u64>) -> io::Result<()> {
+    let zeroes = vec![0; 1 << 16];
+    span.clone().step_by(zeroes.len()).try_for_each(|offset| {
+        file.write_all_at(&zeroes[..(span.end - offset).min(zeroes.len() as u64) as usize], offset)
+    })
+}
+
+impl Disk for OsDisk {
+    fn directory(&self) -> &Path {
+        &self.path
+    }
+
+    fn list(&mut self) -> io::Result<Vec<FileName>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            names.extend(entry?.file_name().to_str().and_then(FileName::parse));
+        }
+        Ok(names)
+    }
+
+    fn space(&mut self) -> io::Result<Space> {
+        let status = timed("measure", "the free space", || rustix::fs::fstatvfs(&self.directory))?;
+        // A file system without a size, such as ramfs, reports none of it as free.
+        let [free, total] = [status.f_bavail, status.f_blocks].map(|blocks| {
+            if status.f_blocks == 0 { u64::MAX } else { blocks.saturating_mul(status.f_frsize) }
+        });
+        Ok(Space { free, total })
+    }
+
+    fn holds_lock(&mut self) -> io::Result<bool> {
+        let Some(lock) = &self.lock else { return Ok(false) };
+        match timed("look at", FileName::LOCK, || fs::metadata(&lock.path)) {
+            Ok(status) => Ok((status.dev(), status.ino()) == lock.identity),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn len(&mut self, file: FileName) -> io::Result<u64> {
+        self.with_file("look at", file, |open| Ok(open.file.metadata()?.len()))
+    }
+
+    fn read(&mut self, file: FileName, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.with_file("read", file, |open| {
+            let mut filled = 0;
+            while filled < buffer.len() {
+                match open.file.read_at(&mut buffer[filled..], offset + filled as u64) {
+                    Ok(0) => break,
+                    Ok(count) => filled += count,
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(filled)
+        })
+    }
+
+    fn create(&mut self, file: FileName) -> io::Result<()> {
+        self.close(file);
+        timed("create", file, || self.file(file, OFlags::CREATE | OFlags::TRUNC).map(drop))
+    }
+
+    fn write(&mut self, file: FileName, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.with_file("write", file, |open| {
+            open.awaits_sync = file.is_synced();
+            open.file.write_all_at(bytes, offset)
+        })
+    }
+
+    fn allocate(&mut self, file: FileName, span: Range<u64>) -> io::Result<()> {
+        self.with_file("allocate", file, |open| {
+            let len = span.end - span.start;
+            let allocate = || rustix::fs::fallocate(&open.file, FallocateFlags::empty(), span.start, len);
+            match rustix::io::retry_on_intr(allocate) {
+                Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => write_zeroes(&open.file, span),
+                outcome => Ok(outcome?),
+            }
+        })
+    }
+
+    fn truncate(&mut self, file: FileName, len: u64) -> io::Result<()> {
+        self.with_file("truncate", file, |open| open.file.set_len(len))
+    }
+
+    fn rename(&mut self, from: FileName, to: FileName) -> io::Result<()> {
+        timed("rename", from, || {
+            self.close(from);
+            self.close(to);
+            Ok(rustix::fs::renameat(&self.directory, from.to_string(), &self.directory, to.to_string())?)
+        })
+    }
+
+    fn remove(&mut self, file: FileName) -> io::Result<()> {
+        timed("remove", file, || {
+            self.close(file);
+            Ok(rustix::fs::unlinkat(&self.directory, file.to_string(), AtFlags::empty())?)
+        })
+    }
+
+    fn sync(&mut self, file: FileName) -> io::Result<()> {
+        self.with_file("sync", file, |open| open.file.sync_data().map(|()| open.awaits_sync = false))
+    }
+
+    fn sync_directory(&mut self) -> io::Result<()> {
+        timed("sync", self.path.display(), || self.directory.sync_all())
+    }
+}

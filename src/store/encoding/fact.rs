@@ -1,0 +1,114 @@
+//! Facts: a tag, then the fields as in any structure.
+
+use super::structure::{Reader, Writer};
+use super::{Input, put_number, put_runs};
+use crate::command::{Field, Malformed, RecentAtoms, Sink, Source, Text};
+use crate::store::{Fact, SeqSet, TransactionState};
+
+const BROKER: u8 = 1;
+const DESTINATION: u8 = 2;
+const SUBSCRIPTION: u8 = 3;
+const POSITION: u8 = 4;
+const SCHEDULE: u8 = 5;
+const OPEN_TRANSACTION: u8 = 6;
+const PREPARED_TRANSACTION: u8 = 7;
+const COMMITTED_TRANSACTION: u8 = 8;
+const PRODUCER: u8 = 9;
+
+pub fn encode_fact(fact: &Fact, out: &mut Vec<u8>) {
+    let sink = &mut Writer::new(out, None);
+    match fact {
+        Fact::Broker { broker_id, ceiling } => {
+            sink.out.push(BROKER);
+            sink.string(Some(broker_id.as_bytes()));
+            put_number(sink.out, *ceiling);
+        }
+        Fact::Destination { destination, paused } => {
+            sink.out.push(DESTINATION);
+            sink.nested(Some(destination));
+            sink.flag(*paused);
+        }
+        Fact::Subscription { client_id, name, destination, selector, no_local } => {
+            sink.out.push(SUBSCRIPTION);
+            sink.string(Some(client_id.as_bytes()));
+            sink.string(Some(name.as_bytes()));
+            sink.nested(Some(destination));
+            selector.write(sink);
+            sink.flag(*no_local);
+        }
+        Fact::Position { queue, topic } => {
+            sink.out.push(POSITION);
+            sink.string(Some(queue.as_bytes()));
+            sink.nested(Some(topic));
+        }
+        Fact::Schedule => sink.out.push(SCHEDULE),
+        Fact::Transaction { id, state } => {
+            sink.out.push(match state {
+                TransactionState::Open => OPEN_TRANSACTION,
+                TransactionState::Prepared { .. } => PREPARED_TRANSACTION,
+                TransactionState::Committed => COMMITTED_TRANSACTION,
+            });
+            sink.nested(Some(id));
+            if let TransactionState::Prepared { acks } = state {
+                put_number(sink.out, acks.len() as u64);
+                for (reader, seqs) in acks {
+                    put_number(sink.out, *reader);
+                    put_runs(sink.out, seqs.runs_from(0));
+                }
+            }
+        }
+        Fact::Producer { id, seen } => {
+            sink.out.push(PRODUCER);
+            sink.nested(Some(id));
+            put_runs(sink.out, seen.runs_from(0));
+        }
+    }
+}
+
+pub fn decode_fact(bytes: &[u8], atoms: &mut RecentAtoms) -> Result<Fact, Malformed> {
+    let source = &mut Reader::new(Input(bytes), None, atoms);
+    Ok(match source.input.byte()? {
+        BROKER => Fact::Broker { broker_id: text(source)?, ceiling: source.input.number()? },
+        DESTINATION => Fact::Destination { destination: required(source)?, paused: source.flag()? },
+        SUBSCRIPTION => Fact::Subscription {
+            client_id: text(source)?,
+            name: text(source)?,
+            destination: required(source)?,
+            selector: Field::read(source)?,
+            no_local: source.flag()?,
+        },
+        POSITION => Fact::Position { queue: text(source)?, topic: required(source)? },
+        SCHEDULE => Fact::Schedule,
+        OPEN_TRANSACTION => Fact::Transaction { id: required(source)?, state: TransactionState::Open },
+        PREPARED_TRANSACTION => {
+            let id = required(source)?;
+            let acks = (0..source.input.number()?).map(|_| Ok((source.input.number()?, set(source)?)));
+            Fact::Transaction {
+                id,
+                state: TransactionState::Prepared { acks: acks.collect::<Result<_, _>>()? },
+            }
+        }
+        COMMITTED_TRANSACTION => {
+            Fact::Transaction { id: required(source)?, state: TransactionState::Committed }
+        }
+        PRODUCER => Fact::Producer { id: required(source)?, seen: set(source)? },
+        tag => return Err(Malformed::UnknownTag(tag)),
+    })
+}
+
+fn required<T>(source: &mut Reader<'_>) -> Result<T, Malformed>
+where
+    Option<T>: Field,
+{
+    Option::<T>::read(source)?.ok_or(Malformed::CutShort)
+}
+
+fn text(source: &mut Reader<'_>) -> Result<Text, Malformed> {
+    required(source)
+}
+
+fn set(source: &mut Reader<'_>) -> Result<SeqSet, Malformed> {
+    let mut set = SeqSet::default();
+    source.input.runs(|run| set.extend([run]))?;
+    Ok(set)
+}

@@ -1,0 +1,102 @@
+//! Numbers, sets, messages and facts as bytes.
+
+mod fact;
+mod structure;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub use fact::{decode_fact, encode_fact};
+pub use structure::{Splices, decode_message, encode_message};
+
+use super::Seq;
+use crate::command::Malformed;
+
+/// Seven bits a byte, the lowest first; the top bit says that more follow.
+#[inline]
+pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+/// With the sign in the lowest bit, so that small magnitudes are short.
+#[inline]
+pub fn put_signed(out: &mut Vec<u8>, number: i64) {
+    put_number(out, ((number << 1) ^ (number >> 63)) as u64);
+}
+
+/// Ascending runs, each as its length and its distance from the one before; then a length of 0.
+pub fn put_runs(out: &mut Vec<u8>, runs: impl Iterator<Item = Range<Seq>>) {
+    let mut end = 0;
+    for run in runs {
+        put_number(out, run.end - run.start);
+        put_number(out, run.start - end);
+        end = run.end;
+    }
+    out.push(0);
+}
+
+/// What is left to read. It cannot panic.
+#[derive(Clone, Copy)]
+pub struct Input<'a>(pub &'a [u8]);
+
+impl<'a> Input<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn byte(&mut self) -> Result<u8, Malformed> {
+        self.0.split_off_first().copied().ok_or(Malformed::CutShort)
+    }
+
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
+        self.0.split_off(..len).ok_or(Malformed::CutShort)
+    }
+
+    #[inline]
+    pub fn number(&mut self) -> Result<u64, Malformed> {
+        let (mut number, mut shift) = (0, 0);
+        while shift < u64::BITS {
+            let byte = self.byte()?;
+            number |= u64::from(byte & 0x7F) << shift;
+            if byte < 0x80 {
+                return Ok(number);
+            }
+            shift += 7;
+        }
+        Err(Malformed::TooManyElements)
+    }
+
+    /// A number that must fit a narrower type.
+    #[inline]
+    pub fn narrow<T: TryFrom<u64>>(&mut self) -> Result<T, Malformed> {
+        self.number()?.try_into().map_err(|_| Malformed::TooManyElements)
+    }
+
+    /// A number that counts from `base`.
+    #[inline]
+    pub fn after(&mut self, base: u64) -> Result<u64, Malformed> {
+        base.checked_add(self.number()?).ok_or(Malformed::TooManyElements)
+    }
+
+    #[inline]
+    pub fn signed(&mut self) -> Result<i64, Malformed> {
+        self.number().map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
+    }
+
+    pub fn runs(&mut self, mut each: impl FnMut(Range<Seq>)) -> Result<(), Malformed> {
+        let mut end = 0;
+        while let len @ 1.. = self.number()? {
+            let start = self.after(end)?;
+            end = start.checked_add(len).ok_or(Malformed::TooManyElements)?;
+            each(start..end);
+        }
+        Ok(())
+    }
+}

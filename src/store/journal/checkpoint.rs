@@ -1,0 +1,156 @@
+//! A copy of the catalog, which lets the journal before it go.
+//!
+//! It is written in slices while the catalog changes, so it shows no single moment. That is sound because
+//! recovery replays all of the journal from before the first slice, and because it takes effect only once the
+//! journal is synced past the last.
+
+use super::appender::Appender;
+use super::catalog::{Catalog, push_define, push_numbers, put_needs};
+use super::files::Files;
+use super::record::Kind;
+use super::scanner::Scanner;
+use super::volume::Volume;
+use crate::command::{Malformed, RecentAtoms};
+use crate::store::disk::{FileName, SegmentId};
+use crate::store::encoding::{Input, put_number};
+use crate::store::{Durability, Id, Seq, SeqSet, StoreError};
+
+const RUNS_PER_RECORD: usize = 4096;
+
+/// A place in the journal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub segment: u32,
+    pub offset: u64,
+}
+
+/// What a checkpoint says of the journal. The default stands for a store that has none yet.
+pub struct Manifest {
+    /// Recovery replays the segments from this one on.
+    pub replay_from: u32,
+    /// The earlier segments that are still needed, with their lengths.
+    pub segments: Vec<(SegmentId, u64)>,
+    /// The journal is whole at least up to here.
+    pub synced: Position,
+}
+
+impl Default for Manifest {
+    fn default() -> Self {
+        Self { replay_from: 1, segments: Vec::new(), synced: Position::default() }
+    }
+}
+
+impl Manifest {
+    /// Takes in a record of a checkpoint, or hands it to the catalog.
+    pub fn apply(
+        &mut self,
+        catalog: &mut Catalog,
+        kind: Kind,
+        payload: &[u8],
+        atoms: &mut RecentAtoms,
+    ) -> Result<(), Malformed> {
+        let mut input = Input(payload);
+        match kind {
+            Kind::Manifest => {
+                self.replay_from = input.narrow()?;
+                while !input.is_empty() {
+                    let id = SegmentId::journal(input.narrow()?);
+                    self.segments.push((SegmentId { generation: input.narrow()?, ..id }, input.number()?));
+                }
+                let numbers = self.segments.iter().map(|(id, _)| id.number).chain([self.replay_from]);
+                if !numbers.is_sorted_by(|a, b| a < b) {
+                    return Err(Malformed::MisplacedType(kind as u8));
+                }
+            }
+            Kind::End => self.synced = Position { segment: input.narrow()?, offset: input.number()? },
+            _ => catalog.apply(kind, payload, atoms)?,
+        }
+        Ok(())
+    }
+
+    /// Reads the checkpoint into `catalog`.
+    pub fn load(files: &mut Files, catalog: &mut Catalog) -> Result<Self, StoreError> {
+        let (mut manifest, atoms) = (Self::default(), &mut RecentAtoms::default());
+        let mut scanner = Scanner::new(files, FileName::Checkpoint)?;
+        while let Some(record) = scanner.next(files)? {
+            (manifest.apply(catalog, record.kind, record.payload, atoms))
+                .map_err(|why| files.damaged(FileName::Checkpoint, record.offset, why))?;
+            if record.kind == Kind::End {
+                return Ok(manifest);
+            }
+        }
+        Err(scanner.damage(files))
+    }
+}
+
+pub struct CheckpointWriter {
+    appender: Appender,
+    next_fact: Option<Id>,
+    /// Those that are still to be written. Later ones are in the part of the journal that is replayed.
+    readers: Vec<Id>,
+    /// Where the last of `readers` goes on, once it has been begun.
+    next_seq: Option<Seq>,
+}
+
+impl CheckpointWriter {
+    pub fn begin(files: &Files, catalog: &Catalog, journal: &Volume) -> Self {
+        let (mut appender, replay_from) =
+            (Appender::new(files, FileName::NewCheckpoint), journal.active.id.number);
+        appender.push(Kind::Manifest, |out| {
+            put_number(out, replay_from.into());
+            for segment in journal.sealed.values() {
+                let numbers = [segment.id.number.into(), segment.id.generation.into(), segment.len];
+                numbers.into_iter().for_each(|number| put_number(out, number));
+            }
+        });
+        let readers = catalog.durable_readers().collect();
+        Self { appender, next_fact: Some(0), readers, next_seq: None }
+    }
+
+    /// Writes about that many bytes, and returns whether only [`Self::finish`] is left.
+    pub fn advance(&mut self, files: &mut Files, catalog: &Catalog, bytes: u64) -> Result<bool, StoreError> {
+        if let Some(from) = self.next_fact {
+            let mut facts = catalog.facts_from(from);
+            while self.appender.buffered() < bytes
+                && let Some((id, fact)) = facts.next()
+            {
+                push_define(&mut self.appender, id, fact);
+            }
+            self.next_fact = facts.next().map(|(id, _)| id);
+        }
+        while self.appender.buffered() < bytes
+            && let Some(&id) = self.readers.last()
+        {
+            self.next_seq = self.push_reader(catalog, id);
+            self.readers.pop_if(|_| self.next_seq.is_none());
+        }
+        if self.next_fact.is_none() && self.readers.is_empty() {
+            return Ok(true);
+        }
+        // Slice by slice, or the last sync would take as long as all of them.
+        self.appender.flush(files)?;
+        files.sync(FileName::NewCheckpoint).map(|()| false)
+    }
+
+    /// Writes the next part of a reader, and returns where the one after it begins.
+    fn push_reader(&mut self, catalog: &Catalog, id: Id) -> Option<Seq> {
+        let reader = catalog.reader(id)?;
+        if self.next_seq.is_none() {
+            push_numbers(&mut self.appender, Kind::Open, &[id, reader.log, reader.owner?]);
+        }
+        let needs = &reader.needs[Durability::Persistent as usize];
+        let mut runs = needs.runs_from(self.next_seq.unwrap_or(0)).peekable();
+        runs.peek()?;
+        let part = runs.by_ref().take(RUNS_PER_RECORD);
+        self.appender.push(Kind::Needs, |out| put_needs(out, id, &SeqSet::default(), part));
+        runs.next().map(|run| run.start)
+    }
+
+    /// Puts it in place, and returns its length. All of the journal must be synced, up to `synced`.
+    pub fn finish(&mut self, files: &mut Files, synced: Position) -> Result<u64, StoreError> {
+        push_numbers(&mut self.appender, Kind::End, &[synced.segment.into(), synced.offset]);
+        self.appender.flush(files)?;
+        files.replace(FileName::NewCheckpoint, FileName::Checkpoint)?;
+        Ok(self.appender.len())
+    }
+}

@@ -1,0 +1,107 @@
+//! Copies what is still needed of neighbouring segments into one that takes their place.
+//!
+//! The copy stands where its inputs stood, so each log's messages still ascend from segment to segment. Old
+//! messages are also kept apart from new ones, and so are not copied again and again.
+
+use super::catalog::Demand;
+use super::files::Files;
+use super::index::Entry;
+use super::reclaim::{READ_COST, Site, Walk};
+use super::record::Kind;
+use super::volume::Draft;
+use super::window::Window;
+use crate::store::disk::{FileName, SegmentId};
+use crate::store::{Id, StoreError};
+
+pub struct Compaction {
+    inputs: Vec<SegmentId>,
+    /// One for each input that has been begun.
+    walks: Vec<Walk>,
+    current: usize,
+    /// What is left to copy of a block, the first entry last.
+    block: (Id, Vec<Entry>),
+    window: Window,
+    output: Draft,
+}
+
+impl Compaction {
+    pub fn begin(files: &Files, inputs: Vec<SegmentId>) -> Option<Self> {
+        let last = *inputs.last()?;
+        let output =
+            Draft::new(files, SegmentId { generation: last.generation.wrapping_add(1).max(1), ..last });
+        Some(Self {
+            inputs,
+            walks: Vec::new(),
+            current: 0,
+            block: (0, Vec::new()),
+            window: Window::default(),
+            output,
+        })
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = u32> {
+        self.inputs.iter().map(|id| id.number)
+    }
+
+    pub fn current_input(&self) -> u32 {
+        self.inputs.get(self.current).unwrap_or(&self.output.id).number
+    }
+
+    /// Copies one slice, and returns whether the copy is complete and durable.
+    pub fn advance(&mut self, site: &mut Site<'_>, cost: &mut u64) -> Result<bool, StoreError> {
+        while *cost < site.sizes.slice()
+            && let Some(&input) = self.inputs.get(self.current)
+        {
+            if let Some(entry) = self.block.1.pop() {
+                self.copy(site.files, input, entry)?;
+                *cost += u64::from(entry.len) + READ_COST / 16;
+            } else if let Some(walk) = self.walks.get_mut(self.current) {
+                match walk.next(site, cost) {
+                    Some((_, Demand::Nothing)) => {}
+                    Some((block, _)) => {
+                        self.block = (block.log, walk.needed(site, &block, cost)?);
+                        self.block.1.reverse();
+                    }
+                    None => self.current += 1,
+                }
+            } else {
+                self.walks.push(Walk::begin(site, input.number, cost)?);
+            }
+        }
+        let (file, is_complete) = (self.output.appender.file(), self.current == self.inputs.len());
+        if self.output.appender.buffered() > 0 {
+            self.output.appender.flush(site.files)?;
+            // Slice by slice, or the last sync would take as long as all of them.
+            if file.is_synced() {
+                site.files.sync(file)?;
+            }
+        }
+        if is_complete && file.is_synced() {
+            site.files.sync_directory()?;
+        }
+        Ok(is_complete)
+    }
+
+    fn copy(&mut self, files: &mut Files, input: SegmentId, entry: Entry) -> Result<(), StoreError> {
+        let (log, upcoming) = &self.block;
+        let record = self.window.record(files, input, &entry, upcoming.iter().rev().copied())?;
+        let place = self.output.appender.push(Kind::Message, |out| out.extend_from_slice(record.payload));
+        self.output.index.add(*log, Entry::new(entry.summary, place));
+        Ok(())
+    }
+
+    /// Retires the inputs. Returns the number and the length of the copy, unless nothing was left to copy.
+    pub fn install(self, site: &mut Site<'_>) -> Option<(u32, u64)> {
+        for walk in &self.walks {
+            site.retired.extend(site.volume.remove(walk.number, &walk.logs));
+        }
+        let (segment, directory) = self.output.finish();
+        let installed = (segment.len > 0).then_some((segment.id.number, segment.len))?;
+        site.volume.insert(segment, directory);
+        Some(installed)
+    }
+
+    pub fn abandon(self, files: &mut Files) -> Result<(), StoreError> {
+        files.remove(FileName::Segment(self.output.id))
+    }
+}

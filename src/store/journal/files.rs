@@ -1,0 +1,191 @@
+//! The disk as the journal uses it: with errors that name the file, and a reserve for when it is full.
+
+use std::fmt::Display;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::record::Key;
+use crate::store::StoreError;
+use crate::store::disk::{Disk, FileName, Space};
+
+/// The least that is taken from the reserve at a time, so that little lies free for others to take.
+const RESERVE_STEP: u64 = 64 * 1024;
+
+pub struct Files {
+    disk: Box<dyn Disk>,
+    /// See [`Key`].
+    pub salt: u32,
+    /// The length of a file that only holds room on the device.
+    reserve: u64,
+    /// Set whenever the device turned out to be full.
+    pub drew_on_reserve: bool,
+}
+
+impl Files {
+    /// The salt is for a new store. An existing one brings its own.
+    pub fn new(disk: Box<dyn Disk>, salt: u32) -> Self {
+        Self { disk, salt, reserve: 0, drew_on_reserve: false }
+    }
+
+    pub fn key(&self, file: FileName) -> Key {
+        Key::new(self.salt, file)
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.disk.directory()
+    }
+
+    pub fn path(&self, file: FileName) -> PathBuf {
+        self.disk.directory().join(file.to_string())
+    }
+
+    #[cold]
+    pub fn damaged(&self, file: FileName, offset: u64, cause: impl Display) -> StoreError {
+        StoreError::Damaged { path: self.path(file), offset, cause: cause.to_string() }
+    }
+
+    fn on_file<T>(
+        &mut self,
+        action: &'static str,
+        file: FileName,
+        operation: impl FnOnce(&mut dyn Disk) -> io::Result<T>,
+    ) -> Result<T, StoreError> {
+        operation(&mut *self.disk).map_err(|source| StoreError::Io { action, path: self.path(file), source })
+    }
+
+    fn on_directory<T>(
+        &mut self,
+        action: &'static str,
+        operation: impl FnOnce(&mut dyn Disk) -> io::Result<T>,
+    ) -> Result<T, StoreError> {
+        operation(&mut *self.disk).map_err(|source| StoreError::io(action, self.disk.directory())(source))
+    }
+
+    /// Repeats what fails for want of room, for as long as the reserve has some to give. Never for a sync,
+    /// whose second try may succeed only because the first has thrown the data away.
+    fn with_reserve(
+        &mut self,
+        action: &'static str,
+        file: FileName,
+        len: usize,
+        mut operation: impl FnMut(&mut dyn Disk) -> io::Result<()>,
+    ) -> Result<(), StoreError> {
+        loop {
+            match self.on_file(action, file, &mut operation) {
+                Err(error) if error.is_out_of_space() && self.reserve > 0 => {
+                    self.drew_on_reserve = true;
+                    self.shrink_reserve(self.reserve.saturating_sub(RESERVE_STEP.max(len as u64)))?;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub fn reserve(&self) -> u64 {
+        self.reserve
+    }
+
+    /// Takes over the reserve of an earlier run.
+    pub fn adopt_reserve(&mut self) -> Result<(), StoreError> {
+        self.reserve = self.len(FileName::Reserve)?;
+        Ok(())
+    }
+
+    pub fn grow_reserve(&mut self, len: u64) -> Result<(), StoreError> {
+        if self.reserve == 0 {
+            self.on_file("create", FileName::Reserve, |disk| disk.create(FileName::Reserve))?;
+        }
+        // A failed allocation may keep what it got.
+        self.allocate(FileName::Reserve, self.reserve..len).or_else(|error| {
+            self.shrink_reserve(self.reserve)?;
+            Err(error)
+        })?;
+        self.reserve = len;
+        Ok(())
+    }
+
+    pub fn shrink_reserve(&mut self, len: u64) -> Result<(), StoreError> {
+        self.reserve = len;
+        match self.truncate(FileName::Reserve, len) {
+            Err(error) if error.is_not_found() => self.reserve = 0,
+            outcome => outcome?,
+        }
+        Ok(())
+    }
+
+    /// In ascending order.
+    pub fn list(&mut self) -> Result<Vec<FileName>, StoreError> {
+        let mut names = self.on_directory("list", |disk| disk.list())?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    pub fn space(&mut self) -> Result<Space, StoreError> {
+        self.on_directory("measure the free space of", |disk| disk.space())
+    }
+
+    pub fn check_lock(&mut self) -> Result<(), StoreError> {
+        match self.on_directory("check the lock of", |disk| disk.holds_lock())? {
+            true => Ok(()),
+            false => Err(StoreError::LockLost { path: self.disk.directory().join(FileName::LOCK) }),
+        }
+    }
+
+    pub fn len(&mut self, file: FileName) -> Result<u64, StoreError> {
+        self.on_file("open", file, |disk| disk.len(file))
+    }
+
+    /// Fills less than `buffer` only at the end of the file.
+    pub fn read(&mut self, file: FileName, offset: u64, buffer: &mut [u8]) -> Result<usize, StoreError> {
+        self.on_file("read", file, |disk| disk.read(file, offset, buffer))
+    }
+
+    /// What the file has of `span`.
+    pub fn read_span(&mut self, file: FileName, span: Range<u64>) -> Result<Vec<u8>, StoreError> {
+        let mut bytes = vec![0; span.end.saturating_sub(span.start) as usize];
+        let len = self.read(file, span.start, &mut bytes)?;
+        bytes.truncate(len);
+        Ok(bytes)
+    }
+
+    pub fn create(&mut self, file: FileName) -> Result<(), StoreError> {
+        self.with_reserve("create", file, 0, |disk| disk.create(file))
+    }
+
+    pub fn write(&mut self, file: FileName, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
+        self.with_reserve("write", file, bytes.len(), |disk| disk.write(file, offset, bytes))
+    }
+
+    /// Leaves the reserve alone.
+    pub fn allocate(&mut self, file: FileName, span: Range<u64>) -> Result<(), StoreError> {
+        self.on_file("allocate", file, |disk| disk.allocate(file, span))
+    }
+
+    pub fn truncate(&mut self, file: FileName, len: u64) -> Result<(), StoreError> {
+        self.on_file("truncate", file, |disk| disk.truncate(file, len))
+    }
+
+    /// Puts a finished file in the place of another, for good.
+    pub fn replace(&mut self, new: FileName, old: FileName) -> Result<(), StoreError> {
+        self.sync(new)?;
+        self.with_reserve("rename", new, 0, |disk| disk.rename(new, old))?;
+        self.sync_directory()
+    }
+
+    /// A file that is not there is no error.
+    pub fn remove(&mut self, file: FileName) -> Result<(), StoreError> {
+        match self.on_file("remove", file, |disk| disk.remove(file)) {
+            Err(error) if error.is_not_found() => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    pub fn sync(&mut self, file: FileName) -> Result<(), StoreError> {
+        self.on_file(StoreError::SYNC, file, |disk| disk.sync(file))
+    }
+
+    pub fn sync_directory(&mut self) -> Result<(), StoreError> {
+        self.on_directory(StoreError::SYNC, |disk| disk.sync_directory())
+    }
+}

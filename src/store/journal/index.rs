@@ -1,0 +1,226 @@
+//! A segment's index: blocks of entries, each of one log, and a directory of the blocks.
+//!
+//! An index follows from its segment byte for byte, so it is never synced, and a rebuilt one can take the place
+//! of a damaged one at any time.
+
+use std::ops::Range;
+
+use super::files::Files;
+use super::record::{HEADER_LEN, Key, Kind};
+use super::scanner::Scanner;
+use crate::command::Malformed;
+use crate::store::by_id::ById;
+use crate::store::disk::{FileName, SegmentId};
+use crate::store::encoding::{Input, put_number, put_signed};
+use crate::store::{Id, Seq, StoreError, Summary};
+
+/// A block is closed once its entries take this much: about 200 of them, a page of a queue.
+const BLOCK_FILL: usize = 1920;
+/// With the header, and the entry that filled it.
+pub const BLOCK_LEN_MAX: usize = 2048;
+/// The file ends with the offset of its directory.
+const TRAILER_LEN: usize = 4;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entry {
+    pub summary: Summary,
+    pub offset: u64,
+    pub len: u32,
+}
+
+impl Entry {
+    pub fn new(summary: Summary, place: Range<u64>) -> Self {
+        Self { summary, offset: place.start, len: (place.end - place.start) as u32 }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.len.into())
+    }
+
+    #[inline]
+    fn encode(&self, previous: &Self, out: &mut Vec<u8>) {
+        put_number(out, self.summary.seq.wrapping_sub(previous.summary.seq));
+        put_number(out, self.offset - previous.end());
+        put_number(out, self.len.into());
+        put_signed(out, self.summary.deadline.wrapping_sub(previous.summary.deadline));
+        put_number(out, self.summary.size.into());
+        put_number(out, self.summary.key_hash.into());
+        out.push(self.summary.priority);
+    }
+
+    /// Replaces `entries` by those of a block.
+    pub fn decode_block(block: &[u8], entries: &mut Vec<Self>) -> Result<(), Malformed> {
+        let (mut input, mut entry) = (Input(block), Self::default());
+        entries.clear();
+        while !input.is_empty() {
+            let seq = input.after(entry.summary.seq)?;
+            let (offset, len) = (input.after(entry.end())?, input.narrow()?);
+            let deadline = entry.summary.deadline.wrapping_add(input.signed()?);
+            let (size, key_hash, priority) = (input.narrow()?, input.narrow()?, input.byte()?);
+            entry = Self { summary: Summary { seq, deadline, size, key_hash, priority }, offset, len };
+            entries.push(entry);
+        }
+        Ok(())
+    }
+}
+
+/// What the directory says of a block.
+#[derive(Clone, Debug, Default)]
+pub struct BlockInfo {
+    pub log: Id,
+    pub seqs: Range<Seq>,
+    /// Of the records that it points to.
+    pub bytes: u64,
+    /// Its offset in the index.
+    pub at: u32,
+}
+
+/// A finished index.
+pub struct Index {
+    /// The file's content.
+    pub bytes: Vec<u8>,
+    /// Each log's blocks ascend.
+    pub directory: Vec<BlockInfo>,
+}
+
+/// The index of a segment that is being written.
+pub struct IndexBuilder {
+    key: Key,
+    closed: Index,
+    logs: ById<LogBlocks>,
+    entry_count: usize,
+}
+
+#[derive(Default)]
+struct LogBlocks {
+    /// The first sequence of each closed block, and where its entries are.
+    closed: Vec<(Seq, Range<usize>)>,
+    open: Vec<u8>,
+    open_info: BlockInfo,
+    last: Entry,
+}
+
+impl LogBlocks {
+    fn close(&mut self, key: Key, index: &mut Index) {
+        if self.open.is_empty() {
+            return;
+        }
+        let at = index.bytes.len();
+        key.frame(&mut index.bytes, 0, Kind::Block, |out| out.append(&mut self.open));
+        self.closed.push((self.open_info.seqs.start, at + HEADER_LEN..index.bytes.len()));
+        index.directory.push(BlockInfo { at: at as u32, ..self.open_info.clone() });
+    }
+}
+
+impl IndexBuilder {
+    pub fn new(files: &Files, segment: SegmentId) -> Self {
+        let closed = Index { bytes: Vec::new(), directory: Vec::new() };
+        Self { key: files.key(FileName::Index(segment)), closed, logs: ById::default(), entry_count: 0 }
+    }
+
+    pub fn entry_count(&self) -> usize {
+        self.entry_count
+    }
+
+    /// Entries come in the order of their offsets.
+    #[inline]
+    pub fn add(&mut self, log: Id, entry: Entry) {
+        let blocks = self.logs.entry(log).or_default();
+        if blocks.open.len() >= BLOCK_FILL {
+            blocks.close(self.key, &mut self.closed);
+        }
+        let seq = entry.summary.seq;
+        if blocks.open.is_empty() {
+            (blocks.open_info, blocks.last) =
+                (BlockInfo { log, seqs: seq..seq, bytes: 0, at: 0 }, Entry::default());
+        }
+        entry.encode(&blocks.last, &mut blocks.open);
+        blocks.last = entry;
+        blocks.open_info.seqs.end = blocks.open_info.seqs.end.max(seq + 1);
+        blocks.open_info.bytes += u64::from(entry.len);
+        self.entry_count += 1;
+    }
+
+    /// The lowest sequence that it has of a log.
+    pub fn first(&self, log: Id) -> Option<Seq> {
+        let blocks = self.logs.get(&log)?;
+        Some(blocks.closed.first().map_or(blocks.open_info.seqs.start, |(first, _)| *first))
+    }
+
+    /// The block that would hold `seq`, and all the sequences of which that is true.
+    pub fn block_for(&self, log: Id, seq: Seq) -> Option<(&[u8], Range<Seq>)> {
+        let blocks = self.logs.get(&log)?;
+        let open_from = blocks.open_info.seqs.start;
+        if seq >= open_from {
+            return Some((&blocks.open, open_from..Seq::MAX));
+        }
+        let next = blocks.closed.partition_point(|(first, _)| *first <= seq);
+        let (first, place) = &blocks.closed[next.checked_sub(1)?];
+        let end = blocks.closed.get(next).map_or(open_from, |(first, _)| *first);
+        Some((&self.closed.bytes[place.clone()], *first..end))
+    }
+
+    pub fn finish(self, segment_len: u64) -> Index {
+        let mut logs: Vec<_> = self.logs.into_iter().collect();
+        logs.sort_unstable_by_key(|(log, _)| *log);
+        let mut index = self.closed;
+        logs.iter_mut().for_each(|(_, blocks)| blocks.close(self.key, &mut index));
+        let directory_at = index.bytes.len() as u32;
+        self.key.frame(&mut index.bytes, 0, Kind::Directory, |out| {
+            put_number(out, segment_len);
+            for BlockInfo { log, seqs, bytes, at } in &index.directory {
+                let numbers = [*log, seqs.start, seqs.end - seqs.start, *bytes, (*at).into()];
+                numbers.into_iter().for_each(|number| put_number(out, number));
+            }
+        });
+        index.bytes.extend(directory_at.to_le_bytes());
+        index
+    }
+}
+
+impl Index {
+    /// Reads the whole segment.
+    pub fn rebuild(files: &mut Files, segment: SegmentId, segment_len: u64) -> Result<Self, StoreError> {
+        let file = FileName::Segment(segment);
+        let (mut builder, mut scanner) = (IndexBuilder::new(files, segment), Scanner::new(files, file)?);
+        while scanner.offset() < segment_len {
+            let Some(record) = scanner.next(files)? else { return Err(scanner.damage(files)) };
+            if record.kind == Kind::Message {
+                let (log, summary, _) =
+                    record.message().map_err(|why| files.damaged(file, record.offset, why))?;
+                builder.add(log, Entry::new(summary, record.offset..record.end()));
+            }
+        }
+        Ok(builder.finish(segment_len))
+    }
+
+    /// The directory of an index file, and that file's length.
+    pub fn read_directory(
+        files: &mut Files,
+        segment: SegmentId,
+        segment_len: u64,
+    ) -> Result<(Vec<BlockInfo>, u64), StoreError> {
+        let file = FileName::Index(segment);
+        let len = files.len(file)?;
+        let trailer_at = len.saturating_sub(TRAILER_LEN as u64);
+        let mut trailer = [0; TRAILER_LEN];
+        files.read(file, trailer_at, &mut trailer)?;
+        let at = u64::from(u32::from_le_bytes(trailer)).min(trailer_at);
+        let bytes = files.read_span(file, at..trailer_at)?;
+        let record = files.key(file).verify(&bytes, at).filter(|record| record.kind == Kind::Directory);
+        match record.map(|record| decode_directory(Input(record.payload))) {
+            Some(Ok((indexed_len, directory))) if indexed_len == segment_len => Ok((directory, len)),
+            _ => Err(files.damaged(file, at, "the directory fails its checksum")),
+        }
+    }
+}
+
+fn decode_directory(mut input: Input<'_>) -> Result<(u64, Vec<BlockInfo>), Malformed> {
+    let (segment_len, mut directory) = (input.number()?, Vec::new());
+    while !input.is_empty() {
+        let (log, first) = (input.number()?, input.number()?);
+        let seqs = first..input.after(first)?;
+        directory.push(BlockInfo { log, seqs, bytes: input.number()?.min(segment_len), at: input.narrow()? });
+    }
+    Ok((segment_len, directory))
+}

@@ -1,0 +1,335 @@
+//! The store on disk: one journal for all logs, so that one sync covers a turn. `docs/storage.md` has the format.
+
+mod appender;
+mod catalog;
+mod checkpoint;
+mod compaction;
+mod files;
+mod format;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
+mod index;
+mod read;
+mod reclaim;
+mod record;
+mod recovery;
+mod room;
+mod scanner;
+mod segment;
+mod sizes;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+mod volume;
+mod window;
+
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::path::Path;
+
+use self::catalog::{Catalog, push_define, push_numbers};
+use self::files::Files;
+#[cfg(any(test, fuzzing))]
+pub use self::fuzz::fuzz_recovery;
+use self::read::{ReadBuffers, for_prefix};
+use self::record::Kind;
+use self::recovery::Recovery;
+use self::room::Room;
+use self::sizes::Sizes;
+use self::upkeep::Upkeep;
+use self::volume::{Draft, Volume};
+use super::disk::{OsDisk, SegmentId};
+use super::encoding::encode_fact;
+use super::{Durability, Fact, Id, Mark, Recovered, Seq, Store, StoreError, Summary, Usage};
+use crate::command::{Message, Millis};
+
+/// The persistent one of [`Journal::volumes`].
+const JOURNAL: usize = Durability::Persistent as usize;
+
+pub struct Journal {
+    files: Files,
+    sizes: Sizes,
+    limit_bytes: u64,
+    catalog: Catalog,
+    /// By durability: the journal proper, and the spill files.
+    volumes: [Volume; 2],
+
+    mark: Mark,
+    committed: Mark,
+    durable: Mark,
+    /// Offsets in the active segment: the end of the last batch that changed something, how far it is synced,
+    /// and how far a commit record says that it is.
+    batch_end: u64,
+    synced_len: u64,
+    vouched_len: u64,
+    failure: Option<Failure>,
+
+    room: Room,
+    upkeep: Upkeep,
+    reading: ReadBuffers,
+    scratch: Vec<u8>,
+}
+
+/// Why the store has stopped. The first to ask gets the error itself.
+struct Failure {
+    unreported: Option<StoreError>,
+    cause: String,
+}
+
+impl Journal {
+    /// Creates the directory if need be. Fails at once, and without a change, if another broker has it.
+    pub fn open(directory: &Path, limit_bytes: u64) -> Result<Self, StoreError> {
+        Self::open_with(directory, limit_bytes, &mut |_| {})
+    }
+
+    /// Reports the recovery's progress in percent, after each segment.
+    pub fn open_with(
+        directory: &Path,
+        limit_bytes: u64,
+        progress: &mut dyn FnMut(u8),
+    ) -> Result<Self, StoreError> {
+        let files =
+            Files::new(Box::new(OsDisk::open(directory)?), RandomState::new().hash_one(directory) as u32);
+        Self::recover(files, limit_bytes, Sizes::SEGMENT_MAX, progress)
+    }
+
+    #[cfg(any(test, fuzzing))]
+    pub fn simulate(
+        disk: &super::disk::SimulatedDisk,
+        limit_bytes: u64,
+        segment_max: u64,
+    ) -> Result<Self, StoreError> {
+        Self::recover(Files::new(Box::new(disk.clone()), 0x5A17), limit_bytes, segment_max, &mut |_| {})
+    }
+
+    fn recover(
+        mut files: Files,
+        limit_bytes: u64,
+        segment_max: u64,
+        progress: &mut dyn FnMut(u8),
+    ) -> Result<Self, StoreError> {
+        let Recovery { catalog, journal, replay_from, checkpoint_len, garbage } =
+            recovery::recover(&mut files, progress)?;
+        // The spill files of the last run keep their names until upkeep gets to them.
+        let old_spills = garbage.iter().filter_map(|(file, _)| file.segment());
+        let last_spill =
+            old_spills.filter(|id| id.durability == Durability::Spilled).map(|id| id.number).max();
+        let spill =
+            SegmentId { durability: Durability::Spilled, number: last_spill.unwrap_or(0), generation: 0 };
+        let spills = Volume::new(Draft::new(&files, spill.successor()));
+        let replayed_bytes = journal.sealed.range(replay_from..).map(|(_, segment)| segment.len).sum();
+        let len = journal.active.appender.len();
+        Ok(Self {
+            sizes: Sizes::new(limit_bytes.min(files.space()?.total), segment_max),
+            files,
+            limit_bytes,
+            catalog,
+            volumes: [journal, spills],
+            mark: Mark::default(),
+            committed: Mark::default(),
+            durable: Mark::default(),
+            batch_end: len,
+            synced_len: len,
+            vouched_len: 0,
+            failure: None,
+            room: Room::default(),
+            upkeep: Upkeep::new(checkpoint_len, replayed_bytes, garbage),
+            reading: ReadBuffers::default(),
+            scratch: Vec::new(),
+        })
+    }
+
+    /// Stops the store. The next commit reports why.
+    #[cold]
+    fn fail(&mut self, error: StoreError) {
+        self.failure.get_or_insert(Failure { cause: error.to_string(), unreported: Some(error) });
+    }
+
+    /// Stops the store, for an error that is being reported.
+    #[cold]
+    fn stop(&mut self, error: StoreError) -> StoreError {
+        self.failure.get_or_insert(Failure { cause: error.to_string(), unreported: None });
+        error
+    }
+
+    #[inline]
+    fn check_running(&mut self) -> Result<(), StoreError> {
+        let Some(Failure { unreported, cause }) = &mut self.failure else { return Ok(()) };
+        Err(unreported.take().unwrap_or_else(|| StoreError::Stopped { cause: cause.clone() }))
+    }
+
+    /// Follows a change that must survive a restart.
+    #[inline]
+    fn note_change(&mut self) {
+        self.mark.0 += 1;
+        self.flush_if_full(Durability::Persistent);
+    }
+
+    /// Recovery ignores a batch until its commit record, so one can be written in parts.
+    #[inline]
+    fn flush_if_full(&mut self, durability: Durability) {
+        if self.volumes[durability as usize].active.appender.buffered() >= self.sizes.buffer() {
+            self.flush(durability);
+        }
+    }
+
+    fn flush(&mut self, durability: Durability) {
+        let appender = &mut self.volumes[durability as usize].active.appender;
+        if self.failure.is_none()
+            && let Err(error) = self.files.check_lock().and_then(|()| appender.flush(&mut self.files))
+        {
+            self.fail(error);
+        }
+    }
+
+    fn end_batch(&mut self, kind: Kind) {
+        push_numbers(&mut self.volumes[JOURNAL].active.appender, kind, &[self.synced_len]);
+        self.vouched_len = self.synced_len;
+        self.flush(Durability::Persistent);
+    }
+
+    /// Makes all committed batches durable, or stops the store.
+    fn sync(&mut self) -> Result<(), StoreError> {
+        let appender = &self.volumes[JOURNAL].active.appender;
+        let len = appender.len();
+        // A broker that took over while the disk stalled has not seen what this sync covers.
+        let outcome = self.files.sync(appender.file()).and_then(|()| self.files.check_lock());
+        outcome.map_err(|error| self.stop(error))?;
+        self.room.note_sync(len - self.synced_len);
+        (self.synced_len, self.durable) = (len, self.committed);
+        Ok(())
+    }
+}
+
+impl Store for Journal {
+    fn recovered(&self) -> Recovered {
+        self.catalog.recovered()
+    }
+
+    fn define(&mut self, id: Id, fact: Fact) {
+        self.scratch.clear();
+        encode_fact(&fact, &mut self.scratch);
+        self.catalog.define(id, &self.scratch);
+        push_define(&mut self.volumes[JOURNAL].active.appender, id, &self.scratch);
+        self.note_change();
+    }
+
+    fn forget(&mut self, id: Id) {
+        if self.catalog.forget(id) {
+            push_numbers(&mut self.volumes[JOURNAL].active.appender, Kind::Forget, &[id]);
+            self.note_change();
+        }
+    }
+
+    fn open_reader(&mut self, id: Id, log: Id, owner: Option<Id>, like: Option<Id>) {
+        self.close_reader(id);
+        self.catalog.open(id, log, owner, like);
+        if let Some(owner) = owner {
+            push_numbers(&mut self.volumes[JOURNAL].active.appender, Kind::Open, &[id, log, owner]);
+            self.note_change();
+        }
+    }
+
+    fn close_reader(&mut self, id: Id) {
+        let Some(reader) = self.catalog.close(id) else { return };
+        for durability in Durability::ALL {
+            self.volumes[durability as usize].note_released(reader.log, reader.span(durability).into_iter());
+        }
+        if reader.owner.is_some() {
+            push_numbers(&mut self.volumes[JOURNAL].active.appender, Kind::Close, &[id]);
+            self.note_change();
+        }
+    }
+
+    fn append(
+        &mut self,
+        log: Id,
+        summary: Summary,
+        message: &Message,
+        durability: Durability,
+        readers: &[Id],
+    ) {
+        // Nobody could ask for it after a restart unless a reader survives too.
+        let survives = durability == Durability::Persistent && self.catalog.is_any_durable(readers);
+        let durability = if survives { Durability::Persistent } else { Durability::Spilled };
+        self.mark.0 += u64::from(survives);
+        if self.failure.is_some() {
+            return;
+        }
+        match self.volumes[durability as usize].append(&mut self.files, log, summary, message) {
+            Ok(len) => self.room.appended += len,
+            Err(error) => return self.fail(error),
+        }
+        readers.iter().for_each(|&reader| self.catalog.add(reader, summary.seq, durability));
+        self.flush_if_full(durability);
+    }
+
+    fn release(&mut self, reader: Id, seqs: Range<Seq>) {
+        self.mark.0 += u64::from(self.catalog.release(reader, seqs));
+    }
+
+    fn read(
+        &mut self,
+        log: Id,
+        seqs: &[Seq],
+        bytes_max: usize,
+        out: &mut Vec<Message>,
+    ) -> Result<(), StoreError> {
+        self.check_running()?;
+        self.read_messages(log, seqs, bytes_max, out)
+    }
+
+    fn summarize(&mut self, log: Id, seqs: &[Seq], out: &mut Vec<Summary>) -> Result<(), StoreError> {
+        self.check_running()?;
+        for_prefix(seqs, |&seq| {
+            out.push(self.locate(log, seq)?.1.summary);
+            Ok(true)
+        })
+    }
+
+    fn has_room(&mut self, bytes: usize) -> bool {
+        self.admits(bytes as u64)
+    }
+
+    fn usage(&self) -> Usage {
+        Usage { used_bytes: self.used_bytes(), limit_bytes: self.limit_bytes }
+    }
+
+    fn mark(&self) -> Mark {
+        self.mark
+    }
+
+    fn commit(&mut self, sync: bool) -> Result<(), StoreError> {
+        self.scratch.clear();
+        self.catalog.settle(&mut self.scratch, |durability, log, released| {
+            self.volumes[durability as usize].note_released(log, released.runs_from(0));
+        });
+        if self.committed < self.mark {
+            if !self.scratch.is_empty() {
+                self.volumes[JOURNAL]
+                    .active
+                    .appender
+                    .push(Kind::Needs, |out| out.extend_from_slice(&self.scratch));
+            }
+            self.end_batch(Kind::Commit);
+            (self.committed, self.batch_end) = (self.mark, self.volumes[JOURNAL].active.appender.len());
+        }
+        self.check_running()?;
+        if sync && self.durable < self.mark { self.sync() } else { Ok(()) }
+    }
+
+    fn durable(&self) -> Mark {
+        self.durable
+    }
+
+    fn maintain(&mut self, now: Millis) -> Result<Option<Millis>, StoreError> {
+        self.commit(false)?;
+        let pause = self.keep_up(now).map_err(|error| self.stop(error))?;
+        Ok(pause.map(|pause| now.saturating_add(pause)))
+    }
+
+    fn close(&mut self) -> Result<(), StoreError> {
+        self.commit(true)?;
+        self.shut_down().map_err(|error| self.stop(error))
+    }
+}

@@ -1,0 +1,115 @@
+//! From sequences to messages.
+
+use std::mem;
+
+use bytes::Bytes;
+
+use super::Journal;
+use super::index::Entry;
+use super::window::{Window, verified};
+use crate::command::{Message, RecentAtoms};
+use crate::store::disk::{FileName, SegmentId};
+use crate::store::encoding::decode_message;
+use crate::store::{Durability, Id, Seq, StoreError};
+
+/// A record from this size on is read into an allocation of its own, which its body keeps.
+const SHARED_LEN_MIN: u32 = 32 * 1024;
+
+/// What one read leaves for the next.
+#[derive(Default)]
+pub struct ReadBuffers {
+    places: Vec<(SegmentId, Entry)>,
+    /// By durability, since a page may alternate between the journal and the spill files.
+    windows: [Window; 2],
+    atoms: RecentAtoms,
+}
+
+/// Runs `step` on each item up to its first failure, which is an error only for the very first item.
+#[inline]
+pub fn for_prefix<T>(
+    items: impl IntoIterator<Item = T>,
+    mut step: impl FnMut(T) -> Result<bool, StoreError>,
+) -> Result<(), StoreError> {
+    for (done, item) in items.into_iter().enumerate() {
+        match step(item) {
+            Ok(true) => {}
+            Err(error) if done == 0 => return Err(error),
+            Ok(false) | Err(_) => break,
+        }
+    }
+    Ok(())
+}
+
+impl Journal {
+    #[inline]
+    pub(super) fn locate(&mut self, log: Id, seq: Seq) -> Result<(SegmentId, Entry), StoreError> {
+        // Spills first: it costs nothing to find that a log has none.
+        for durability in [Durability::Spilled, Durability::Persistent] {
+            if let Some(place) = self.volumes[durability as usize].find(&mut self.files, log, seq)? {
+                return Ok(place);
+            }
+        }
+        Err(StoreError::Missing { log, seq })
+    }
+
+    pub(super) fn read_messages(
+        &mut self,
+        log: Id,
+        seqs: &[Seq],
+        bytes_max: usize,
+        out: &mut Vec<Message>,
+    ) -> Result<(), StoreError> {
+        let (mut places, mut bytes) = (mem::take(&mut self.reading.places), 0);
+        places.clear();
+        for_prefix(seqs, |&seq| {
+            let (segment, entry) = self.locate(log, seq)?;
+            let active = &self.volumes[segment.durability as usize].active;
+            if segment == active.id && entry.end() > active.appender.written() {
+                self.flush(segment.durability);
+                self.check_running()?;
+            }
+            places.push((segment, entry));
+            bytes += entry.len as usize;
+            Ok(bytes < bytes_max)
+        })?;
+        let outcome = for_prefix(0..places.len(), |at| {
+            out.push(self.read_first(log, &places[at..])?);
+            Ok(true)
+        });
+        self.reading.places = places;
+        outcome
+    }
+
+    #[inline]
+    fn read_first(&mut self, log: Id, places: &[(SegmentId, Entry)]) -> Result<Message, StoreError> {
+        let (segment, entry) = places[0];
+        let file = FileName::Segment(segment);
+        let owner = match entry.len >= SHARED_LEN_MIN {
+            true => Some(Bytes::from(self.files.read_span(file, entry.offset..entry.end())?)),
+            false => None,
+        };
+        let record = if let Some(bytes) = &owner {
+            verified(&self.files, segment, self.files.key(file), bytes, &entry)?
+        } else {
+            let upcoming = (places[1..].iter().filter(|(other, _)| other.durability == segment.durability))
+                .map_while(|&(other, entry)| {
+                    (other == segment && entry.len < SHARED_LEN_MIN).then_some(entry)
+                });
+            self.reading.windows[segment.durability as usize].record(
+                &mut self.files,
+                segment,
+                &entry,
+                upcoming,
+            )?
+        };
+        match record.message() {
+            Ok((found, summary, input)) if (found, summary) == (log, entry.summary) => {
+                decode_message(input, owner.as_ref(), &mut self.reading.atoms)
+                    .map_err(|why| self.files.damaged(file, entry.offset, why))
+            }
+            _ => {
+                Err(self.files.damaged(file, entry.offset, "the record is not the one that the index names"))
+            }
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! Finds out what is still needed of a volume's sealed segments, and gets rid of the rest.
+//!
+//! A release only marks its segment as stale, however many readers the log has. Now and then a pass surveys the
+//! stale segments. One with nothing of value is retired; one with little is compacted.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use super::catalog::{Catalog, Demand};
+use super::compaction::Compaction;
+use super::files::Files;
+use super::index::{BlockInfo, Entry};
+use super::segment::Segment;
+use super::sizes::Sizes;
+use super::volume::Volume;
+use crate::command::Millis;
+use crate::store::{Id, StoreError};
+
+/// The least time between passes, and how long a half-empty segment is given to empty by itself.
+const PASS_PAUSE: Millis = 200;
+const GRACE: Millis = 2000;
+/// Both are cut by this factor while messages are being refused.
+const HURRY: Millis = 20;
+const RETRY_PAUSE: Millis = 1000;
+const MERGED_SEGMENTS_MAX: usize = 32;
+
+/// Work is counted in bytes copied. These are the equivalents of a look at a reader, and of a small read.
+pub const LOOK_COST: u64 = 32;
+pub const READ_COST: u64 = 4096;
+
+/// What a step of reclaiming works on.
+pub struct Site<'a> {
+    pub files: &'a mut Files,
+    pub volume: &'a mut Volume,
+    pub catalog: &'a Catalog,
+    pub sizes: Sizes,
+    /// Takes the segments that are no longer part of the volume.
+    pub retired: &'a mut Vec<Segment>,
+}
+
+/// Goes through the blocks of one segment.
+pub struct Walk {
+    pub number: u32,
+    /// All that the segment has blocks of.
+    pub logs: Vec<Id>,
+    blocks: std::vec::IntoIter<BlockInfo>,
+}
+
+impl Walk {
+    pub fn begin(site: &mut Site<'_>, number: u32, cost: &mut u64) -> Result<Self, StoreError> {
+        let directory = site.volume.sealed.get_mut(&number).map(|segment| segment.directory(site.files));
+        let directory = directory.transpose()?.unwrap_or_default();
+        let mut logs: Vec<Id> = directory.iter().map(|block| block.log).collect();
+        logs.sort_unstable();
+        logs.dedup();
+        *cost += READ_COST + LOOK_COST * directory.len() as u64;
+        Ok(Self { number, logs, blocks: directory.into_iter() })
+    }
+
+    pub fn next(&mut self, site: &Site<'_>, cost: &mut u64) -> Option<(BlockInfo, Demand)> {
+        let (block, mut looks) = (self.blocks.next()?, 1);
+        let demand =
+            site.catalog.demand(block.log, site.volume.active.id.durability, &block.seqs, &mut looks);
+        *cost += LOOK_COST * looks;
+        Some((block, demand))
+    }
+
+    pub fn needed(
+        &self,
+        site: &mut Site<'_>,
+        block: &BlockInfo,
+        cost: &mut u64,
+    ) -> Result<Vec<Entry>, StoreError> {
+        let (mut entries, mut looks) = (Vec::new(), 0);
+        if let Some(segment) = site.volume.sealed.get_mut(&self.number) {
+            segment.block(site.files, block.at, &mut entries)?;
+            site.catalog.retain_needed(block.log, segment.id.durability, &mut entries, &mut looks);
+        }
+        *cost += READ_COST + LOOK_COST * looks;
+        Ok(entries)
+    }
+}
+
+/// What the last survey of a segment found.
+#[derive(Clone, Copy)]
+struct Finding {
+    live: u64,
+    /// Since when a quarter of it or more is garbage.
+    wasteful_since: Option<Millis>,
+}
+
+enum Job {
+    Survey { walk: Walk, live: u64 },
+    Compaction(Box<Compaction>),
+}
+
+#[derive(Default)]
+pub struct Reclaimer {
+    job: Option<Job>,
+    /// The segments that this pass has yet to survey, the oldest last.
+    pass: Vec<u32>,
+    pass_cost: u64,
+    pass_ended: Millis,
+    /// By segment number. A segment that could not be read has none, and so is left alone.
+    findings: BTreeMap<u32, Finding>,
+    /// When to look for something to compact.
+    next_choice: Option<Millis>,
+    was_pressed: bool,
+}
+
+impl Reclaimer {
+    /// When [`Self::step`] has something to do.
+    pub fn due(&self, volume: &Volume, is_pressed: bool) -> Option<Millis> {
+        if self.job.is_some() || !self.pass.is_empty() || (is_pressed && !self.was_pressed) {
+            return Some(0);
+        }
+        self.pass_due(volume, is_pressed).into_iter().chain(self.next_choice).min()
+    }
+
+    /// Passes take a tenth of the time at most.
+    fn pass_due(&self, volume: &Volume, is_pressed: bool) -> Option<Millis> {
+        let pause = if is_pressed { PASS_PAUSE / HURRY } else { PASS_PAUSE };
+        (!volume.stale.is_empty()).then_some(self.pass_ended + pause + 10 * (self.pass_cost >> 20) as Millis)
+    }
+
+    /// Returns the cost of the work that it did.
+    pub fn step(&mut self, site: &mut Site<'_>, now: Millis, is_pressed: bool) -> Result<u64, StoreError> {
+        if mem::replace(&mut self.was_pressed, is_pressed) != is_pressed {
+            self.next_choice = Some(now);
+        }
+        let mut cost = 1;
+        match self.job.take() {
+            Some(Job::Compaction(compaction)) => self.compact(site, compaction, now, &mut cost)?,
+            Some(Job::Survey { walk, live }) => {
+                let outcome = self.survey(site, walk, live, now, &mut cost);
+                self.account_for_survey(outcome, now, cost)?;
+            }
+            None if let Some(number) = self.pass.pop() => {
+                site.volume.stale.remove(&number);
+                let walk = Walk::begin(site, number, &mut cost);
+                let outcome = walk.and_then(|walk| self.survey(site, walk, 0, now, &mut cost));
+                self.account_for_survey(outcome, now, cost)?;
+            }
+            None if self.next_choice.is_some_and(|due| due <= now) => self.choose(site, now, is_pressed)?,
+            None if self.pass_due(site.volume, is_pressed).is_some_and(|due| due <= now) => {
+                (self.pass, self.pass_cost) = (site.volume.stale.iter().rev().copied().collect(), 0);
+            }
+            None => {}
+        }
+        Ok(cost)
+    }
+
+    fn survey(
+        &mut self,
+        site: &mut Site<'_>,
+        mut walk: Walk,
+        mut live: u64,
+        now: Millis,
+        cost: &mut u64,
+    ) -> Result<(), StoreError> {
+        while let Some((block, demand)) = walk.next(site, cost) {
+            live += match demand {
+                Demand::Nothing => 0,
+                Demand::Part => {
+                    walk.needed(site, &block, cost)?.iter().map(|entry| u64::from(entry.len)).sum()
+                }
+                Demand::All => block.bytes.max(1),
+            };
+            if *cost >= site.sizes.slice() {
+                self.job = Some(Job::Survey { walk, live });
+                return Ok(());
+            }
+        }
+        let earlier = self.findings.remove(&walk.number).and_then(|finding| finding.wasteful_since);
+        if live == 0 {
+            site.retired.extend(site.volume.remove(walk.number, &walk.logs));
+        } else if let Some(segment) = site.volume.sealed.get(&walk.number) {
+            let wasteful_since = (live <= segment.len / 4 * 3).then(|| earlier.unwrap_or(now));
+            self.findings.insert(walk.number, Finding { live, wasteful_since });
+        }
+        Ok(())
+    }
+
+    fn account_for_survey(
+        &mut self,
+        outcome: Result<(), StoreError>,
+        now: Millis,
+        cost: u64,
+    ) -> Result<(), StoreError> {
+        (self.pass_cost, self.pass_ended, self.next_choice) = (self.pass_cost + cost, now, Some(now));
+        match outcome {
+            Err(error) if error.is_damage() => log::error!("a segment cannot be reclaimed: {error}"),
+            outcome => outcome?,
+        }
+        Ok(())
+    }
+
+    /// Begins to compact the segment that is cheapest to copy, with those of its neighbours that gain by it.
+    fn choose(&mut self, site: &mut Site<'_>, now: Millis, is_pressed: bool) -> Result<(), StoreError> {
+        let candidates: Vec<_> = (site.volume.sealed.values())
+            .map(|segment| {
+                Candidate::new(segment, self.findings.get(&segment.id.number), site.sizes, is_pressed)
+            })
+            .collect();
+        let is_due = |at: usize| candidates[at].due.is_some_and(|due| due <= now);
+        let follows_its_like = |at: usize| at > 0 && candidates[at - 1].is_tiny && candidates[at].is_tiny;
+        let chosen = (0..candidates.len()).filter(|&at| is_due(at) || follows_its_like(at));
+        let Some(chosen) = chosen.min_by_key(|&at| candidates[at].live) else {
+            self.next_choice = candidates.iter().filter_map(|candidate| candidate.due).min();
+            return Ok(());
+        };
+        // Half of the reserve stays for acknowledgements.
+        let room = site.files.space()?.free.saturating_add(site.files.reserve() / 2);
+        let (mut group, mut live) = (chosen..chosen + 1, candidates[chosen].live);
+        while group.len() < MERGED_SEGMENTS_MAX {
+            let joins = |&at: &usize| {
+                (candidates[at].is_tiny || is_due(at))
+                    && live + candidates[at].live <= room.min(site.sizes.segment / 2)
+            };
+            let neighbours =
+                [group.start.checked_sub(1), (group.end < candidates.len()).then_some(group.end)];
+            let Some(at) = neighbours.into_iter().flatten().find(joins) else { break };
+            (group, live) = (group.start.min(at)..group.end.max(at + 1), live + candidates[at].live);
+        }
+        if live > room || (group.len() == 1 && !is_due(chosen)) {
+            self.next_choice = Some(now + RETRY_PAUSE);
+            return Ok(());
+        }
+        let inputs =
+            site.volume.sealed.values().skip(group.start).take(group.len()).map(|segment| segment.id);
+        self.job = Compaction::begin(site.files, inputs.collect()).map(Box::new).map(Job::Compaction);
+        Ok(())
+    }
+
+    fn compact(
+        &mut self,
+        site: &mut Site<'_>,
+        mut compaction: Box<Compaction>,
+        now: Millis,
+        cost: &mut u64,
+    ) -> Result<(), StoreError> {
+        // A pass comes between two compactions, since it may find whole segments to retire.
+        self.next_choice = Some(now + 1);
+        match compaction.advance(site, cost) {
+            Ok(false) => self.job = Some(Job::Compaction(compaction)),
+            Ok(true) => {
+                compaction.inputs().for_each(|number| _ = self.findings.remove(&number));
+                self.findings.extend(
+                    compaction
+                        .install(site)
+                        .map(|(number, live)| (number, Finding { live, wasteful_since: None })),
+                );
+            }
+            Err(error) if error.is_damage() => {
+                log::error!("a segment cannot be compacted: {error}");
+                self.findings.remove(&compaction.current_input());
+                compaction.abandon(site.files)?;
+            }
+            Err(error) if error.is_out_of_space() => {
+                self.next_choice = Some(now + RETRY_PAUSE);
+                compaction.abandon(site.files)?;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
+struct Candidate {
+    live: u64,
+    is_tiny: bool,
+    /// When it is worth compacting for its own sake.
+    due: Option<Millis>,
+}
+
+impl Candidate {
+    fn new(segment: &Segment, finding: Option<&Finding>, sizes: Sizes, is_pressed: bool) -> Self {
+        let Some(&Finding { live, wasteful_since }) = finding else {
+            return Self { live: segment.len, is_tiny: false, due: None };
+        };
+        let grace = match live {
+            _ if segment.len.saturating_sub(live) < sizes.tiny() / 4 => None,
+            _ if live <= segment.len / 32 => Some(0),
+            _ if is_pressed => Some(GRACE / HURRY),
+            _ => (live <= segment.len / 2).then_some(GRACE),
+        };
+        let due = wasteful_since.zip(grace).map(|(since, grace)| since + grace);
+        Self { live, is_tiny: segment.len < sizes.tiny(), due }
+    }
+}

@@ -1,0 +1,114 @@
+//! Whether more messages fit, and the room that is claimed for them ahead of time.
+
+use super::Journal;
+use crate::store::disk::FileName;
+use crate::store::{Durability, StoreError};
+
+/// Syncs of at most this many bytes are dominated by the file system's bookkeeping, which zeroing ahead spares
+/// them. For larger ones, writing every page twice would cost more than it saves.
+const SMALL_SYNC_LEN: u64 = 32 * 1024;
+const SMALL_SYNCS_BEFORE_ZEROING: u32 = 8;
+
+#[derive(Default)]
+pub struct Room {
+    /// The bytes of all messages since the start.
+    pub appended: u64,
+    /// The device was seen to have room until `appended` gets here.
+    cleared: u64,
+    /// The device had no room for this many bytes when it was last asked.
+    pub device_refused: Option<u64>,
+    /// Whether anything was refused since the last upkeep.
+    pub has_refused: bool,
+    /// How far the active segment is allocated, and how far it has been written, if only with zeroes.
+    allocated: u64,
+    zeroed: u64,
+    small_syncs: u32,
+}
+
+impl Room {
+    pub fn begin_segment(&mut self) {
+        (self.cleared, self.allocated, self.zeroed) = (0, 0, 0);
+    }
+
+    pub fn doubt_device(&mut self) {
+        self.cleared = 0;
+    }
+
+    pub fn note_sync(&mut self, len: u64) {
+        self.small_syncs = if len <= SMALL_SYNC_LEN { self.small_syncs.saturating_add(1) } else { 0 };
+    }
+}
+
+impl Journal {
+    #[inline]
+    pub(super) fn used_bytes(&self) -> u64 {
+        self.volumes[0].disk_bytes() + self.volumes[1].disk_bytes() + self.upkeep.disk_bytes()
+    }
+
+    #[inline]
+    pub(super) fn is_within_limit(&self, bytes: u64) -> bool {
+        // The reserve and what is allocated ahead are in the directory too.
+        let held_back = self.sizes.reserve_max() + self.sizes.step();
+        (self.used_bytes() + held_back).saturating_add(bytes) <= self.limit_bytes
+    }
+
+    #[inline]
+    pub(super) fn admits(&mut self, bytes: u64) -> bool {
+        let fits = self.is_within_limit(bytes)
+            && (self.room.appended.saturating_add(bytes) <= self.room.cleared || self.device_admits(bytes));
+        self.room.has_refused |= !fits;
+        fits
+    }
+
+    #[cold]
+    fn device_admits(&mut self, bytes: u64) -> bool {
+        if self.failure.is_some() || self.room.device_refused.is_some_and(|refused| bytes >= refused) {
+            return false;
+        }
+        match self.claim(bytes) {
+            Ok(true) => return true,
+            Err(error) if !error.is_out_of_space() => self.fail(error),
+            Ok(false) | Err(_) => self.room.device_refused = Some(bytes),
+        }
+        false
+    }
+
+    /// Fills up the reserve, and allocates the journal's next step, if the device has room for both and `bytes`.
+    fn claim(&mut self, bytes: u64) -> Result<bool, StoreError> {
+        let active = &self.volumes[Durability::Persistent as usize].active;
+        let (file, len) = (FileName::Segment(active.id), active.appender.len());
+        let step = len.clamp(self.sizes.zeroes(), self.sizes.step());
+        let reserve = self.reserve_wanted();
+        // The margin is for file systems that cannot promise room, such as those that copy on write.
+        let wanted = reserve.saturating_sub(self.files.reserve()) + step + self.sizes.step();
+        if self.files.space()?.free < wanted.saturating_add(bytes) {
+            return Ok(false);
+        }
+        if self.files.reserve() < reserve {
+            self.files.grow_reserve(reserve)?;
+        }
+        if self.room.allocated < len + step {
+            self.files.allocate(file, self.room.allocated.max(len)..len + step)?;
+            self.room.allocated = len + step;
+        }
+        self.room.cleared = self.room.appended + bytes.max(step);
+        Ok(true)
+    }
+
+    pub(super) fn reserve_wanted(&self) -> u64 {
+        self.sizes.reserve(self.used_bytes()) + self.upkeep.checkpoint_len.next_multiple_of(4096)
+    }
+
+    /// Overwriting a page is quicker to sync than writing it for the first time.
+    pub(super) fn zero_ahead(&mut self) -> Result<(), StoreError> {
+        let active = &self.volumes[Durability::Persistent as usize].active;
+        let start = self.room.zeroed.max(active.appender.len());
+        let end = self.room.allocated.min(start + self.sizes.zeroes());
+        let is_running_out = start - active.appender.len() < SMALL_SYNC_LEN;
+        if self.room.small_syncs >= SMALL_SYNCS_BEFORE_ZEROING && is_running_out && start < end {
+            self.files.write(FileName::Segment(active.id), start, &vec![0; (end - start) as usize])?;
+            (self.room.zeroed, self.room.small_syncs) = (end, 0);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! A segment that is no longer written to, and the way to its index.
+
+use super::files::Files;
+use super::index::{BLOCK_LEN_MAX, BlockInfo, Entry, Index};
+use super::record::Kind;
+use crate::store::StoreError;
+use crate::store::disk::{FileName, SegmentId};
+
+pub struct Segment {
+    pub id: SegmentId,
+    pub len: u64,
+    pub index_len: u64,
+    /// The index, until it is in its file.
+    unsaved: Option<Index>,
+}
+
+impl Segment {
+    pub fn new(id: SegmentId, len: u64, index: Index) -> Self {
+        Self { id, len, index_len: index.bytes.len() as u64, unsaved: Some(index) }
+    }
+
+    /// Reads only the directory of the index, unless that has to be rebuilt.
+    pub fn load(files: &mut Files, id: SegmentId, len: u64) -> Result<(Self, Vec<BlockInfo>), StoreError> {
+        let actual_len = files.len(FileName::Segment(id))?;
+        if actual_len < len {
+            return Err(files.damaged(FileName::Segment(id), actual_len, "the file ends too early"));
+        }
+        let mut segment = Self { id, len, index_len: 0, unsaved: None };
+        let (directory, index_len) = segment.with_index(files, Self::read_directory)?;
+        Ok((Self { index_len, ..segment }, directory))
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.len + self.index_len
+    }
+
+    pub fn is_index_saved(&self) -> bool {
+        self.unsaved.is_none()
+    }
+
+    pub fn save_index(&mut self, files: &mut Files) -> Result<(), StoreError> {
+        if let Some(index) = &self.unsaved {
+            files.create(FileName::Index(self.id))?;
+            files.write(FileName::Index(self.id), 0, &index.bytes)?;
+            self.unsaved = None;
+        }
+        Ok(())
+    }
+
+    pub fn directory(&mut self, files: &mut Files) -> Result<Vec<BlockInfo>, StoreError> {
+        self.with_index(files, Self::read_directory).map(|(directory, _)| directory)
+    }
+
+    /// Replaces `entries` by those of the block at that offset in the index.
+    pub fn block(&mut self, files: &mut Files, at: u32, entries: &mut Vec<Entry>) -> Result<(), StoreError> {
+        self.with_index(files, |segment, files| {
+            let (file, mut buffer) = (FileName::Index(segment.id), [0; BLOCK_LEN_MAX]);
+            let bytes = match &segment.unsaved {
+                Some(index) => index.bytes.get(at as usize..).unwrap_or_default(),
+                None => files.read(file, at.into(), &mut buffer).map(|len| &buffer[..len])?,
+            };
+            let record = files.key(file).verify(bytes, at.into()).filter(|record| record.kind == Kind::Block);
+            match record.map(|record| Entry::decode_block(record.payload, entries)) {
+                Some(Ok(())) if entries.last().is_some_and(|last| last.end() <= segment.len) => Ok(()),
+                _ => Err(files.damaged(file, at.into(), "a block fails its checksum")),
+            }
+        })
+    }
+
+    fn read_directory(&self, files: &mut Files) -> Result<(Vec<BlockInfo>, u64), StoreError> {
+        match &self.unsaved {
+            Some(index) => Ok((index.directory.clone(), index.bytes.len() as u64)),
+            None => Index::read_directory(files, self.id, self.len),
+        }
+    }
+
+    /// If the index turns out lost or damaged, rebuilds it and reads again.
+    fn with_index<T>(
+        &mut self,
+        files: &mut Files,
+        mut read: impl FnMut(&Self, &mut Files) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        match read(self, files) {
+            Err(error) if self.is_index_saved() && (error.is_damage() || error.is_not_found()) => {
+                log::warn!("rebuilding an index: {error}");
+                self.unsaved = Some(Index::rebuild(files, self.id, self.len)?);
+                match self.save_index(files) {
+                    Err(error) if !error.is_out_of_space() => Err(error),
+                    _ => read(self, files),
+                }
+            }
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Every size that the journal works with, in proportion to the room that it has.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// A segment is sealed after the batch that takes it this far.
+    pub segment: u64,
+}
+
+impl Sizes {
+    /// A restart replays one segment, which takes some ten milliseconds at this size.
+    pub const SEGMENT_MAX: u64 = 32 << 20;
+    const SEGMENT_MIN: u64 = 4096;
+    /// Bounds the replay of small messages, and the index in memory.
+    pub const SEGMENT_MESSAGES_MAX: usize = 1 << 17;
+
+    /// Space comes back a segment at a time, so a small disk gets small ones.
+    pub fn new(capacity: u64, segment_max: u64) -> Self {
+        Self { segment: (capacity / 16).max(Self::SEGMENT_MIN).min(segment_max) }
+    }
+
+    /// A batch that grows beyond this is written in parts.
+    pub fn buffer(self) -> u64 {
+        self.segment / 64
+    }
+
+    /// The work of one slice of upkeep, in bytes copied: about a millisecond's worth.
+    pub fn slice(self) -> u64 {
+        self.segment / 32
+    }
+
+    /// No segment is sealed early before it has this much.
+    pub fn early_seal(self) -> u64 {
+        self.segment / 32
+    }
+
+    /// A segment below this size is merged with its like.
+    pub fn tiny(self) -> u64 {
+        self.segment / 128
+    }
+
+    /// The most that is allocated ahead, or freed, at a time.
+    pub fn step(self) -> u64 {
+        self.segment / 8
+    }
+
+    /// What is zeroed ahead at a time.
+    pub fn zeroes(self) -> u64 {
+        self.segment / 128
+    }
+
+    /// The room to hold back for what cannot be refused, beside a checkpoint, in a store of that size.
+    pub fn reserve(self, used: u64) -> u64 {
+        used.max(self.segment / 32).next_power_of_two().min(self.reserve_max())
+    }
+
+    /// Enough for the broker to move a backlog, while the segments that it has moved are reclaimed.
+    pub fn reserve_max(self) -> u64 {
+        2 * self.segment
+    }
+}

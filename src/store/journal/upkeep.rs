@@ -1,0 +1,409 @@
+//! The journal's work between turns: sealing, checkpoints, reclaiming and removing, each in bounded slices.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::checkpoint::{CheckpointWriter, Position};
+use super::read::ReadBuffers;
+use super::reclaim::{READ_COST, Reclaimer, Site};
+use super::record::Kind;
+use super::segment::Segment;
+use super::sizes::Sizes;
+use super::volume::Draft;
+use super::{JOURNAL, Journal};
+use crate::command::Millis;
+use crate::store::disk::FileName;
+use crate::store::{Durability, Mark, StoreError};
+
+/// A segment is not sealed early before it has this age.
+const SEAL_PAUSE: Millis = 2000;
+const CHECKPOINT_PAUSE: Millis = 1000;
+/// After this long without a change, the journal is tidied up for a rest.
+const QUIET: Millis = 1000;
+const LOCK_CHECK_PAUSE: Millis = 1000;
+/// How often a full device is tried again.
+const FULL_PAUSE: Millis = 250;
+/// For this long after a refusal, space is reclaimed in a hurry.
+const PRESSURE: Millis = 1000;
+const FULL_WARNING_PAUSE: Millis = 60_000;
+
+/// In the order of their precedence.
+#[derive(Clone, Copy)]
+enum Chore {
+    Seal(Durability),
+    SaveIndex(Durability),
+    Remove,
+    Checkpoint,
+    Reclaim(Durability),
+    Rest,
+}
+
+const CHORES: [Chore; 9] = {
+    use Durability::{Persistent, Spilled};
+    [
+        Chore::Seal(Persistent),
+        Chore::Seal(Spilled),
+        Chore::SaveIndex(Persistent),
+        Chore::SaveIndex(Spilled),
+        Chore::Remove,
+        Chore::Checkpoint,
+        Chore::Reclaim(Spilled),
+        Chore::Reclaim(Persistent),
+        Chore::Rest,
+    ]
+};
+
+/// Files that wait to be removed, with what is left of their lengths.
+#[derive(Default)]
+struct Garbage {
+    files: VecDeque<(FileName, u64)>,
+    bytes: u64,
+}
+
+impl Garbage {
+    fn add(&mut self, files: impl IntoIterator<Item = (FileName, u64)>) {
+        self.files.extend(files.into_iter().inspect(|(_, len)| self.bytes += len));
+    }
+
+    fn take_from(&mut self, other: &mut Self) {
+        self.add(mem::take(other).files);
+    }
+}
+
+/// Its times are on `clock`.
+#[derive(Default)]
+pub struct Upkeep {
+    /// Follows the wall clock, but never back.
+    clock: Millis,
+    wall_clock: Option<Millis>,
+    /// `Room::appended` and the mark at the last upkeep.
+    seen: (u64, Mark),
+    /// Since when nothing has changed, unless the journal has been tidied up since.
+    quiet_since: Option<Millis>,
+    lock_checked: Millis,
+    pressed_until: Millis,
+    device_tried: Millis,
+    next_full_warning: Millis,
+    /// The chores that need room wait for this after one of them found none.
+    blocked_until: Millis,
+    sealed_at: [Millis; 2],
+    reclaimers: [Reclaimer; 2],
+
+    checkpoint: Option<CheckpointWriter>,
+    checkpointed_at: Millis,
+    pub checkpoint_len: u64,
+    /// The bytes that were sealed or retired since the last checkpoint began: what the next one would gain.
+    checkpoint_gain: u64,
+    /// Segments pass through three stages: the checkpoint on disk still relies on them; the one that is being
+    /// written does not; none does.
+    retired: Garbage,
+    superseded: Garbage,
+    garbage: Garbage,
+}
+
+impl Upkeep {
+    pub fn new(checkpoint_len: u64, replayed_bytes: u64, leftovers: Vec<(FileName, u64)>) -> Self {
+        let mut upkeep = Self { checkpoint_len, checkpoint_gain: replayed_bytes, ..Self::default() };
+        upkeep.garbage.add(leftovers);
+        upkeep
+    }
+
+    #[inline]
+    pub fn disk_bytes(&self) -> u64 {
+        self.checkpoint_len + self.retired.bytes + self.superseded.bytes + self.garbage.bytes
+    }
+
+    fn is_pressed(&self) -> bool {
+        self.clock < self.pressed_until
+    }
+
+    fn retire(&mut self, segment: &Segment) {
+        let files =
+            [(FileName::Segment(segment.id), segment.len), (FileName::Index(segment.id), segment.index_len)];
+        match segment.id.durability {
+            Durability::Persistent => {
+                self.retired.add(files);
+                self.checkpoint_gain += segment.disk_bytes();
+            }
+            Durability::Spilled => self.garbage.add(files),
+        }
+    }
+}
+
+impl Journal {
+    /// Returns how long it may be until the next call.
+    pub(super) fn keep_up(&mut self, wall_clock: Millis) -> Result<Option<Millis>, StoreError> {
+        let appended = self.observe(wall_clock);
+        let now = self.upkeep.clock;
+        if now >= self.upkeep.lock_checked + LOCK_CHECK_PAUSE {
+            self.upkeep.lock_checked = now;
+            self.files.check_lock()?;
+        }
+        self.zero_ahead()?;
+        // Upkeep must keep pace with turns that write a lot, or garbage would pile up.
+        let (mut budget, used_before) = (self.sizes.slice() + appended, self.used_bytes());
+        while budget > 0
+            && let Some(chore) =
+                CHORES.into_iter().find(|&chore| self.due(chore).is_some_and(|due| due <= now))
+        {
+            self.files.check_lock()?;
+            budget = budget.saturating_sub(match self.perform(chore) {
+                Err(error) if error.is_out_of_space() && self.failure.is_none() => {
+                    self.upkeep.blocked_until = now + FULL_PAUSE;
+                    READ_COST
+                }
+                cost => cost?,
+            });
+        }
+        let next_chore = CHORES.into_iter().filter_map(|chore| self.due(chore)).min();
+        let next_try = self.revisit_refusals(self.used_bytes() < used_before);
+        Ok(next_chore.into_iter().chain(next_try).min().map(|due| (due - now).max(0)))
+    }
+
+    /// Notes what happened since the last upkeep, and returns how many bytes of messages came.
+    fn observe(&mut self, wall_clock: Millis) -> u64 {
+        let is_device_full = mem::take(&mut self.files.drew_on_reserve);
+        if is_device_full {
+            self.room.doubt_device();
+        }
+        let is_pressed = mem::take(&mut self.room.has_refused) || is_device_full || !self.is_within_limit(0);
+        let upkeep = &mut self.upkeep;
+        let before = upkeep.wall_clock.replace(wall_clock).unwrap_or(wall_clock);
+        upkeep.clock += wall_clock.saturating_sub(before).clamp(0, FULL_WARNING_PAUSE);
+        let seen = mem::replace(&mut upkeep.seen, (self.room.appended, self.mark));
+        if seen != upkeep.seen {
+            upkeep.quiet_since = Some(upkeep.clock);
+        }
+        if is_pressed {
+            upkeep.pressed_until = upkeep.clock + PRESSURE;
+        }
+        self.room.appended - seen.0
+    }
+
+    /// When the broker should have a turn in which to ask for room again.
+    fn revisit_refusals(&mut self, has_freed: bool) -> Option<Millis> {
+        let upkeep = &mut self.upkeep;
+        let now = upkeep.clock;
+        if self.room.device_refused.is_none() {
+            upkeep.device_tried = now;
+            return has_freed.then_some(now);
+        }
+        if now >= upkeep.next_full_warning {
+            upkeep.next_full_warning = now + FULL_WARNING_PAUSE;
+            log::warn!("the disk of {} is full: producers are held back", self.files.directory().display());
+        }
+        if has_freed || now >= upkeep.device_tried + FULL_PAUSE {
+            (self.room.device_refused, upkeep.device_tried) = (None, now);
+        }
+        Some(if self.room.device_refused.is_some() { upkeep.device_tried + FULL_PAUSE } else { now })
+    }
+
+    fn due(&self, chore: Chore) -> Option<Millis> {
+        let upkeep = &self.upkeep;
+        let needs_room = match chore {
+            Chore::Seal(durability) => self.seal_due(durability),
+            Chore::SaveIndex(durability) => self.volumes[durability as usize].unsaved.first().map(|_| 0),
+            Chore::Checkpoint => self.checkpoint_due(),
+            Chore::Remove => return upkeep.garbage.files.front().map(|_| 0),
+            Chore::Reclaim(durability) => {
+                let at = durability as usize;
+                return upkeep.reclaimers[at].due(&self.volumes[at], upkeep.is_pressed());
+            }
+            Chore::Rest => return upkeep.quiet_since.map(|since| since + QUIET),
+        };
+        needs_room.map(|due| due.max(upkeep.blocked_until))
+    }
+
+    /// Returns the cost.
+    fn perform(&mut self, chore: Chore) -> Result<u64, StoreError> {
+        match chore {
+            Chore::Seal(durability) => self.seal(durability).map(|()| self.sizes.slice()),
+            Chore::SaveIndex(durability) => self.save_index(durability),
+            Chore::Remove => self.remove_garbage(),
+            Chore::Checkpoint => self.advance_checkpoint().map(|()| self.sizes.slice()),
+            Chore::Reclaim(durability) => self.reclaim(durability),
+            Chore::Rest => self.rest().map(|()| READ_COST),
+        }
+    }
+
+    /// Only sealed segments are reclaimed. So one is sealed early if it is a large part of the store, which
+    /// bounds the garbage in it without filling a large store with small files.
+    fn seal_due(&self, durability: Durability) -> Option<Millis> {
+        let volume = &self.volumes[durability as usize];
+        let len = volume.active.appender.len();
+        if len >= self.sizes.segment || volume.active.index.entry_count() >= Sizes::SEGMENT_MESSAGES_MAX {
+            return Some(0);
+        }
+        let facts = if durability == Durability::Persistent { self.catalog.fact_bytes() } else { 0 };
+        let pause = if self.upkeep.is_pressed() { 0 } else { SEAL_PAUSE };
+        (len >= self.sizes.early_seal().max(volume.sealed_bytes() / 8).max(facts))
+            .then_some(self.upkeep.sealed_at[durability as usize] + pause)
+    }
+
+    fn seal(&mut self, durability: Durability) -> Result<(), StoreError> {
+        let active = &self.volumes[durability as usize].active;
+        let mut next = Draft::new(&self.files, active.id.successor());
+        if durability == Durability::Persistent {
+            // The successor comes first, so that recovery can tell when a last segment has gone missing.
+            next.appender.create(&mut self.files)?;
+            self.files.sync_directory()?;
+            self.end_batch(Kind::Seal);
+            self.check_running()?;
+            let appender = &self.volumes[JOURNAL].active.appender;
+            self.files.truncate(appender.file(), appender.len()).map_err(|error| self.stop(error))?;
+            self.upkeep.checkpoint_gain += self.volumes[JOURNAL].active.appender.len();
+            self.sync()?;
+            (self.synced_len, self.batch_end, self.vouched_len) = (0, 0, 0);
+            self.room.begin_segment();
+        } else {
+            self.volumes[durability as usize].active.appender.flush(&mut self.files)?;
+        }
+        self.volumes[durability as usize].roll(next);
+        self.upkeep.sealed_at[durability as usize] = self.upkeep.clock;
+        Ok(())
+    }
+
+    fn save_index(&mut self, durability: Durability) -> Result<u64, StoreError> {
+        let volume = &mut self.volumes[durability as usize];
+        let mut cost = READ_COST;
+        if let Some(segment) = volume.unsaved.first().and_then(|number| volume.sealed.get_mut(number)) {
+            segment.save_index(&mut self.files)?;
+            cost += segment.index_len;
+        }
+        volume.unsaved.pop_first();
+        Ok(cost)
+    }
+
+    /// Freeing a file's pages takes time in proportion, so a large one goes in steps.
+    fn remove_garbage(&mut self) -> Result<u64, StoreError> {
+        let garbage = &mut self.upkeep.garbage;
+        let Some((file, len)) = garbage.files.pop_front() else { return Ok(0) };
+        let mut left = len.saturating_sub(self.sizes.step());
+        if left > 0 && self.files.truncate(file, left).is_ok() {
+            garbage.files.push_front((file, left));
+        } else {
+            self.files.remove(file)?;
+            left = 0;
+        }
+        garbage.bytes -= len - left;
+        let wanted = self.reserve_wanted();
+        if self.files.reserve() > 2 * wanted {
+            self.files.shrink_reserve(wanted)?;
+        }
+        Ok(READ_COST + (len - left) / 4)
+    }
+
+    /// A checkpoint that gains less than it costs has to wait, and the longer the larger it is.
+    fn checkpoint_due(&self) -> Option<Millis> {
+        let upkeep = &self.upkeep;
+        if upkeep.checkpoint.is_some() || upkeep.checkpoint_gain > 2 * upkeep.checkpoint_len {
+            return Some(0);
+        }
+        let pause = (upkeep.checkpoint_len / 10_000) as Millis;
+        let pause = if upkeep.is_pressed() { pause / 10 } else { pause + CHECKPOINT_PAUSE };
+        (upkeep.checkpoint_gain > 0).then_some(upkeep.checkpointed_at + pause)
+    }
+
+    fn advance_checkpoint(&mut self) -> Result<(), StoreError> {
+        let mut writer = self.upkeep.checkpoint.take().unwrap_or_else(|| {
+            self.upkeep.superseded.take_from(&mut self.upkeep.retired);
+            self.upkeep.checkpoint_gain = 0;
+            CheckpointWriter::begin(&self.files, &self.catalog, &self.volumes[JOURNAL])
+        });
+        match self.write_checkpoint(&mut writer) {
+            Ok(None) => self.upkeep.checkpoint = Some(writer),
+            Ok(Some(len)) => {
+                (self.upkeep.checkpoint_len, self.upkeep.checkpointed_at) = (len, self.upkeep.clock);
+                self.upkeep.garbage.take_from(&mut self.upkeep.superseded);
+            }
+            Err(error) if error.is_out_of_space() => {
+                self.upkeep.checkpoint_gain += 1;
+                self.files.remove(FileName::NewCheckpoint)?;
+                return Err(error);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Returns the checkpoint's length once it is in place.
+    fn write_checkpoint(&mut self, writer: &mut CheckpointWriter) -> Result<Option<u64>, StoreError> {
+        if !writer.advance(&mut self.files, &self.catalog, self.sizes.slice() / 2)? {
+            return Ok(None);
+        }
+        if self.durable < self.mark {
+            self.sync()?;
+        }
+        let synced = Position { segment: self.volumes[JOURNAL].active.id.number, offset: self.synced_len };
+        writer.finish(&mut self.files, synced).map(Some)
+    }
+
+    fn reclaim(&mut self, durability: Durability) -> Result<u64, StoreError> {
+        let (now, is_pressed, mut retired) = (self.upkeep.clock, self.upkeep.is_pressed(), Vec::new());
+        let mut site = Site {
+            files: &mut self.files,
+            volume: &mut self.volumes[durability as usize],
+            catalog: &self.catalog,
+            sizes: self.sizes,
+            retired: &mut retired,
+        };
+        let cost = self.upkeep.reclaimers[durability as usize].step(&mut site, now, is_pressed)?;
+        retired.iter().for_each(|segment| self.upkeep.retire(segment));
+        Ok(cost)
+    }
+
+    fn rest(&mut self) -> Result<(), StoreError> {
+        self.upkeep.quiet_since = None;
+        self.vouch()?;
+        self.volumes.iter_mut().for_each(|volume| volume.active.appender.shrink());
+        (self.reading, self.scratch) = (ReadBuffers::default(), Vec::new());
+        Ok(())
+    }
+
+    /// Syncs the last batch and says so in an empty one: else damage to it would look like a torn write.
+    fn vouch(&mut self) -> Result<(), StoreError> {
+        if self.durable < self.mark {
+            self.sync()?;
+        }
+        if self.vouched_len < self.batch_end {
+            self.end_batch(Kind::Commit);
+        }
+        self.check_running()
+    }
+
+    /// Leaves little to replay, and nothing to throw away.
+    pub(super) fn shut_down(&mut self) -> Result<(), StoreError> {
+        self.files.check_lock()?;
+        self.vouch()?;
+        let appender = &self.volumes[JOURNAL].active.appender;
+        self.files.truncate(appender.file(), appender.len())?;
+        self.room.begin_segment();
+        self.sync()?;
+        match self.write_last_checkpoint() {
+            Err(error) if error.is_out_of_space() && self.failure.is_none() => {}
+            outcome => outcome?,
+        }
+        let spills = self
+            .files
+            .list()?
+            .into_iter()
+            .filter(|name| name.segment().is_some_and(|id| id.durability == Durability::Spilled));
+        let garbage = mem::take(&mut self.upkeep.garbage).files.into_iter().map(|(file, _)| file);
+        spills.chain(garbage).try_for_each(|file| self.files.remove(file))
+    }
+
+    fn write_last_checkpoint(&mut self) -> Result<(), StoreError> {
+        if self.seal_due(Durability::Persistent).is_some() {
+            self.seal(Durability::Persistent)?;
+        }
+        while !self.volumes[JOURNAL].unsaved.is_empty() {
+            self.save_index(Durability::Persistent)?;
+        }
+        self.upkeep.checkpoint = None;
+        self.advance_checkpoint()?;
+        while self.upkeep.checkpoint.is_some() {
+            self.advance_checkpoint()?;
+        }
+        Ok(())
+    }
+}

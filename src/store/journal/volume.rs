@@ -1,0 +1,209 @@
+//! A series of segments, and where each log's messages are in it. The journal is one; the spill files are another.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::mem;
+use std::ops::Range;
+
+use super::appender::Appender;
+use super::files::Files;
+use super::index::{BlockInfo, Entry, IndexBuilder};
+use super::segment::Segment;
+use crate::command::Message;
+use crate::store::by_id::ById;
+use crate::store::disk::{FileName, SegmentId};
+use crate::store::{Id, Seq, StoreError, Summary};
+
+/// A segment that is being written.
+pub struct Draft {
+    pub id: SegmentId,
+    pub appender: Appender,
+    pub index: IndexBuilder,
+}
+
+impl Draft {
+    pub fn new(files: &Files, id: SegmentId) -> Self {
+        Self {
+            id,
+            appender: Appender::new(files, FileName::Segment(id)),
+            index: IndexBuilder::new(files, id),
+        }
+    }
+
+    /// Everything must have been flushed.
+    pub fn finish(self) -> (Segment, Vec<BlockInfo>) {
+        let index = self.index.finish(self.appender.len());
+        let directory = index.directory.clone();
+        (Segment::new(self.id, self.appender.len(), index), directory)
+    }
+}
+
+/// All that stays in memory of an index block.
+#[derive(Clone, Copy)]
+struct Locator {
+    first: Seq,
+    segment: u32,
+    at: u32,
+}
+
+/// The block that was looked at last.
+#[derive(Default)]
+struct CachedBlock {
+    log: Id,
+    /// No other block has any of these.
+    covers: Range<Seq>,
+    segment: Option<SegmentId>,
+    entries: Vec<Entry>,
+    /// Reads mostly ask for the entry after the last.
+    next: usize,
+}
+
+pub struct Volume {
+    pub active: Draft,
+    /// By number.
+    pub sealed: BTreeMap<u32, Segment>,
+    /// The sealed segments that may hold less of value than when they were last surveyed.
+    pub stale: BTreeSet<u32>,
+    /// The sealed segments whose index may not be in its file yet.
+    pub unsaved: BTreeSet<u32>,
+    sealed_bytes: u64,
+    /// Each log's blocks in the sealed segments. They ascend both by sequence and by segment.
+    locators: ById<VecDeque<Locator>>,
+    cached: CachedBlock,
+}
+
+impl Volume {
+    pub fn new(active: Draft) -> Self {
+        Self {
+            active,
+            sealed: BTreeMap::new(),
+            stale: BTreeSet::new(),
+            unsaved: BTreeSet::new(),
+            sealed_bytes: 0,
+            locators: ById::default(),
+            cached: CachedBlock::default(),
+        }
+    }
+
+    pub fn sealed_bytes(&self) -> u64 {
+        self.sealed_bytes
+    }
+
+    #[inline]
+    pub fn disk_bytes(&self) -> u64 {
+        self.sealed_bytes + self.active.appender.len()
+    }
+
+    #[inline]
+    pub fn append(
+        &mut self,
+        files: &mut Files,
+        log: Id,
+        summary: Summary,
+        message: &Message,
+    ) -> Result<u64, StoreError> {
+        let entry = Entry::new(summary, self.active.appender.push_message(files, log, summary, message)?);
+        self.active.index.add(log, entry);
+        if self.cached.log == log && self.cached.covers.end == Seq::MAX {
+            self.cached.covers = 0..0;
+        }
+        Ok(entry.len.into())
+    }
+
+    /// Goes on with `next`. The active segment must have been flushed.
+    pub fn roll(&mut self, next: Draft) {
+        let (segment, directory) = mem::replace(&mut self.active, next).finish();
+        self.insert(segment, directory);
+    }
+
+    pub fn insert(&mut self, segment: Segment, mut directory: Vec<BlockInfo>) {
+        let number = segment.id.number;
+        directory.sort_by_key(|block| block.log);
+        for blocks in directory.chunk_by(|a, b| a.log == b.log) {
+            let locators = self.locators.entry(blocks[0].log).or_default();
+            let later = locators.split_off(locators.partition_point(|locator| locator.segment < number));
+            let added =
+                blocks.iter().map(|block| Locator { first: block.seqs.start, segment: number, at: block.at });
+            locators.extend(added.chain(later));
+        }
+        self.sealed_bytes += segment.disk_bytes();
+        self.stale.insert(number);
+        self.unsaved.extend((!segment.is_index_saved()).then_some(number));
+        self.sealed.insert(number, segment);
+        self.cached.covers = 0..0;
+    }
+
+    /// Forgets a sealed segment, which has blocks of `logs`. Its files stay.
+    pub fn remove(&mut self, number: u32, logs: &[Id]) -> Option<Segment> {
+        for log in logs {
+            let Some(locators) = self.locators.get_mut(log) else { continue };
+            let start = locators.partition_point(|locator| locator.segment < number);
+            locators.drain(start..locators.partition_point(|locator| locator.segment <= number));
+            if locators.is_empty() {
+                self.locators.remove(log);
+            } else if locators.capacity() > 4 * locators.len() {
+                locators.shrink_to(2 * locators.len());
+            }
+        }
+        self.stale.remove(&number);
+        self.cached.covers = 0..0;
+        self.sealed.remove(&number).inspect(|segment| self.sealed_bytes -= segment.disk_bytes())
+    }
+
+    /// Notes which sealed segments may have lost their last reader for some messages.
+    pub fn note_released(&mut self, log: Id, runs: impl Iterator<Item = Range<Seq>>) {
+        let Some(locators) = self.locators.get(&log) else { return };
+        let active_from = self.active.index.first(log).unwrap_or(Seq::MAX);
+        for run in runs.take_while(|run| run.start < active_from) {
+            let mut at = locators.partition_point(|locator| locator.first <= run.start).saturating_sub(1);
+            while let Some(&Locator { first, segment, .. }) = locators.get(at)
+                && first < run.end
+            {
+                self.stale.insert(segment);
+                at = locators.partition_point(|locator| locator.segment <= segment).max(at + 1);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn find(
+        &mut self,
+        files: &mut Files,
+        log: Id,
+        seq: Seq,
+    ) -> Result<Option<(SegmentId, Entry)>, StoreError> {
+        if self.cached.log != log || !self.cached.covers.contains(&seq) {
+            self.load_block(files, log, seq)?;
+        }
+        let CachedBlock { segment, entries, next, .. } = &mut self.cached;
+        let at = match entries.get(*next) {
+            Some(entry) if entry.summary.seq == seq => Some(*next),
+            _ => entries.binary_search_by_key(&seq, |entry| entry.summary.seq).ok(),
+        };
+        *next = at.map_or(*next, |at| at + 1);
+        Ok(segment.zip(at.map(|at| entries[at])))
+    }
+
+    fn load_block(&mut self, files: &mut Files, log: Id, seq: Seq) -> Result<(), StoreError> {
+        let cached = &mut self.cached;
+        (cached.log, cached.covers, cached.next) = (log, 0..0, 0);
+        cached.entries.clear();
+        if let Some((block, covers)) = self.active.index.block_for(log, seq) {
+            Entry::decode_block(block, &mut cached.entries).map_err(|_| StoreError::Missing { log, seq })?;
+            (cached.segment, cached.covers) = (Some(self.active.id), covers);
+            return Ok(());
+        }
+        let none = VecDeque::new();
+        let locators = self.locators.get(&log).unwrap_or(&none);
+        let next = locators.partition_point(|locator| locator.first <= seq);
+        let end = locators.get(next).map(|next| next.first).or(self.active.index.first(log));
+        let locator = next.checked_sub(1).map(|at| locators[at]);
+        if let Some(locator) = locator
+            && let Some(segment) = self.sealed.get_mut(&locator.segment)
+        {
+            segment.block(files, locator.at, &mut cached.entries)?;
+            cached.segment = Some(segment.id);
+        }
+        cached.covers = locator.map_or(0, |locator| locator.first)..end.unwrap_or(Seq::MAX);
+        Ok(())
+    }
+}
