@@ -1,0 +1,129 @@
+"""The command line, and the order of a run."""
+
+import argparse
+import io
+import os
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from .brokers import ROOT, Contender, running
+from .chart import chart
+from .measure import Bench, Result
+from .tables import comparison, details, machine, to_rows
+from .workloads import LoadError, Workload, read_workloads, select, to_arguments
+
+TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
+ACTIVEMQ_PACKAGES = ["libactivemq-java", "default-jdk-headless"]
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    # So that the brokers are stopped on the way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        workloads = select(read_workloads(arguments.file, arguments.brief), arguments.workloads)
+        if arguments.list:
+            print(*map(describe, workloads), sep="\n")
+            return 0
+        return run(workloads, arguments)
+    except (LoadError, OSError, subprocess.CalledProcessError) as error:
+        print(f"load: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/load",
+        description="Starts a broker on loopback and runs workloads on it, checking every message.",
+        epilog="WIRELOOP names the binary under test; without it, a release build is made.",
+    )
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help="which to run (default: all)")
+    add(
+        "--file",
+        type=Path,
+        default=ROOT / "scripts/load.toml",
+        help="the workloads (default: scripts/load.toml)",
+    )
+    add("--list", action="store_true", help="print the workloads and run nothing")
+    add("--compare", action="store_true", help="run Debian's ActiveMQ too, stock and tuned, and draw a chart")
+    add("--brief", action="store_true", help="run tiny versions, which show correctness and nothing of speed")
+    add(
+        "--out",
+        type=Path,
+        default=TARGET / "load",
+        help="for results and the brokers' data (default: target/load)",
+    )
+    return parser.parse_args()
+
+
+def describe(workload: Workload) -> str:
+    own = {"backlog": workload.backlog, "baseline": workload.baseline}
+    own |= {"light_client": workload.light_client, "stragglers": workload.stragglers}
+    words = [f"{key}={value}" for key, value in own.items() if value]
+    return f"{workload.name}: {workload.title}\n    {' '.join(to_arguments(workload.options) + words)}"
+
+
+def run(workloads: list[Workload], arguments: argparse.Namespace) -> int:
+    """A workload that ActiveMQ fails is a result. One that wireloop fails is also the exit status 1."""
+    wireloop, out = binary(), arguments.out
+    if arguments.compare:
+        subprocess.run([ROOT / "scripts/install-packages", *ACTIVEMQ_PACKAGES], check=True)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    out.mkdir(parents=True, exist_ok=True)
+
+    results: dict[Contender, list[Result]] = {}
+    failures: dict[Contender, list[str]] = {}
+    for contender in Contender if arguments.compare else [Contender.WIRELOOP]:
+        results[contender], failures[contender] = run_on(contender, workloads, wireloop, out, arguments.brief)
+
+    sections = [details(results[Contender.WIRELOOP])]
+    if arguments.compare:
+        rows = to_rows(results)
+        (out / "chart.svg").write_text(chart(rows), encoding="utf-8")
+        sections = [comparison(rows), *(f"## {each.value}\n\n{details(results[each])}" for each in Contender)]
+    sections += [f"{each.value} failed {failure}\n" for each, own in failures.items() for failure in own]
+    report = "\n".join([*sections, f"Measured on {machine()}.\n"])
+    (out / "results.md").write_text(report, encoding="utf-8")
+    print(report)
+    print(f"wrote results.md{' and chart.svg' if arguments.compare else ''} to {out}", file=sys.stderr)
+    return 1 if failures[Contender.WIRELOOP] else 0
+
+
+def run_on(
+    contender: Contender, workloads: list[Workload], wireloop: Path, out: Path, brief: bool
+) -> tuple[list[Result], list[str]]:
+    """One process serves all workloads, so that Java stays warm. After a failure a new one takes over."""
+    results: list[Result] = []
+    failures = []
+    waiting = list(workloads)
+    while waiting:
+        with running(contender, wireloop, out) as broker:
+            bench = Bench(wireloop, broker, settle_seconds=0.1 if brief else 3)
+            try:
+                if contender is not Contender.WIRELOOP and not brief:
+                    print(f"{contender.value}: warming up", file=sys.stderr)
+                    bench.warm_up(waiting)
+                while waiting:
+                    print(f"{contender.value}: {waiting[0].title}", file=sys.stderr)
+                    results.extend(bench.measure(waiting[0]))
+                    waiting.pop(0)
+            except LoadError as error:
+                failures.append(f"{waiting.pop(0).name}: {error}")
+                print(f"{contender.value} failed {failures[-1]}", file=sys.stderr)
+    return results, failures
+
+
+def binary() -> Path:
+    if named := os.environ.get("WIRELOOP"):
+        return Path(named).resolve()
+    subprocess.run(["cargo", "build", "--release", "--locked"], cwd=ROOT, check=True)
+    return TARGET / "release/wireloop"

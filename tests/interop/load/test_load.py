@@ -1,0 +1,63 @@
+"""The parts of scripts/load that need no broker."""
+
+import tempfile
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+from loadtest.brokers import Contender
+from loadtest.chart import chart
+from loadtest.measure import Result
+from loadtest.tables import comparison, details, to_rows
+from loadtest.workloads import LoadError, Workload, read_workloads, select, to_arguments
+
+
+def read(data):
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(data)
+        file.flush()
+        return read_workloads(Path(file.name), brief=False)
+
+
+class Workloads(unittest.TestCase):
+    def test_a_file_from_windows_reads_like_a_clean_one(self):
+        clean = read(b"[defaults]\nno_cache = true\n[a]\nproducers = 2\n")
+        self.assertEqual(to_arguments(clean[0].options), ["--no-cache", "--producers=2"])
+        typed = '[Defaults]\r\nNo-Cache = "TRUE"\r\n[A]\r\n  Producers = " 2"  \r\n'
+        for encoding in ("utf-8-sig", "utf-16"):
+            self.assertEqual(read(typed.encode(encoding)), clean)
+
+    def test_mistakes_are_named(self):
+        for text, cause in [
+            ("[a]\nproducer = 2", "did you mean producers"),
+            ("[a]\nproducers = 1.5", "whole number"),
+            ("[a]\nduration = 5", "with its unit"),
+            ("[a]\nbaseline = 'b'\n[b]", "no earlier workload"),
+            ("size = 1", "must be a table"),
+            ("", "no workload"),
+        ]:
+            with self.subTest(text), self.assertRaisesRegex(LoadError, cause):
+                read(text.encode())
+
+    def test_a_named_workload_brings_its_baseline(self):
+        chosen = select(read(b"[a]\n[b]\n[c]\nbaseline = 'a'"), ["c"])
+        self.assertEqual([workload.name for workload in chosen], ["a", "c"])
+
+
+class Reports(unittest.TestCase):
+    def test_the_better_activemq_counts_and_titles_stay_text(self):
+        fast, quick = Workload("a", "<a|b> & c", {}), Workload("b", "Latency", {"rate": 1})
+        figures = {Contender.WIRELOOP: (900, 10), Contender.STOCK: (100, 20), Contender.TUNED: (300, 40)}
+        rows = to_rows(
+            {
+                contender: [Result(fast, "", per_second=rate), Result(quick, "", per_second=1, p99_us=p99)]
+                for contender, (rate, p99) in figures.items()
+            }
+        )
+        self.assertEqual([row.advantage() for row in rows], ["3.0×", "2.0×"])
+        self.assertIn(r"\<a\|b> & c", comparison(rows))
+        self.assertIn("<a|b> & c", ElementTree.fromstring(chart(rows)).itertext())
+
+    def test_cost_is_set_against_the_baseline(self):
+        small, large = Workload("small", "S", {}), Workload("large", "L", {}, baseline="small")
+        self.assertIn("1.5× small", details([Result(small, "", cpu_us=2), Result(large, "", cpu_us=3)]))
