@@ -1,3 +1,185 @@
-//! The server.
+//! The loop: listeners, connections, buffers and timers around the broker. Start reading at [`turn`].
 
-pub mod exports {}
+mod accept;
+#[cfg(any())]
+mod admin_port;
+mod budget;
+#[cfg(feature = "tls")]
+mod certificates;
+mod clock;
+mod complaints;
+mod connection;
+mod context;
+mod core;
+mod discovery;
+mod error;
+mod host;
+mod lifecycle;
+mod links;
+mod listener;
+mod local;
+mod protocol;
+mod test_broker;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod turn;
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::{fmt, io};
+
+use mio::event::Source;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Registry, Token};
+
+use self::core::Core;
+pub use self::error::{ServerError, ServerErrorKind};
+#[cfg(all(feature = "websocket", fuzzing))]
+pub(crate) use self::transport::websocket::fuzz_websocket;
+use crate::config::Settings;
+
+pub mod exports {
+    pub use super::host::{HostConsumer, Receipt, Subscription};
+    pub use super::test_broker::TestBroker;
+    pub use super::{Server, ServerError, ServerErrorKind};
+}
+
+/// A broker that runs in the caller's thread, whenever [`turn`](Self::turn) is called.
+///
+/// On its own it is `loop { server.turn(None)?; }`. In a host's loop it is a mio [`Source`]: register it as
+/// readable, sleep no longer than [`next_timeout`](Self::next_timeout), and call `turn` after each wake-up. Other
+/// loops can watch its descriptor, from [`AsFd`]. It starts no thread, installs no logger or signal handler, and
+/// shares nothing with other servers in the process.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use mio::{Events, Interest, Poll, Token};
+/// use wireloop::{Destination, Message, Server, Settings, Subscription};
+///
+/// let mut server = Server::new(Settings::default().in_memory().listen("tcp://127.0.0.1:0")?)?;
+/// let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(64));
+/// poll.registry().register(&mut server, Token(0), Interest::READABLE)?;
+///
+/// let orders = Destination::queue("orders");
+/// let mut consumer = server.subscribe(&Subscription::new(orders.clone()))?;
+/// server.send(&orders, Message::text("coffee"))?;
+/// loop {
+///     poll.poll(&mut events, server.next_timeout())?;
+///     server.turn(Some(Duration::ZERO))?;
+///     if let Some(order) = server.receive(&mut consumer)? {
+///         assert_eq!(order.as_text()?, "coffee");
+///         server.acknowledge(&consumer, &order)?;
+///         break;
+///     }
+/// }
+/// server.stop()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Server {
+    poll: Poll,
+    events: Events,
+    /// The last poll filled `events`. Those that it left behind will not wake a host again.
+    has_more_events: bool,
+    is_interrupted: bool,
+    /// The host has changed something since the last turn, which the next one must write.
+    has_news: bool,
+    /// The read buffer of all connections.
+    scratch: Box<[u8]>,
+    links: links::Links,
+    sockets_max: usize,
+    next_sweep: Option<clock::Fair>,
+    announcers: Vec<discovery::Announcer>,
+    core: Core,
+    host: host::Host,
+    ids: lifecycle::Ids,
+    stage: Stage,
+    settings: Settings,
+}
+
+enum Stage {
+    Standby,
+    Serving,
+    Stopped(ServerError),
+}
+
+impl Server {
+    /// The bound address of each listener, in the order of the settings. There are none on standby.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.listeners().map(|listener| listener.address).collect()
+    }
+
+    /// As [`Self::addresses`], in the form that clients take, such as `tcp://127.0.0.1:40123`.
+    pub fn urls(&self) -> Vec<String> {
+        self.listeners().map(|listener| listener.url.to_string()).collect()
+    }
+
+    /// The bound address of the admin port, if it is open.
+    pub fn admin_address(&self) -> Option<SocketAddr> {
+        self.links
+            .cx
+            .listeners
+            .iter()
+            .find(|listener| listener.uri.is_none())
+            .map(|listener| listener.address)
+    }
+
+    /// Whether it still waits for another broker's data directory.
+    pub fn is_standby(&self) -> bool {
+        matches!(self.stage, Stage::Standby)
+    }
+
+    fn listeners(&self) -> impl Iterator<Item = &listener::Listener> {
+        self.links.cx.listeners.iter().filter(|listener| listener.uri.is_some())
+    }
+
+    /// Where to register a source whose events end the wait in [`Self::turn`], which spares a second `Poll`.
+    pub(crate) fn interrupter(&self) -> (&Registry, Token) {
+        (self.poll.registry(), links::INTERRUPT)
+    }
+
+    /// Whether that source has had an event since the last call.
+    pub(crate) fn take_interrupt(&mut self) -> bool {
+        std::mem::take(&mut self.is_interrupted)
+    }
+}
+
+/// The server is only ever readable, whatever the interests.
+impl Source for Server {
+    fn register(&mut self, registry: &Registry, token: Token, _: Interest) -> io::Result<()> {
+        SourceFd(&self.poll.as_raw_fd()).register(registry, token, Interest::READABLE)
+    }
+
+    fn reregister(&mut self, registry: &Registry, token: Token, _: Interest) -> io::Result<()> {
+        SourceFd(&self.poll.as_raw_fd()).reregister(registry, token, Interest::READABLE)
+    }
+
+    fn deregister(&mut self, registry: &Registry) -> io::Result<()> {
+        SourceFd(&self.poll.as_raw_fd()).deregister(registry)
+    }
+}
+
+impl AsFd for Server {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.poll.registry().as_fd()
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("urls", &self.urls()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // A panic may have left a change half made. Like a crash, it then keeps only what was committed.
+        if !matches!(self.stage, Stage::Stopped(_))
+            && !std::thread::panicking()
+            && let Err(error) = self.shut_down()
+        {
+            log::error!("{error}");
+        }
+    }
+}

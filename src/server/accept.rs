@@ -1,0 +1,114 @@
+//! Takes in new connections, as far as their limits and the process's descriptors go.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+
+use mio::Interest;
+use mio::net::TcpStream;
+use rustix::process::{Resource, getrlimit};
+
+use super::Server;
+use super::clock::{Alarm, Tick};
+use super::connection::Connection;
+use super::links::{LINKS_MAX, Link, link_token};
+use super::protocol::{OpenWire, Protocol, Service, Stomp};
+
+const ACCEPTS_PER_TURN_MAX: usize = 128;
+/// Freeing a descriptor raises no event, so a listener that had none tries again after this long.
+const RETRY_DELAY: Tick = 100;
+/// Descriptors that no connection gets: for the journal's files, the listeners and the loop.
+const DESCRIPTORS_KEPT: usize = 48;
+/// Further descriptors that only the admin port gets, so that a full broker can still be looked into.
+const DESCRIPTORS_FOR_ADMIN: usize = 16;
+
+/// How many sockets the server may have.
+pub fn sockets_max() -> usize {
+    let limit =
+        getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    (limit - DESCRIPTORS_KEPT.min(limit / 2)).min(LINKS_MAX)
+}
+
+impl Server {
+    pub(super) fn accept(&mut self) {
+        for number in 0..self.links.cx.listeners.len() {
+            for _ in 0..ACCEPTS_PER_TURN_MAX {
+                if !self.links.cx.listeners[number].is_ready {
+                    break;
+                }
+                self.accept_one(number);
+            }
+        }
+    }
+
+    fn accept_one(&mut self, number: usize) {
+        let cx = &mut self.links.cx;
+        let listener = &mut cx.listeners[number];
+        let url = listener.url.clone();
+        match listener.socket.accept() {
+            Ok((stream, peer)) => {
+                // A dual-stack socket shows its IPv4 peers as mapped addresses.
+                let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+                if let Err(cause) = self.check_room(number).and_then(|()| self.open(number, stream, peer)) {
+                    self.links.cx.complain(format_args!("refused {peer} on {url}: {cause}"));
+                }
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => listener.is_ready = false,
+            Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {}
+            Err(error) => {
+                listener.is_ready = false;
+                cx.alarms.set((cx.clock.now() + 1).next_multiple_of(RETRY_DELAY), Alarm::Accept);
+                cx.complain(format_args!("cannot accept on {url} for now: {error}"));
+            }
+        }
+    }
+
+    fn check_room(&self, number: usize) -> io::Result<()> {
+        let listener = &self.links.cx.listeners[number];
+        let maximum = listener.uri.as_ref().and_then(|uri| uri.maximum_connections);
+        let sockets_max = match listener.service {
+            #[cfg(any())]
+            Service::Admin if listener.connections >= crate::admin::Admin::CONNECTIONS_MAX => {
+                return Err(io::Error::other(format!(
+                    "the admin port has {} connections",
+                    listener.connections
+                )));
+            }
+            #[cfg(any())]
+            Service::Admin => self.sockets_max,
+            _ => self.sockets_max - DESCRIPTORS_FOR_ADMIN.min(self.sockets_max / 4),
+        };
+        let cause = match maximum {
+            Some(maximum) if listener.connections >= maximum => format!("maximumConnections is {maximum}"),
+            _ if self.links.len() >= sockets_max => {
+                format!("{sockets_max} connections are all that the limit on open files allows (ulimit -n)")
+            }
+            _ => return Ok(()),
+        };
+        Err(io::Error::other(cause))
+    }
+
+    fn open(&mut self, number: usize, mut stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
+        let id = self.links.next_id();
+        self.poll.registry().register(
+            &mut stream,
+            link_token(id),
+            Interest::READABLE | Interest::WRITABLE,
+        )?;
+        let cx = &mut self.links.cx;
+        let listener = &cx.listeners[number];
+        let mut transport = listener.transport(stream)?;
+        let protocol = match &listener.service {
+            Service::OpenWire(terms) => Protocol::OpenWire(OpenWire::new(terms, &mut transport)),
+            Service::Stomp(options) => Protocol::Stomp(Stomp::new(self.ids.connection(), options)),
+            #[cfg(any())]
+            Service::Admin => {
+                self.core.admin.iter_mut().for_each(|admin| admin.open(id, peer, cx.clock.wall()));
+                Protocol::Http
+            }
+        };
+        log::debug!("accepted {peer} on {}", listener.url);
+        let connection = Connection::new(id, number, peer, transport, protocol, cx);
+        self.links.insert(Link::Remote(connection));
+        Ok(())
+    }
+}

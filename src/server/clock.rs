@@ -1,0 +1,161 @@
+//! The loop's time, and its alarms.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::command::Millis;
+
+/// Milliseconds since the server started.
+pub type Tick = u64;
+
+pub const NEVER: Tick = Tick::MAX;
+
+/// A shorter delay is the ordinary cost of work and of the scheduler.
+const STALL_MIN: Tick = 100;
+
+pub fn ticks(duration: Duration) -> Tick {
+    duration.as_millis().try_into().unwrap_or(NEVER)
+}
+
+pub fn wall_time() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis)
+}
+
+/// A moment on the clock that peers are judged by, which stands still while the loop is stalled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fair(Tick);
+
+impl Fair {
+    pub fn plus(self, span: Tick) -> Self {
+        Self(self.0.saturating_add(span))
+    }
+}
+
+/// Read twice a turn, so that nothing else has to ask the system.
+pub struct Clock {
+    origin: Instant,
+    now: Tick,
+    wall: Millis,
+    stalled: Tick,
+}
+
+impl Clock {
+    pub fn new() -> Self {
+        Self { origin: Instant::now(), now: 0, wall: wall_time(), stalled: 0 }
+    }
+
+    pub fn now(&self) -> Tick {
+        self.now
+    }
+
+    pub fn wall(&self) -> Millis {
+        self.wall
+    }
+
+    pub fn fair(&self) -> Fair {
+        Fair(self.now - self.stalled)
+    }
+
+    /// When `moment` comes, unless the loop stalls before then.
+    pub fn tick_of(&self, moment: Fair) -> Tick {
+        moment.0.saturating_add(self.stalled)
+    }
+
+    /// The time at this instant, where [`Self::now`] is that of the last reading.
+    pub fn peek(&self) -> Tick {
+        ticks(self.origin.elapsed())
+    }
+
+    /// Takes a reading that was `due` then at the latest, and returns the stall if it comes much later.
+    pub fn advance(&mut self, due: Tick) -> Option<Duration> {
+        self.wall = wall_time();
+        self.advance_to(self.peek(), due)
+    }
+
+    /// Makes the next reading that much later.
+    #[cfg(test)]
+    pub fn skip(&mut self, span: Tick) {
+        self.origin -= Duration::from_millis(span);
+    }
+
+    fn advance_to(&mut self, now: Tick, due: Tick) -> Option<Duration> {
+        let delay = now.saturating_sub(due.max(self.now));
+        self.now = now;
+        (delay >= STALL_MIN).then(|| {
+            self.stalled += delay;
+            Duration::from_millis(delay)
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Alarm {
+    /// The connection in this slot has a deadline to check.
+    Connection(u32),
+    /// A listener ran out of descriptors.
+    Accept,
+    Announce(usize),
+    Complaints,
+    /// The buffers are over their budget.
+    Sweep,
+    TakeOver,
+}
+
+#[derive(Default)]
+pub struct Alarms(BTreeSet<(Tick, Alarm)>);
+
+impl Alarms {
+    pub fn set(&mut self, at: Tick, alarm: Alarm) {
+        if at != NEVER {
+            self.0.insert((at, alarm));
+        }
+    }
+
+    pub fn cancel(&mut self, at: Tick, alarm: Alarm) {
+        self.0.remove(&(at, alarm));
+    }
+
+    pub fn next(&self) -> Tick {
+        self.0.first().map_or(NEVER, |(at, _)| *at)
+    }
+
+    pub fn pop_due(&mut self, now: Tick) -> Option<Alarm> {
+        if self.next() <= now { self.0.pop_first().map(|(_, alarm)| alarm) } else { None }
+    }
+}
+
+/// Delays `at` by up to a sixteenth of the wait, so that the alarms of many connections share a wake-up.
+pub fn coarsen(at: Tick, now: Tick) -> Tick {
+    let grain = 1 << (at.saturating_sub(now) / 16).max(1).ilog2();
+    at.checked_next_multiple_of(grain).unwrap_or(NEVER)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stall_postpones_the_deadlines_of_peers_by_its_length() {
+        let mut clock = Clock::new();
+        let deadline = clock.fair().plus(30_000);
+        assert_eq!(clock.advance_to(1_010, 1_000), None);
+        assert_eq!(clock.tick_of(deadline), 30_000);
+        assert_eq!(clock.advance_to(61_010, 1_010), Some(Duration::from_secs(60)));
+        assert_eq!(clock.tick_of(deadline), 90_000);
+    }
+
+    #[test]
+    fn a_stall_counts_once_and_sleep_not_at_all() {
+        let mut clock = Clock::new();
+        assert_eq!(clock.advance_to(5_000, NEVER), None);
+        assert!(clock.advance_to(9_000, 5_000).is_some());
+        assert_eq!(clock.advance_to(9_001, 6_000), None, "the alarm at 6 s fell within the stall");
+    }
+
+    #[test]
+    fn ten_thousand_keep_alives_share_a_few_wake_ups() {
+        let wake_ups: BTreeSet<Tick> = (0..10_000).map(|now| coarsen(now + 10_000, now)).collect();
+        assert!(wake_ups.len() <= 21, "{}", wake_ups.len());
+        assert!((0..5_000).all(|wait| (wait..=wait + wait / 16).contains(&coarsen(wait, 0))));
+    }
+}

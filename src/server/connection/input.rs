@@ -1,0 +1,221 @@
+//! From the socket to the broker.
+//!
+//! Small frames are read into the one scratch buffer that all connections share, and only a cut frame is
+//! kept. A large frame is read straight into a buffer of its own, which then becomes the message's body.
+
+use std::mem;
+
+use bytes::Bytes;
+
+use super::{Connection, Pause, Phase};
+use crate::server::Core;
+use crate::server::budget::ALLOWANCE;
+use crate::server::context::Context;
+use crate::server::protocol::{Line, Protocol, Stop};
+use crate::server::transport::Ending;
+
+const READ_LEN: usize = 64 << 10;
+/// Then the other connections have their turn.
+const READS_PER_TURN_MAX: usize = 8;
+/// From this length on, a system call for each frame is cheaper than copying it.
+const LARGE_FRAME_LEN: usize = 32 << 10;
+/// Read along with a large frame, to learn the length of the next, or else that the socket is empty.
+const LOOKAHEAD: usize = 256;
+pub const SCRATCH_LEN: usize = LARGE_FRAME_LEN + READ_LEN;
+
+impl Connection {
+    pub fn read(&mut self, core: &mut Core, cx: &mut Context, scratch: &mut [u8]) {
+        self.is_scheduled = false;
+        match self.phase {
+            Phase::Opening | Phase::Open => {
+                let outcome = self.take_in(core, cx, scratch);
+                self.settle_input(cx);
+                self.note_replies(cx);
+                self.adopt_pulse(cx);
+                if let Err(ending) = outcome {
+                    self.end(self.with_cut_frame(ending), cx);
+                }
+            }
+            Phase::Closing | Phase::Draining => self.discard_input(cx, scratch),
+            Phase::Ending | Phase::Dead => {}
+        }
+    }
+
+    fn take_in(&mut self, core: &mut Core, cx: &mut Context, scratch: &mut [u8]) -> Result<(), Ending> {
+        if self.pause.take_if(|pause| matches!(pause, Pause::Refused | Pause::Replies)).is_some() {
+            self.watch.hear(0, &cx.clock);
+        }
+        if self.has_leftovers || self.protocol.has_commands() {
+            self.consume_held(core, cx)?;
+        }
+        for _ in 0..READS_PER_TURN_MAX {
+            if self.has_leftovers || self.pause.is_some() || !self.transport.is_readable() {
+                break;
+            }
+            self.pause = self.reason_to_pause(core, cx);
+            if self.pause.is_none() {
+                self.receive(core, cx, scratch)?;
+            }
+        }
+        match self.pause {
+            // Nothing that would end the pause can be counted on.
+            Some(_) if self.transport.socket.is_broken() => {
+                return Err(Ending::Lost(std::io::ErrorKind::ConnectionReset.into()));
+            }
+            Some(Pause::Memory) => {}
+            Some(_) => cx.input.release(self.id),
+            None if self.has_leftovers || self.transport.is_readable() => self.schedule(cx),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn reason_to_pause(&mut self, core: &Core, cx: &mut Context) -> Option<Pause> {
+        self.charge_input(cx);
+        if !core.accepts_input(self.id, &self.protocol) {
+            Some(Pause::Refused)
+        } else if self.replies_len > 2 * cx.output.watermark() {
+            Some(Pause::Replies)
+        } else if !cx.input.admits(self.id, self.charged_input) {
+            Some(Pause::Memory)
+        } else {
+            None
+        }
+    }
+
+    /// The input budget has room for it again.
+    pub fn serve(&mut self, cx: &mut Context) {
+        if self.pause.take_if(|pause| *pause == Pause::Memory).is_some() {
+            self.watch.hear(0, &cx.clock);
+        }
+        self.schedule(cx);
+    }
+
+    /// What it holds, if it still waits for the input budget.
+    pub fn held_while_waiting(&self) -> Option<usize> {
+        (self.pause == Some(Pause::Memory) && self.phase <= Phase::Open).then_some(self.charged_input)
+    }
+
+    /// Makes one read, and hands over the frames that it completes.
+    fn receive(&mut self, core: &mut Core, cx: &mut Context, scratch: &mut [u8]) -> Result<(), Ending> {
+        let room = if cx.input.is_spent() { ALLOWANCE } else { READ_LEN };
+        #[cfg(any())]
+        if let (Protocol::Http, Some(admin)) = (&self.protocol, &mut core.admin) {
+            match self.transport.read(&mut scratch[..room]) {
+                Ok(count) => admin.receive(self.id, &scratch[..count]),
+                Err(Ending::Finished) => {
+                    admin.end_of_input(self.id);
+                    self.pause = Some(Pause::Answers);
+                }
+                Err(ending) => return Err(ending),
+            }
+            return Ok(());
+        }
+        if self.expected_len >= LARGE_FRAME_LEN {
+            self.grow_input(2 * room);
+            let count = self.transport.read_spare(&mut self.input, scratch)?;
+            self.watch.hear(count, &cx.clock);
+            return self.consume_held(core, cx);
+        }
+        let held = self.input.len();
+        let count = self.transport.read(&mut scratch[held..held + room])?;
+        self.watch.hear(count, &cx.clock);
+        if count > 0 {
+            scratch[..held].copy_from_slice(&self.input);
+            let used = self.consume(&scratch[..held + count], core, cx)?;
+            self.input = scratch[used..held + count].to_vec();
+        }
+        Ok(())
+    }
+
+    /// The buffer follows the bytes that have arrived: the announced length only caps it.
+    fn grow_input(&mut self, step: usize) {
+        let len = self.input.len();
+        if self.input.capacity() - len < step / 2 {
+            let capacity = (self.expected_len + LOOKAHEAD).min(len + len.max(step));
+            self.input.reserve_exact(capacity.saturating_sub(len).max(1));
+        }
+    }
+
+    fn consume_held(&mut self, core: &mut Core, cx: &mut Context) -> Result<(), Ending> {
+        let mut input = mem::take(&mut self.input);
+        if let (Protocol::OpenWire(session), Some(broker)) = (&mut self.protocol, &mut core.broker)
+            && let Some(len) = session.whole_frame_len(&input)
+            && len >= LARGE_FRAME_LEN.max(input.capacity() - input.capacity() / 8)
+            && broker.accepts_input(self.id)
+        {
+            let rest = input.split_off(len);
+            let listener = &mut cx.listeners[self.listener];
+            let line = Line { link: self.id, peer: self.peer, listener, transport: &mut self.transport };
+            session.consume_shared(&Bytes::from(mem::replace(&mut input, rest)), &line, broker)?;
+            self.expected_len = len;
+        }
+        let used = self.consume(&input, core, cx)?;
+        self.input = if used == 0 { input } else { input[used..].to_vec() };
+        Ok(())
+    }
+
+    fn consume(&mut self, input: &[u8], core: &mut Core, cx: &mut Context) -> Result<usize, Ending> {
+        let Some(broker) = &mut core.broker else { return Err(Ending::Finished) };
+        let listener = &mut cx.listeners[self.listener];
+        let mut line = Line { link: self.id, peer: self.peer, listener, transport: &mut self.transport };
+        let (used, stop) = self.protocol.consume(input, &mut line, broker, cx.clock.wall())?;
+        self.has_leftovers = !matches!(stop, Stop::Incomplete(_));
+        match stop {
+            Stop::Incomplete(Some(len)) => self.expected_len = len,
+            Stop::Incomplete(None) if used > 0 => self.expected_len = 0,
+            Stop::Refused => self.pause = self.pause.or(Some(Pause::Refused)),
+            Stop::Incomplete(None) | Stop::Login => {}
+        }
+        Ok(used)
+    }
+
+    /// STOMP's acks for what was written must reach the broker before the news that the link is gone.
+    pub(super) fn hand_over_last_commands(&mut self, core: &mut Core, cx: &mut Context) {
+        if self.protocol.has_commands() {
+            // With no input there is nothing to be faulty.
+            let _ = self.consume(&[], core, cx);
+        }
+    }
+
+    /// Gives back the room that the connection should not keep while it waits.
+    fn settle_input(&mut self, cx: &mut Context) {
+        if self.input.is_empty() || !cx.input.is_ample() && !self.is_scheduled {
+            self.input.shrink_to(2 * self.input.len());
+        }
+        self.charge_input(cx);
+        if self.charged_input < ALLOWANCE && self.charged_output == 0 || self.pause == Some(Pause::Memory) {
+            self.watch.progress = None;
+        }
+    }
+
+    fn charge_input(&mut self, cx: &mut Context) {
+        let held = self.input.capacity() + self.protocol.buffered();
+        cx.input.charge(self.id, mem::replace(&mut self.charged_input, held), held);
+    }
+
+    pub(super) fn drop_input(&mut self, cx: &mut Context) {
+        (self.input, self.pause) = (Vec::new(), None);
+        cx.input.charge(self.id, mem::take(&mut self.charged_input), 0);
+    }
+
+    fn with_cut_frame(&self, ending: Ending) -> Ending {
+        let is_in_frame = !self.has_leftovers && (!self.input.is_empty() || self.protocol.buffered() > 0);
+        match ending {
+            Ending::Finished | Ending::Lost(_) if is_in_frame => {
+                Ending::Fault("the connection ended in the middle of a frame".into())
+            }
+            ending => ending,
+        }
+    }
+
+    fn discard_input(&mut self, cx: &mut Context, scratch: &mut [u8]) {
+        let socket = &mut self.transport.socket;
+        socket.discard(scratch);
+        if socket.is_at_end() && (self.phase == Phase::Draining || socket.is_broken()) {
+            self.die(cx);
+        } else if socket.is_readable() {
+            self.schedule(cx);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! From the broker to the socket. Output is queued at once, and written when the turn says so.
+
+use std::io::ErrorKind;
+use std::mem;
+
+use super::{Connection, Pause, Phase};
+use crate::broker::Flow;
+use crate::command::{Command, Delivery};
+use crate::server::Core;
+use crate::server::context::Context;
+use crate::server::protocol::Line;
+
+/// Then the other connections have their turn, however fast this one reads.
+const WRITE_BYTES_PER_TURN_MAX: usize = 4 << 20;
+
+impl Connection {
+    #[inline]
+    pub fn send(&mut self, command: Command, cx: &mut Context) {
+        if self.phase > Phase::Ending || self.transport.socket.is_broken() {
+            return;
+        }
+        self.borrow_buffer(cx);
+        let listener = &mut cx.listeners[self.listener];
+        let mut line = Line { link: self.id, peer: self.peer, listener, transport: &mut self.transport };
+        let outcome = self.protocol.send(command, &mut line);
+        self.note_replies(cx);
+        self.follow_up(cx);
+        self.adopt_pulse(cx);
+        if let Err(ending) = outcome {
+            self.end(ending, cx);
+        }
+    }
+
+    /// A message that is not written stays in flight, and returns to its queue when the link is closed.
+    #[inline]
+    pub fn deliver(&mut self, delivery: Delivery<'_>, cx: &mut Context) -> Flow {
+        if self.phase > Phase::Open || self.transport.socket.is_broken() {
+            return Flow::Congested;
+        }
+        self.borrow_buffer(cx);
+        let listener = &mut cx.listeners[self.listener];
+        let mut line = Line { link: self.id, peer: self.peer, listener, transport: &mut self.transport };
+        self.protocol.deliver(delivery, &mut line);
+        self.charge_output(cx);
+        self.touch(cx);
+        self.follow_up(cx);
+        self.is_congested |= self.charged_output >= cx.output.watermark();
+        if self.is_congested { Flow::Congested } else { Flow::Open }
+    }
+
+    #[cfg(any())]
+    pub fn send_bytes(&mut self, bytes: &bytes::Bytes, cx: &mut Context) {
+        if self.phase <= Phase::Ending {
+            self.borrow_buffer(cx);
+            self.transport.output.put_body(bytes);
+            self.note_replies(cx);
+            self.touch(cx);
+        }
+    }
+
+    pub(super) fn send_keep_alive(&mut self, cx: &mut Context) {
+        self.borrow_buffer(cx);
+        self.protocol.keep_alive(&mut self.transport);
+        self.note_replies(cx);
+    }
+
+    #[inline]
+    fn borrow_buffer(&mut self, cx: &mut Context) {
+        if self.transport.output.bytes.capacity() == 0 && self.transport.output.is_empty() {
+            self.transport.output = cx.output.lend();
+            self.touch(cx);
+        }
+    }
+
+    /// Accounts for whatever was queued since the last time, none of it a delivery.
+    #[inline]
+    pub(super) fn note_replies(&mut self, cx: &mut Context) {
+        self.replies_len += self.transport.output.len() - self.charged_output;
+        self.charge_output(cx);
+        self.touch_if_writable(cx);
+    }
+
+    #[inline]
+    fn charge_output(&mut self, cx: &mut Context) {
+        let len = self.transport.output.len();
+        cx.output.charge(mem::replace(&mut self.charged_output, len), len);
+    }
+
+    #[inline]
+    fn follow_up(&mut self, cx: &mut Context) {
+        if self.protocol.has_commands() {
+            self.schedule(cx);
+        }
+    }
+
+    #[inline]
+    pub(super) fn touch_if_writable(&mut self, cx: &mut Context) {
+        if self.transport.wants_write() && !self.transport.socket.is_blocked() {
+            self.touch(cx);
+        }
+    }
+
+    #[inline]
+    pub(super) fn touch(&mut self, cx: &mut Context) {
+        if !mem::replace(&mut self.is_touched, true) {
+            cx.touched.push(self.id);
+        }
+    }
+
+    pub fn write(&mut self, core: &mut Core, cx: &mut Context) {
+        self.is_touched = false;
+        if self.phase > Phase::Closing {
+            return;
+        }
+        let count = self.write_some();
+        if self.transport.socket.is_broken() {
+            self.drop_output(cx);
+            return self.schedule(cx);
+        }
+        self.charge_output(cx);
+        self.replies_len = self.replies_len.min(self.charged_output);
+        self.watch_write(count, cx);
+        self.protocol.written(&self.transport);
+        self.follow_up(cx);
+        self.touch_if_writable(cx);
+
+        if self.is_congested && self.charged_output < cx.output.watermark() / 2 {
+            self.is_congested = false;
+            core.decongest(self.id);
+        }
+        if self.pause == Some(Pause::Replies) && self.replies_len < cx.output.watermark() {
+            self.schedule(cx);
+        }
+        self.settle_output(core, cx);
+    }
+
+    fn write_some(&mut self) -> usize {
+        let mut count = 0;
+        while self.transport.wants_write()
+            && !self.transport.socket.is_blocked()
+            && count < WRITE_BYTES_PER_TURN_MAX
+        {
+            match self.transport.write() {
+                Ok(written @ 1..) => count += written,
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Ok(0) | Err(_) => {
+                    self.transport.socket.mark_broken();
+                    break;
+                }
+            }
+        }
+        count
+    }
+
+    /// Gives back the buffer, or most of it, and goes on with what waited for the output to be through.
+    fn settle_output(&mut self, core: &mut Core, cx: &mut Context) {
+        let output = &mut self.transport.output;
+        if output.is_empty() {
+            cx.output.take_back(mem::take(output));
+        } else if output.bytes.capacity() > 8 * output.bytes.len() {
+            // A peer that has stopped reading must not keep a large buffer with a few bytes in it.
+            output.bytes.shrink_to(2 * output.bytes.len());
+        }
+        if self.transport.wants_write() {
+            return;
+        }
+        if self.phase != Phase::Closing {
+            core.drained(self.id, &self.protocol);
+        } else if self.transport.socket.is_at_end() {
+            self.die(cx);
+        } else {
+            self.transport.socket.shut_down();
+            self.phase = Phase::Draining;
+            self.schedule(cx);
+        }
+    }
+
+    pub(super) fn drop_output(&mut self, cx: &mut Context) {
+        (self.transport.output, self.replies_len) = Default::default();
+        self.charge_output(cx);
+    }
+}

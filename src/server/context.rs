@@ -1,0 +1,61 @@
+//! What all connections share: the time, the budgets, and the lists of who needs attention.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use super::budget::{InputBudget, OutputBudget};
+use super::clock::{Alarms, Clock};
+use super::complaints::Complaints;
+use super::listener::Listener;
+use super::transport::Ending;
+use crate::broker::LinkId;
+use crate::config::Settings;
+
+/// A turn visits only the links in these lists, so idle ones cost nothing.
+pub struct Context {
+    /// To be read. One that has used up its share goes to the back.
+    pub scheduled: VecDeque<LinkId>,
+    /// To be written.
+    pub touched: Vec<LinkId>,
+    pub endings: Vec<(LinkId, Ending)>,
+    pub dead: Vec<LinkId>,
+
+    pub listeners: Vec<Listener>,
+    pub needs_login: bool,
+    pub clock: Clock,
+    pub alarms: Alarms,
+    pub input: InputBudget,
+    pub output: OutputBudget,
+    pub complaints: Complaints,
+}
+
+impl Context {
+    pub fn new(settings: &Settings) -> Self {
+        let budget = settings.limits.memory.try_into().unwrap_or(usize::MAX);
+        Self {
+            scheduled: VecDeque::new(),
+            touched: Vec::new(),
+            endings: Vec::new(),
+            dead: Vec::new(),
+            listeners: Vec::new(),
+            needs_login: settings.access.anonymous().is_none(),
+            clock: Clock::new(),
+            alarms: Alarms::default(),
+            input: InputBudget::new(budget),
+            output: OutputBudget::new(budget),
+            complaints: Complaints::default(),
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.scheduled.is_empty()
+            || !self.touched.is_empty()
+            || !self.endings.is_empty()
+            || self.input.can_serve()
+            || self.listeners.iter().any(|listener| listener.is_ready)
+    }
+
+    pub fn complain(&mut self, line: fmt::Arguments<'_>) {
+        self.complaints.log(self.clock.now(), &mut self.alarms, line);
+    }
+}

@@ -1,0 +1,66 @@
+//! What a host can be told.
+
+use std::fmt;
+
+use crate::command::{Failure, FailureKind};
+use crate::store::StoreError;
+
+/// Why a [`Server`](super::Server) could not start, has stopped, or refused the host's request.
+///
+/// It displays as one sentence that names the cause.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServerError {
+    kind: ServerErrorKind,
+    message: String,
+}
+
+/// The sort of a [`ServerError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ServerErrorKind {
+    /// The settings, or the certificates that they name, are faulty.
+    Settings,
+    /// An address could not be bound, or the system refused something else that the loop needs.
+    System,
+    /// Another broker has the data directory.
+    Locked,
+    /// The data directory is unusable. A server that was running has stopped.
+    Storage,
+    /// There is no room, or a limit was reached. The same request may succeed later.
+    Full,
+    /// The request breaks a messaging rule, as an invalid selector does.
+    Refused,
+    /// The server is on standby or has stopped, or the consumer was closed.
+    Closed,
+}
+
+impl ServerErrorKind {
+    pub(super) fn because(self, message: impl fmt::Display) -> ServerError {
+        ServerError { kind: self, message: message.to_string() }
+    }
+}
+
+impl ServerError {
+    /// What sort of error this is.
+    pub fn kind(&self) -> ServerErrorKind {
+        self.kind
+    }
+
+    pub(super) fn of_store(error: StoreError) -> Self {
+        let is_locked = matches!(error, StoreError::Locked { .. });
+        if is_locked { ServerErrorKind::Locked } else { ServerErrorKind::Storage }.because(error)
+    }
+
+    pub(super) fn of_failure(failure: Failure) -> Self {
+        let is_full = failure.kind == FailureKind::ResourceAllocation;
+        if is_full { ServerErrorKind::Full } else { ServerErrorKind::Refused }.because(failure)
+    }
+}
+
+impl fmt::Display for ServerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for ServerError {}

@@ -1,0 +1,307 @@
+//! The host's own messaging. It speaks the same commands as any client, over links without a socket.
+//!
+//! Sends share one link and each consumer has its own, so a full broker that holds back the first never holds
+//! back the acks that would make room.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::clock::wall_time;
+use super::{Server, ServerError, ServerErrorKind, Stage};
+use crate::broker::LinkId;
+use crate::command::{
+    self, Command, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, Failure, Header, MessageAck,
+    ProducerId, RemoveInfo, RemoveSubscriptionInfo, Text,
+};
+use crate::message::{Destination, Message};
+use crate::openwire::Offer;
+
+/// The session that every connection has without asking.
+const SESSION: i64 = -1;
+/// A host that sends without turning has a turn made for it, so that what is unconfirmed stays bounded.
+const UNCONFIRMED_MAX: usize = 4096;
+
+type Outcome = Arc<OnceLock<Result<(), ServerError>>>;
+
+/// Tells what became of one [`Server::send`]. It may be dropped unread, or passed to another thread.
+#[derive(Clone, Debug)]
+pub struct Receipt(Outcome);
+
+impl Receipt {
+    /// `None` until a turn has decided it. `Ok` means that the message is accepted and, if it is persistent, synced.
+    pub fn outcome(&self) -> Option<Result<(), ServerError>> {
+        self.0.get().cloned()
+    }
+}
+
+/// What the host wants to consume, for [`Server::subscribe`].
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    destination: Destination,
+    selector: Option<Text>,
+    durable: Option<(Text, Text)>,
+    prefetch: Option<u16>,
+}
+
+impl Subscription {
+    /// All messages of a queue or a topic. Wildcards and composites work as for any client.
+    pub fn new(destination: Destination) -> Self {
+        Self { destination, selector: None, durable: None, prefetch: None }
+    }
+
+    /// Only the messages that match this JMS selector.
+    #[must_use]
+    pub fn selector(self, selector: &str) -> Self {
+        Self { selector: Some(selector.into()), ..self }
+    }
+
+    /// Makes a topic keep its messages while the host is away. One consumer at a time can have a client id.
+    #[must_use]
+    pub fn durable(self, client_id: &str, name: &str) -> Self {
+        Self { durable: Some((client_id.into(), name.into())), ..self }
+    }
+
+    /// How many messages may be unacknowledged, from 1 to 32,767. The default is a stock client's.
+    #[must_use]
+    pub fn prefetch(self, count: u16) -> Self {
+        Self { prefetch: Some(count), ..self }
+    }
+}
+
+/// A consumer of the host's. It lasts until [`Server::unsubscribe`], even if this handle is dropped.
+#[derive(Debug)]
+pub struct HostConsumer {
+    link: LinkId,
+    id: ConsumerId,
+    /// Of the last message that the host has seen. Later ones are not marked as redelivered at a close.
+    last_sequence: i64,
+}
+
+#[derive(Default)]
+pub struct Host {
+    producer: Option<(LinkId, ProducerId)>,
+    sent: i64,
+    /// By command id, and mostly answered in this order.
+    unconfirmed: VecDeque<(i32, Outcome)>,
+}
+
+impl Host {
+    pub fn fail(&mut self, why: &ServerError) {
+        self.producer = None;
+        self.unconfirmed.drain(..).for_each(|(_, outcome)| drop(outcome.set(Err(why.clone()))));
+    }
+}
+
+impl Server {
+    /// Hands a message to the broker. A later [`turn`](Self::turn) stores it, and settles the receipt.
+    ///
+    /// # Errors
+    ///
+    /// [`Full`](ServerErrorKind::Full) while the broker holds back the host's earlier sends: try again after a turn.
+    /// What the broker has against the message itself is in the receipt.
+    pub fn send(&mut self, destination: &Destination, message: Message) -> Result<Receipt, ServerError> {
+        if self.host.unconfirmed.len() >= UNCONFIRMED_MAX {
+            self.turn(Some(Duration::ZERO))?;
+        }
+        let (link, producer) = match &self.host.producer {
+            Some(producer) => producer.clone(),
+            None => {
+                let (link, connection) = self.connect(None)?;
+                self.host.producer.insert((link, connection.producer(SESSION, 1))).clone()
+            }
+        };
+        if self.unsubmitted(link) > 0 || self.host.unconfirmed.len() >= UNCONFIRMED_MAX {
+            return Err(
+                ServerErrorKind::Full.because("the broker is full, and is holding back earlier sends")
+            );
+        }
+        let now = wall_time();
+        self.host.sent += 1;
+        let mut message =
+            message.into_wire(destination, (&producer, self.host.sent), now).map_err(refused)?;
+        let (len, len_max) = (message.payload_len(), Offer::default().max_frame_size);
+        if len > len_max {
+            return Err(refused(format_args!("a message of {len} bytes is over the limit of {len_max}")));
+        }
+        message.header = Header { command_id: self.host.sent as i32, response_required: true };
+        let outcome = Outcome::default();
+        self.host.unconfirmed.push_back((message.header.command_id, outcome.clone()));
+        // The host may have slept for hours since the last turn.
+        self.core.broker.iter_mut().for_each(|broker| broker.set_time(now));
+        self.submit(link, Command::Message(message));
+        Ok(Receipt(outcome))
+    }
+
+    /// Adds a consumer. This makes turns until the broker has answered, which mostly takes none.
+    pub fn subscribe(&mut self, subscription: &Subscription) -> Result<HostConsumer, ServerError> {
+        let destination = subscription.destination.to_wire().map_err(refused)?;
+        let (client_id, subscription_name) = subscription.durable.clone().unzip();
+        let prefetch_size = match (subscription.prefetch, destination.is_queue(), &subscription_name) {
+            (_, true, Some(_)) => return Err(refused("only a topic can have a durable subscription")),
+            (Some(count @ 1..=0x7FFF), ..) => count.into(),
+            (Some(count), ..) => {
+                return Err(refused(format_args!("a prefetch of {count} is not from 1 to 32767")));
+            }
+            (None, true, None) => 1000,
+            (None, false, Some(_)) => 100,
+            (None, false, None) => i16::MAX.into(),
+        };
+        let (link, connection) = self.connect(client_id)?;
+        let id = connection.consumer(SESSION, 1);
+        let info = ConsumerInfo {
+            consumer_id: Some(id.clone()),
+            destination: Some(destination),
+            selector: subscription.selector.clone(),
+            subscription_name,
+            prefetch_size,
+            ..ConsumerInfo::default()
+        };
+        self.request(link, info.into()).inspect_err(|_| self.close_link(link))?;
+        Ok(HostConsumer { link, id, last_sequence: RemoveInfo::NONE_DELIVERED })
+    }
+
+    /// The next message that has been dispatched to the consumer. Call it after each turn until it gives `None`.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](ServerErrorKind::Closed) if the consumer is no more, as when an operator has closed it.
+    pub fn receive(&mut self, consumer: &mut HostConsumer) -> Result<Option<Message>, ServerError> {
+        while let Some(command) = self.take_output(consumer.link) {
+            match command {
+                Command::MessageDispatch(dispatch) => {
+                    let Some(message) = dispatch.message else { continue };
+                    consumer.last_sequence = message.broker_sequence();
+                    if message.expiration == 0 || !message.is_expired(wall_time()) {
+                        return Ok(Some(Message::from_wire(message)));
+                    }
+                    self.submit(consumer.link, ack(consumer, &message, MessageAck::EXPIRED));
+                }
+                Command::ConsumerControl(control) if control.close => self.close_link(consumer.link),
+                Command::ConnectionError(error) => return Err(refusal(error.exception.as_deref())),
+                _ => {}
+            }
+        }
+        self.check_open(consumer.link).map(|()| None)
+    }
+
+    /// Takes a message that the consumer has received off its queue or subscription. Any order will do.
+    ///
+    /// The ack is written in the next turn. If the process dies before that, the message is delivered again.
+    pub fn acknowledge(&mut self, consumer: &HostConsumer, message: &Message) -> Result<(), ServerError> {
+        self.check_open(consumer.link)?;
+        self.submit(consumer.link, ack(consumer, message.wire(), MessageAck::INDIVIDUAL));
+        Ok(())
+    }
+
+    /// Ends a consumer. What it has not acknowledged is delivered again, and a durable subscription stays.
+    pub fn unsubscribe(&mut self, consumer: HostConsumer) {
+        let object_id = Some(command::Cacheable::to_object(&consumer.id));
+        let info = RemoveInfo {
+            object_id,
+            last_delivered_sequence_id: consumer.last_sequence,
+            ..Default::default()
+        };
+        self.submit(consumer.link, info.into());
+        self.close_link(consumer.link);
+    }
+
+    /// Deletes a durable subscription that has no consumer, with its messages.
+    pub fn delete_subscription(&mut self, client_id: &str, name: &str) -> Result<(), ServerError> {
+        let (link, connection) = self.connect(Some(client_id.into()))?;
+        let info = RemoveSubscriptionInfo {
+            connection_id: Some(connection),
+            client_id: Some(client_id.into()),
+            subscription_name: Some(name.into()),
+            ..Default::default()
+        };
+        let outcome = self.request(link, info.into());
+        self.close_link(link);
+        outcome
+    }
+
+    pub(super) fn settle_receipts(&mut self) {
+        let Some((link, _)) = self.host.producer else { return };
+        while let Some(command) = self.take_output(link) {
+            let Some((command_id, result)) = answer(&command) else { continue };
+            let place = self.host.unconfirmed.iter().position(|(id, _)| *id == command_id);
+            if let Some((_, outcome)) = place.and_then(|place| self.host.unconfirmed.remove(place)) {
+                outcome.get_or_init(|| result);
+            }
+        }
+        if let Err(closed) = self.check_open(link) {
+            self.host.fail(&closed);
+            self.close_link(link);
+        }
+    }
+
+    fn connect(&mut self, client_id: Option<Text>) -> Result<(LinkId, ConnectionId), ServerError> {
+        self.core.broker.iter_mut().for_each(|broker| broker.set_time(wall_time()));
+        let (link, id) = (self.open_link(), self.ids.connection());
+        let client_id = client_id.or_else(|| Some(id.name().clone()));
+        let info = ConnectionInfo { connection_id: Some(id.clone()), client_id, ..Default::default() };
+        self.request(link, info.into()).inspect_err(|_| self.close_link(link))?;
+        Ok((link, id))
+    }
+
+    /// Waits for the answer, and leaves any deliveries that come before it where they are.
+    fn request(&mut self, link: LinkId, mut command: Command) -> Result<(), ServerError> {
+        command.header_mut().into_iter().for_each(|header| header.response_required = true);
+        self.submit(link, command);
+        self.dispatch();
+        loop {
+            let Some(local) = self.links.local(link) else { return self.check_open(link) };
+            if let Some((_, result)) = local.take_first(answer) {
+                return result;
+            }
+            if !local.is_open {
+                return Err(closed());
+            }
+            self.turn(None)?;
+        }
+    }
+
+    fn check_open(&self, link: LinkId) -> Result<(), ServerError> {
+        match &self.stage {
+            Stage::Serving if self.is_link_open(link) => Ok(()),
+            Stage::Serving => Err(closed()),
+            Stage::Standby => Err(ServerErrorKind::Closed.because("the server is on standby")),
+            Stage::Stopped(error) => Err(error.clone()),
+        }
+    }
+}
+
+fn ack(consumer: &HostConsumer, message: &command::Message, ack_type: u8) -> Command {
+    Command::MessageAck(MessageAck {
+        destination: message.destination.clone(),
+        consumer_id: Some(consumer.id.clone()),
+        ack_type,
+        first_message_id: message.message_id.clone(),
+        last_message_id: message.message_id.clone(),
+        message_count: 1,
+        ..MessageAck::default()
+    })
+}
+
+/// If this is a response: to which command, and what it says.
+fn answer(command: &Command) -> Option<(i32, Result<(), ServerError>)> {
+    match command {
+        Command::Response(response) => Some((response.correlation_id, Ok(()))),
+        Command::ExceptionResponse(response) => {
+            Some((response.correlation_id, Err(refusal(response.exception.as_deref()))))
+        }
+        _ => None,
+    }
+}
+
+fn refusal(exception: Option<&command::Throwable>) -> ServerError {
+    exception.map_or_else(closed, |exception| ServerError::of_failure(Failure::from_throwable(exception)))
+}
+
+fn refused(cause: impl std::fmt::Display) -> ServerError {
+    ServerErrorKind::Refused.because(cause)
+}
+
+fn closed() -> ServerError {
+    ServerErrorKind::Closed.because("the broker has closed the host's connection")
+}

@@ -1,0 +1,302 @@
+//! Start, standby, reload and stop.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+use mio::{Events, Interest, Poll};
+
+use super::accept::sockets_max;
+use super::clock::{Alarm, Tick, wall_time};
+use super::connection::SCRATCH_LEN;
+use super::context::Context;
+use super::discovery::Announcer;
+use super::links::{Links, listener_token};
+use super::listener::Listener;
+use super::transport::Ending;
+use super::{Core, Server, ServerError, ServerErrorKind, Stage};
+use crate::broker::Broker;
+use crate::command::ConnectionId;
+use crate::config::{Settings, Storage};
+use crate::store::{MemoryStore, Store, StoreError};
+
+const EVENTS_PER_TURN_MAX: usize = 1024;
+/// How often a standby tries the lock.
+const TAKE_OVER_PERIOD: Tick = 200;
+/// A broker that is killed may lose its lock a moment before its ports.
+const PORT_RELEASE_TIME: Duration = Duration::from_secs(5);
+/// Turns at a stop, for the acks and sends that have arrived already.
+const LAST_TURNS_MAX: usize = 16;
+
+/// Makes ids that no other server has, or has had.
+pub struct Ids {
+    prefix: String,
+    count: u64,
+}
+
+impl Ids {
+    fn new() -> Self {
+        let random = RandomState::new().hash_one(std::process::id()) as u32;
+        Self { prefix: format!("ID:wireloop-{random:08x}-{}", wall_time()), count: 0 }
+    }
+
+    pub fn connection(&mut self) -> ConnectionId {
+        self.count += 1;
+        ConnectionId::new(format!("{}:{}", self.prefix, self.count))
+    }
+}
+
+impl Server {
+    /// Opens the store and binds the listeners. Clients are served as [`Self::turn`] is called.
+    ///
+    /// # Errors
+    ///
+    /// If the settings are faulty, a port is taken, or the data directory is unusable or has another broker.
+    pub fn new(settings: Settings) -> Result<Self, ServerError> {
+        Self::start(settings, false)
+    }
+
+    /// As [`Self::new`], but if another broker has the data directory, waits to take over from it.
+    ///
+    /// The waiting happens in [`Self::turn`]. Meanwhile the listeners are closed and the admin port answers.
+    pub fn standby(settings: Settings) -> Result<Self, ServerError> {
+        Self::start(settings, true)
+    }
+
+    fn start(settings: Settings, may_stand_by: bool) -> Result<Self, ServerError> {
+        check(&settings)?;
+        settings.warnings().iter().for_each(|warning| log::warn!("{warning}"));
+        let mut server = Self {
+            poll: Poll::new().map_err(|error| system_error("create a poll", error))?,
+            events: Events::with_capacity(EVENTS_PER_TURN_MAX),
+            has_more_events: false,
+            is_interrupted: false,
+            has_news: false,
+            scratch: vec![0; SCRATCH_LEN].into(),
+            links: Links::new(Context::new(&settings)),
+            sockets_max: sockets_max(),
+            next_sweep: None,
+            announcers: Vec::new(),
+            core: Core::default(),
+            host: Default::default(),
+            ids: Ids::new(),
+            stage: Stage::Standby,
+            settings,
+        };
+        // A standby on the same machine shares the admin address with the broker that it waits for.
+        let admin_port = server.open_admin_port(Instant::now());
+        match server.open_broker() {
+            Ok(()) => admin_port.and_then(|()| server.open_listeners(Instant::now()))?,
+            Err(locked @ StoreError::Locked { .. }) if may_stand_by => {
+                log::info!("{locked}: waiting on standby, with the messaging ports closed");
+                admin_port.unwrap_or_else(|error| log::warn!("{error}; it will be opened at the take-over"));
+                server.links.cx.alarms.set(TAKE_OVER_PERIOD, Alarm::TakeOver);
+            }
+            Err(error) => return Err(ServerError::of_store(error)),
+        }
+        Ok(server)
+    }
+
+    pub(super) fn try_to_take_over(&mut self) -> Result<(), ServerError> {
+        match self.open_broker() {
+            Ok(()) => log::info!("the data directory is free: taking over"),
+            Err(StoreError::Locked { .. }) => {
+                let cx = &mut self.links.cx;
+                cx.alarms.set(cx.clock.now() + TAKE_OVER_PERIOD, Alarm::TakeOver);
+                return Ok(());
+            }
+            Err(error) => return Err(ServerError::of_store(error)),
+        }
+        let patience = Instant::now() + PORT_RELEASE_TIME;
+        self.open_listeners(patience)?;
+        // Messaging matters more than its console.
+        self.open_admin_port(patience).unwrap_or_else(|error| log::error!("{error}"));
+        self.links.cx.clock.advance(0);
+        Ok(())
+    }
+
+    fn open_broker(&mut self) -> Result<(), StoreError> {
+        let limits = &self.settings.limits;
+        let store: Box<dyn Store> = match &self.settings.storage {
+            Storage::Memory => Box::new(MemoryStore::new(limits.memory)),
+            Storage::Directory(directory) => return Err(StoreError::Io { action: "open", path: directory.clone(), source: io::ErrorKind::Unsupported.into() }),
+        };
+        let fresh_id = self.ids.connection().name().clone();
+        self.core.broker = Some(Broker::open(&self.settings, store, wall_time(), fresh_id)?);
+        (self.stage, self.has_news) = (Stage::Serving, true);
+        Ok(())
+    }
+
+    fn open_listeners(&mut self, patience: Instant) -> Result<(), ServerError> {
+        for uri in self.settings.listen.clone() {
+            let listener = self.add_listener(&uri, patience, || Listener::bind(&uri))?;
+            log::info!("listening on {}", listener.url);
+            if let (Some(discovery), address) = (&uri.discovery, listener.address) {
+                let announcer = Announcer::new(discovery, uri.scheme, address);
+                self.announcers
+                    .push(announcer.map_err(|error| system_error(format_args!("announce {uri}"), error))?);
+                self.links.cx.alarms.set(0, Alarm::Announce(self.announcers.len() - 1));
+                log::info!("announcing it at {} in the group {}", discovery.address, discovery.group);
+            }
+        }
+        Ok(())
+    }
+
+    #[cfg(any())]
+    fn open_admin_port(&mut self, patience: Instant) -> Result<(), ServerError> {
+        let Some(admin) = self.settings.admin.clone().filter(|_| self.core.admin.is_none()) else {
+            return Ok(());
+        };
+        let name = format!("the admin port {}", admin.address);
+        let listener = self.add_listener(&name, patience, || Listener::bind_admin(&admin))?;
+        log::info!("admin on {}", listener.url);
+        let address = listener.address;
+        self.core.admin = Some(crate::admin::Admin::new(&self.settings, address, wall_time()));
+        Ok(())
+    }
+
+    #[cfg(not(any()))]
+    fn open_admin_port(&mut self, _: Instant) -> Result<(), ServerError> {
+        Ok(())
+    }
+
+    fn add_listener(
+        &mut self,
+        name: &dyn fmt::Display,
+        patience: Instant,
+        bind: impl Fn() -> io::Result<Listener>,
+    ) -> Result<&Listener, ServerError> {
+        let failed = |error| system_error(format_args!("listen on {name}"), error);
+        let mut listener = loop {
+            match bind() {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < patience => {
+                    thread::sleep(Duration::from_millis(10));
+                }
+                bound => break bound.map_err(failed)?,
+            }
+        };
+        #[cfg(feature = "tls")]
+        {
+            listener.tls = tls_of(&self.settings, listener.uri.as_ref())?;
+        }
+        let listeners = &mut self.links.cx.listeners;
+        let token = listener_token(listeners.len());
+        self.poll.registry().register(&mut listener.socket, token, Interest::READABLE).map_err(failed)?;
+        Ok(listeners.push_mut(listener))
+    }
+
+    /// Adopts the users, permissions and certificates of `settings`, and ignores the rest.
+    ///
+    /// Certificate files are read again, and used for new connections.
+    ///
+    /// # Errors
+    ///
+    /// If they are faulty, or would leave a listener beyond loopback open to all. Then nothing has changed.
+    pub fn reload(&mut self, settings: &Settings) -> Result<(), ServerError> {
+        let mut merged = self.settings.clone();
+        (merged.access, merged.tls) = (settings.access.clone(), settings.tls.clone());
+        check(&merged)?;
+        #[cfg(feature = "tls")]
+        {
+            let listeners = &mut self.links.cx.listeners;
+            let configs = listeners.iter().map(|listener| tls_of(&merged, listener.uri.as_ref()));
+            let configs: Vec<_> = configs.collect::<Result<_, _>>()?;
+            listeners.iter_mut().zip(configs).for_each(|(listener, config)| listener.tls = config);
+        }
+        if let Some(broker) = &mut self.core.broker {
+            broker.set_access(merged.access.clone());
+        }
+        #[cfg(any())]
+        if let Some(admin) = &mut self.core.admin {
+            admin.reload(&merged);
+        }
+        if merged.access.is_open() && !self.settings.access.is_open() {
+            log::warn!("there are no users any more: every client may do everything");
+        }
+        self.links.cx.needs_login = merged.access.anonymous().is_none();
+        (self.settings, self.has_news) = (merged, true);
+        Ok(())
+    }
+
+    /// Makes everything durable, closes all sockets and releases the data directory.
+    ///
+    /// Dropping the server does the same, but can only log an error.
+    pub fn stop(mut self) -> Result<(), ServerError> {
+        match &self.stage {
+            Stage::Stopped(error) => Err(error.clone()),
+            Stage::Standby | Stage::Serving => self.shut_down(),
+        }
+    }
+
+    pub(super) fn shut_down(&mut self) -> Result<(), ServerError> {
+        for _ in 0..LAST_TURNS_MAX {
+            if self.core.broker.is_none() {
+                break;
+            }
+            self.turn(Some(Duration::ZERO))?;
+            if self.next_timeout() != Some(Duration::ZERO) {
+                break;
+            }
+        }
+        // The broker is not told of the connections, or it would count their messages as redelivered.
+        let broker = self.core.broker.take();
+        self.links.for_each_connection(|connection, cx| connection.end(Ending::Finished, cx));
+        self.links.reap(&mut self.core, self.poll.registry());
+        // The ports are free before the lock is, for a standby on this machine.
+        self.abort(ServerErrorKind::Closed.because("the server has stopped"));
+        broker.map_or(Ok(()), Broker::close).map_err(ServerError::of_store)
+    }
+
+    /// Lets go of everything, and writes nothing more.
+    pub(super) fn abort(&mut self, why: ServerError) {
+        self.announcers.clear();
+        self.links.clear();
+        self.core = Core::default();
+        self.host.fail(&why);
+        self.stage = Stage::Stopped(why);
+    }
+}
+
+fn system_error(action: impl fmt::Display, error: io::Error) -> ServerError {
+    ServerErrorKind::System.because(match error.kind() {
+        io::ErrorKind::AddrInUse => format!("cannot {action}: the port is in use by another program"),
+        _ => format!("cannot {action}: {error}"),
+    })
+}
+
+/// Finds at once what a standby would otherwise find only when it takes over.
+fn check(settings: &Settings) -> Result<(), ServerError> {
+    settings.validate().map_err(|error| ServerErrorKind::Settings.because(error))?;
+    #[cfg(feature = "tls")]
+    for uri in settings.listen.iter().map(Some).chain([None]) {
+        tls_of(settings, uri)?;
+    }
+    let uses_websocket = settings.listen.iter().any(|uri| uri.protocol == crate::config::Protocol::WebSocket);
+    let uses_tls =
+        settings.listen.iter().any(|uri| uri.tls) || settings.admin.as_ref().is_some_and(|admin| admin.tls);
+    let features = [
+        ("admin", true, settings.admin.is_some()),
+        ("tls", cfg!(feature = "tls"), uses_tls),
+        ("websocket", cfg!(feature = "websocket"), uses_websocket),
+    ];
+    match features.into_iter().find(|(_, is_built, is_used)| *is_used && !is_built) {
+        Some((name, ..)) => Err(ServerErrorKind::Settings
+            .because(format_args!("the settings need wireloop's feature `{name}`, which this build lacks"))),
+        None => Ok(()),
+    }
+}
+
+/// The configuration for a listener that needs one. The admin port has no `uri`.
+#[cfg(feature = "tls")]
+fn tls_of(
+    settings: &Settings,
+    uri: Option<&crate::config::ListenerUri>,
+) -> Result<Option<std::sync::Arc<rustls::ServerConfig>>, ServerError> {
+    if !uri.map_or(settings.admin.as_ref().is_some_and(|admin| admin.tls), |uri| uri.tls) {
+        return Ok(None);
+    }
+    let files =
+        settings.tls.as_ref().ok_or_else(|| "TLS needs `certificate` and `key` under [tls]".to_owned());
+    let config = files.and_then(|files| super::certificates::configure(files, uri));
+    config.map(Some).map_err(|cause| ServerErrorKind::Settings.because(cause))
+}

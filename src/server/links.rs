@@ -1,0 +1,233 @@
+//! The table of links, which is also the broker's outlet.
+
+use std::mem;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use mio::{Registry, Token};
+use slab::Slab;
+
+use super::Core;
+use super::connection::Connection;
+use super::context::Context;
+use super::local::Local;
+use super::transport::Ending;
+use crate::broker::{Closing, Flow, LinkId, Outlet};
+use crate::command::{Command, Delivery};
+
+/// A token is a slot's index in these bits, and in the others its generation, or the number of a listener.
+const INDEX_BITS: u32 = 24;
+const NO_INDEX: usize = (1 << INDEX_BITS) - 1;
+pub const LINKS_MAX: usize = NO_INDEX - 1;
+/// For a source whose event only ends the wait, such as a signal.
+pub const INTERRUPT: Token = Token(usize::MAX);
+
+/// Shared by all servers, so that one does not take a handle of another's for its own.
+static GENERATION: AtomicU32 = AtomicU32::new(1);
+
+pub fn link_token(link: LinkId) -> Token {
+    Token((link.generation as usize) << INDEX_BITS | link.index as usize)
+}
+
+pub fn listener_token(number: usize) -> Token {
+    Token(number << INDEX_BITS | NO_INDEX)
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly all links are remote, and a box would slow them")]
+pub enum Link {
+    Remote(Connection),
+    Local(Local),
+}
+
+pub struct Links {
+    slots: Slab<Link>,
+    pub cx: Context,
+    /// Swapped with the list of touched connections, so that neither is allocated again.
+    writing: Vec<LinkId>,
+}
+
+impl Links {
+    pub fn new(cx: Context) -> Self {
+        Self { slots: Slab::new(), cx, writing: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The id for the link that is inserted next.
+    pub fn next_id(&self) -> LinkId {
+        LinkId {
+            index: self.slots.vacant_key() as u32,
+            generation: GENERATION.fetch_add(1, Ordering::Relaxed),
+        }
+    }
+
+    pub fn insert(&mut self, link: Link) {
+        self.slots.insert(link);
+    }
+
+    #[inline]
+    fn get(&mut self, id: LinkId) -> Option<(&mut Link, &mut Context)> {
+        let link = self.slots.get_mut(id.index as usize)?;
+        let (Link::Remote(Connection { id: held, .. }) | Link::Local(Local { id: held, .. })) = link;
+        (*held == id).then_some((link, &mut self.cx))
+    }
+
+    #[inline]
+    pub fn connection(&mut self, id: LinkId) -> Option<(&mut Connection, &mut Context)> {
+        if let (Link::Remote(connection), cx) = self.get(id)? { Some((connection, cx)) } else { None }
+    }
+
+    #[inline]
+    pub fn local(&mut self, id: LinkId) -> Option<&mut Local> {
+        if let (Link::Local(local), _) = self.get(id)? { Some(local) } else { None }
+    }
+
+    pub fn peek_local(&self, id: LinkId) -> Option<&Local> {
+        match self.slots.get(id.index as usize)? {
+            Link::Local(local) if local.id == id => Some(local),
+            _ => None,
+        }
+    }
+
+    pub fn remove_local(&mut self, id: LinkId) {
+        if self.local(id).is_some() {
+            self.slots.remove(id.index as usize);
+        }
+    }
+
+    #[inline]
+    pub fn note(&mut self, event: &mio::event::Event) {
+        let Token(token) = event.token();
+        match self.slots.get_mut(token & NO_INDEX) {
+            Some(Link::Remote(connection)) if link_token(connection.id) == event.token() => {
+                connection.note(event, &mut self.cx);
+            }
+            None if token & NO_INDEX == NO_INDEX => {
+                self.cx
+                    .listeners
+                    .get_mut(token >> INDEX_BITS)
+                    .into_iter()
+                    .for_each(|listener| listener.is_ready = true);
+            }
+            _ => {}
+        }
+    }
+
+    /// Reads the link that is first in line.
+    #[inline]
+    pub fn read_next(&mut self, core: &mut Core, scratch: &mut [u8]) {
+        match self.cx.scheduled.pop_front().and_then(|id| self.get(id)) {
+            Some((Link::Remote(connection), cx)) => connection.read(core, cx, scratch),
+            Some((Link::Local(local), _)) => core.broker.iter_mut().for_each(|broker| local.catch_up(broker)),
+            None => {}
+        }
+    }
+
+    /// Lets the connection go on that has waited longest for the input budget, if it can.
+    pub fn serve_waiting(&mut self) {
+        let held_by = |id: LinkId| match self.slots.get(id.index as usize)? {
+            Link::Remote(connection) if connection.id == id => connection.held_while_waiting(),
+            _ => None,
+        };
+        if let Some((connection, cx)) = self.cx.input.next_served(held_by).and_then(|id| self.connection(id))
+        {
+            connection.serve(cx);
+        }
+    }
+
+    #[inline]
+    pub fn write_touched(&mut self, core: &mut Core) {
+        let mut writing = mem::replace(&mut self.cx.touched, mem::take(&mut self.writing));
+        for id in writing.drain(..) {
+            if let Some((connection, cx)) = self.connection(id) {
+                connection.write(core, cx);
+            }
+        }
+        self.writing = writing;
+    }
+
+    /// Takes the connections that ended in this turn from the broker, and drops those that are done.
+    pub fn reap(&mut self, core: &mut Core, registry: &Registry) {
+        if !self.cx.endings.is_empty() {
+            for (id, ending) in mem::take(&mut self.cx.endings) {
+                if let Some((connection, cx)) = self.connection(id) {
+                    connection.conclude(ending, core, cx);
+                }
+            }
+            self.write_touched(core);
+        }
+        while let Some(id) = self.cx.dead.pop() {
+            if let Some(Link::Remote(mut connection)) = self.slots.try_remove(id.index as usize) {
+                // Closing does as much, unless a child of the host shares the descriptor.
+                let _ = registry.deregister(&mut connection.transport.socket.stream);
+            }
+        }
+    }
+
+    pub fn ring(&mut self, index: u32) {
+        if let Some(Link::Remote(connection)) = self.slots.get_mut(index as usize) {
+            connection.ring(&mut self.cx);
+        }
+    }
+
+    /// Takes time in proportion to all connections, so it is for a stop or a shortage of memory.
+    pub fn for_each_connection(&mut self, mut visit: impl FnMut(&mut Connection, &mut Context)) {
+        for (_, link) in &mut self.slots {
+            if let Link::Remote(connection) = link {
+                visit(connection, &mut self.cx);
+            }
+        }
+    }
+
+    /// Closes every socket at once.
+    pub fn clear(&mut self) {
+        self.slots.clear();
+        self.cx.listeners.clear();
+    }
+}
+
+impl Outlet for Links {
+    #[inline]
+    fn send(&mut self, to: LinkId, command: Command) {
+        match self.get(to) {
+            Some((Link::Remote(connection), cx)) => connection.send(command, cx),
+            Some((Link::Local(local), _)) => local.send(command),
+            None => {}
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, to: LinkId, delivery: Delivery<'_>) -> Flow {
+        match self.get(to) {
+            Some((Link::Remote(connection), cx)) => connection.deliver(delivery, cx),
+            Some((Link::Local(local), _)) => local.deliver(delivery),
+            None => Flow::Congested,
+        }
+    }
+
+    fn admit(&mut self, link: LinkId) {
+        if let Some((connection, _)) = self.connection(link) {
+            connection.admit();
+        }
+    }
+
+    fn resume(&mut self, link: LinkId) {
+        match self.get(link) {
+            Some((Link::Remote(connection), cx)) => connection.schedule(cx),
+            Some((Link::Local(_), cx)) => cx.scheduled.push_back(link),
+            None => {}
+        }
+    }
+
+    fn close(&mut self, link: LinkId, why: Closing) {
+        match (self.get(link), why) {
+            (Some((Link::Remote(connection), cx)), Closing::Finished) => connection.end(Ending::Finished, cx),
+            (Some((Link::Remote(connection), cx)), Closing::Dismissed(cause)) => {
+                connection.end(Ending::Dismissed(cause), cx);
+            }
+            (Some((Link::Local(local), _)), _) => local.close(),
+            (None, _) => {}
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Links without a socket: commands go in and come out as they are. The host's API and the pull model use them.
+
+use std::collections::VecDeque;
+
+use super::Server;
+use super::links::Link;
+use crate::broker::{Broker, Flow, LinkId, Peer};
+use crate::command::{Command, Delivery, MessageDispatch};
+
+/// Deliveries pause while this much waits to be taken.
+const WATERMARK: usize = 1 << 20;
+
+pub struct Local {
+    pub id: LinkId,
+    /// What the broker would not take yet.
+    input: VecDeque<Command>,
+    /// With the memory that each counts for.
+    output: VecDeque<(Command, usize)>,
+    output_len: usize,
+    is_congested: bool,
+    pub is_open: bool,
+}
+
+impl Local {
+    #[inline]
+    pub fn send(&mut self, command: Command) {
+        self.output.push_back((command, 0));
+    }
+
+    #[inline]
+    pub fn deliver(&mut self, delivery: Delivery<'_>) -> Flow {
+        let dispatch = MessageDispatch {
+            consumer_id: Some(delivery.consumer.clone()),
+            destination: delivery.message.destination.clone(),
+            message: Some(Box::new(delivery.to_message())),
+            redelivery_counter: delivery.redeliveries,
+            ..MessageDispatch::default()
+        };
+        let len = delivery.message.footprint();
+        self.output.push_back((dispatch.into(), len));
+        self.output_len += len;
+        self.is_congested |= self.output_len >= WATERMARK;
+        if self.is_congested { Flow::Congested } else { Flow::Open }
+    }
+
+    pub fn catch_up(&mut self, broker: &mut Broker) {
+        while let Some(command) = self.input.pop_front_if(|_| broker.accepts_input(self.id)) {
+            broker.handle(self.id, command);
+        }
+    }
+
+    /// Takes the first reply that `pick` makes something of, past any deliveries.
+    pub fn take_first<T>(&mut self, pick: impl Fn(&Command) -> Option<T>) -> Option<T> {
+        let (place, picked) =
+            self.output.iter().enumerate().find_map(|(at, (command, _))| Some((at, pick(command)?)))?;
+        self.output_len -= self.output.remove(place).map_or(0, |(_, len)| len);
+        Some(picked)
+    }
+
+    pub fn close(&mut self) {
+        self.is_open = false;
+        self.input.clear();
+    }
+}
+
+impl Server {
+    /// The link needs no password. Its first output is `BrokerInfo`, and it starts with `ConnectionInfo`.
+    pub(crate) fn open_link(&mut self) -> LinkId {
+        let id = self.links.next_id();
+        if let Some(broker) = &mut self.core.broker {
+            let (input, output) = Default::default();
+            let local = Local { id, input, output, output_len: 0, is_congested: false, is_open: true };
+            self.links.insert(Link::Local(local));
+            broker.connect(
+                id,
+                Peer { address: "vm://host".into(), listener: "vm://host".into(), is_trusted: true },
+            );
+        }
+        id
+    }
+
+    /// Makes no system call. While the broker takes no input from the link, commands wait in order.
+    #[inline]
+    pub(crate) fn submit(&mut self, link: LinkId, command: Command) {
+        let (Some(local), Some(broker)) = (self.links.local(link), &mut self.core.broker) else { return };
+        self.has_news = true;
+        if local.is_open && local.input.is_empty() && broker.accepts_input(link) {
+            broker.handle(link, command);
+        } else if local.is_open {
+            local.input.push_back(command);
+        }
+    }
+
+    /// The commands that wait. It is for the caller to bound them.
+    #[inline]
+    pub(crate) fn unsubmitted(&self, link: LinkId) -> usize {
+        self.links.peek_local(link).map_or(0, |local| local.input.len())
+    }
+
+    /// Produces the output that needs neither the disk nor a timer, without a system call.
+    #[inline]
+    pub(crate) fn dispatch(&mut self) {
+        if let Some(broker) = &mut self.core.broker {
+            broker.dispatch(&mut self.links);
+        }
+    }
+
+    /// A delivery is a `MessageDispatch`, as on the wire.
+    #[inline]
+    pub(crate) fn take_output(&mut self, link: LinkId) -> Option<Command> {
+        let local = self.links.local(link)?;
+        let (command, len) = local.output.pop_front()?;
+        local.output_len -= len;
+        if local.is_congested && local.output_len < WATERMARK / 2 {
+            local.is_congested = false;
+            self.core.decongest(link);
+        }
+        Some(command)
+    }
+
+    /// Turns false when the broker has closed the link and its last output is taken.
+    pub(crate) fn is_link_open(&self, link: LinkId) -> bool {
+        self.links.peek_local(link).is_some_and(|local| local.is_open || !local.output.is_empty())
+    }
+
+    pub(crate) fn close_link(&mut self, link: LinkId) {
+        self.links.remove_local(link);
+        self.core.disconnect(link);
+        self.has_news = true;
+    }
+}

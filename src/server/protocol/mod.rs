@@ -1,0 +1,190 @@
+//! What a connection speaks: each protocol's session, as the loop sees it.
+
+mod openwire;
+mod stomp;
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use super::clock::{NEVER, Tick};
+use super::listener::Listener;
+use super::transport::{Ending, Transport};
+use crate::broker::{Broker, LinkId};
+use crate::command::{Command, Delivery, Described, Millis};
+use crate::config::{self, ListenerUri};
+
+pub use self::openwire::OpenWire;
+pub use self::stomp::Stomp;
+
+/// What a listener offers.
+pub enum Service {
+    OpenWire(openwire::Terms),
+    Stomp(crate::stomp::Options),
+    #[cfg(any())]
+    Admin,
+}
+
+impl Service {
+    pub fn of(uri: &ListenerUri) -> Self {
+        match uri.protocol {
+            config::Protocol::OpenWire => Self::OpenWire(openwire::Terms::of(uri)),
+            config::Protocol::Stomp | config::Protocol::WebSocket => Self::Stomp(stomp::options(uri)),
+        }
+    }
+}
+
+/// The signs of life that the two sides have agreed on.
+#[derive(Clone, Copy)]
+pub struct Pulse {
+    pub write_every: Tick,
+    pub silence_max: Tick,
+    /// Added to the first silence.
+    pub initial_delay: Tick,
+}
+
+impl Pulse {
+    pub const NONE: Self = Self { write_every: NEVER, silence_max: NEVER, initial_delay: 0 };
+}
+
+/// Why a protocol takes no more of its input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// The rest is the start of a frame, of this length if that is known.
+    Incomplete(Option<usize>),
+    /// The broker takes nothing from this link now.
+    Refused,
+    /// The limits on the rest depend on a login that the broker has just been given.
+    Login,
+}
+
+/// A connection's surroundings, as a protocol needs them to write.
+pub struct Line<'a> {
+    pub link: LinkId,
+    pub peer: SocketAddr,
+    pub listener: &'a mut Listener,
+    pub transport: &'a mut Transport,
+}
+
+impl Line<'_> {
+    #[inline]
+    fn hand_over(&self, command: Command, broker: &mut Broker) {
+        if self.listener.traces() {
+            self.trace("received", &Described(&command));
+        }
+        broker.handle(self.link, command);
+    }
+
+    #[cold]
+    fn trace(&self, direction: &str, what: &dyn fmt::Display) {
+        log::info!(target: "wireloop::trace", "{}: {direction} {what}", self.peer);
+    }
+}
+
+pub enum Protocol {
+    OpenWire(OpenWire),
+    Stomp(Box<Stomp>),
+    /// The admin port keeps the state of its own connections.
+    #[cfg(any())]
+    Http,
+}
+
+impl Protocol {
+    /// Hands the broker the commands in `input`, and returns how many bytes they took.
+    pub fn consume(
+        &mut self,
+        input: &[u8],
+        line: &mut Line<'_>,
+        broker: &mut Broker,
+        now: Millis,
+    ) -> Result<(usize, Stop), Ending> {
+        match self {
+            Self::OpenWire(session) => session.consume(input, line, broker),
+            Self::Stomp(session) => session.consume(input, line, broker, now),
+            #[cfg(any())]
+            Self::Http => Ok((input.len(), Stop::Incomplete(None))),
+        }
+    }
+
+    /// Whether there are commands that came of output, such as STOMP's automatic acks.
+    #[inline]
+    pub fn has_commands(&self) -> bool {
+        matches!(self, Self::Stomp(stomp) if stomp.session.has_commands())
+    }
+
+    /// The bytes that the session itself holds of an unfinished frame.
+    #[inline]
+    pub fn buffered(&self) -> usize {
+        if let Self::Stomp(stomp) = self { stomp.session.buffered() } else { 0 }
+    }
+
+    #[inline]
+    pub fn send(&mut self, command: Command, line: &mut Line<'_>) -> Result<(), Ending> {
+        if line.listener.traces() {
+            line.trace("sent", &Described(&command));
+        }
+        match self {
+            Self::OpenWire(session) => session.send(&command, line.transport),
+            Self::Stomp(session) => session.send(command, line.transport)?,
+            #[cfg(any())]
+            Self::Http => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn deliver(&mut self, delivery: Delivery<'_>, line: &mut Line<'_>) {
+        if line.listener.traces() {
+            line.trace("sent", &format_args!("to {}: {}", delivery.consumer, Described(delivery.message)));
+        }
+        match self {
+            Self::OpenWire(session) => session.deliver(delivery, line),
+            Self::Stomp(stomp) => line.transport.put_frame(|out| stomp.session.deliver(delivery, out)),
+            #[cfg(any())]
+            Self::Http => {}
+        }
+    }
+
+    /// Reports a write, after which `transport` still holds the rest.
+    #[inline]
+    pub fn written(&mut self, transport: &Transport) {
+        if let Self::Stomp(stomp) = self {
+            stomp.session.written(transport.unwritten_len());
+        }
+    }
+
+    pub fn admit(&mut self) {
+        if let Self::OpenWire(session) = self {
+            session.admit();
+        }
+    }
+
+    /// What was agreed, once, as soon as it is known.
+    #[inline]
+    pub fn take_pulse(&mut self) -> Option<Pulse> {
+        match self {
+            Self::OpenWire(session) => session.pulse.take().map(|pulse| *pulse),
+            Self::Stomp(session) => session.take_pulse(),
+            #[cfg(any())]
+            Self::Http => None,
+        }
+    }
+
+    pub fn keep_alive(&mut self, transport: &mut Transport) {
+        match self {
+            Self::OpenWire(session) => session.send(&Command::KeepAliveInfo(Default::default()), transport),
+            Self::Stomp(_) => transport.put_frame(|out| out.put(crate::stomp::Session::HEART_BEAT)),
+            #[cfg(any())]
+            Self::Http => {}
+        }
+    }
+
+    /// Tells the peer why it is about to be closed.
+    pub fn dismiss(&mut self, reason: &str, transport: &mut Transport) {
+        match self {
+            Self::OpenWire(session) => session.dismiss(reason, transport),
+            Self::Stomp(stomp) => transport.put_frame(|out| stomp.session.dismiss(reason, out)),
+            #[cfg(any())]
+            Self::Http => {}
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! OpenWire on one connection: the handshake, and then frames to and from the broker.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Line, Pulse, Service, Stop};
+use crate::broker::Broker;
+use crate::command::{Command, ConnectionError, Delivery, Described, FailureKind, Malformed, WireFormatInfo};
+use crate::config::ListenerUri;
+use crate::openwire::{Decoder, Encoder, Format, Offer, SIZE_PREFIX_LEN, WireError, frame_len};
+use crate::server::clock::{NEVER, ticks};
+use crate::server::transport::{Ending, Transport};
+
+/// The limit on frames until the client has logged in.
+const STRANGER_FRAME_SIZE_MAX: usize = 64 << 10;
+/// Covers what a dispatch grows by from one consumer to the next: their ids, and what their caches lack.
+const DISPATCH_SLACK: usize = 4096;
+
+/// A listener's side of every handshake.
+pub struct Terms {
+    offer: Offer,
+    version_min: u8,
+    /// What clients may send. The offer is higher once a dispatch has needed that.
+    frame_size_max: usize,
+    sends_keep_alives: bool,
+}
+
+impl Terms {
+    pub fn of(uri: &ListenerUri) -> Self {
+        let offer = Offer {
+            format: Format {
+                version: uri.version_max,
+                tight: uri.tight_encoding,
+                stack_traces: uri.stack_traces,
+                cache_slots: if uri.cache_enabled { uri.cache_size } else { 0 },
+            },
+            // Without a monitor we send no keep-alives, so the client must not expect any.
+            max_inactivity: if uri.use_inactivity_monitor { uri.max_inactivity } else { Duration::ZERO },
+            inactivity_initial_delay: uri.inactivity_initial_delay,
+            max_frame_size: uri.max_frame_size,
+            ..Offer::default()
+        };
+        Self {
+            offer,
+            version_min: uri.version_min,
+            frame_size_max: uri.max_frame_size,
+            sends_keep_alives: uri.use_keep_alive,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Handshake,
+    Stranger,
+    Admitted,
+}
+
+pub struct OpenWire {
+    stage: Stage,
+    decoder: Decoder,
+    encoder: Encoder,
+    frame_size_max: usize,
+    /// The client's limit, which binds our frames too. Until the handshake is over, what we offered.
+    peer_frame_size_max: usize,
+    pub(super) pulse: Option<Box<Pulse>>,
+}
+
+impl OpenWire {
+    /// Opens with our offer.
+    pub fn new(terms: &Terms, transport: &mut Transport) -> Self {
+        let mut encoder = Encoder::new(Format::HANDSHAKE);
+        encoder.encode(&terms.offer.to_info(), &mut transport.output);
+        Self {
+            stage: Stage::Handshake,
+            decoder: Decoder::new(Format::HANDSHAKE),
+            encoder,
+            frame_size_max: terms.frame_size_max,
+            peer_frame_size_max: terms.offer.max_frame_size,
+            pulse: None,
+        }
+    }
+
+    pub fn has_shaken_hands(&self) -> bool {
+        self.stage != Stage::Handshake
+    }
+
+    pub(super) fn admit(&mut self) {
+        self.stage = Stage::Admitted;
+    }
+
+    pub(super) fn consume(
+        &mut self,
+        input: &[u8],
+        line: &mut Line<'_>,
+        broker: &mut Broker,
+    ) -> Result<(usize, Stop), Ending> {
+        if self.stage != Stage::Admitted {
+            return self.consume_from_stranger(input, line, broker);
+        }
+        let mut rest = input;
+        let stop = loop {
+            let len = frame_len(rest, self.frame_size_max).map_err(fault)?;
+            let Some((frame, tail)) = len.and_then(|len| rest.split_at_checked(len)) else {
+                break Stop::Incomplete(len);
+            };
+            if !broker.accepts_input(line.link) {
+                break Stop::Refused;
+            }
+            let decoded = self.decoder.decode(frame);
+            Self::pass_on(decoded, line, broker)?;
+            rest = tail;
+        };
+        Ok((input.len() - rest.len(), stop))
+    }
+
+    /// The length of the frame at the start of `input`, if it is whole and [`Self::consume_shared`] may have it.
+    pub fn whole_frame_len(&self, input: &[u8]) -> Option<usize> {
+        let len = frame_len(input, self.frame_size_max).ok()??;
+        (self.stage == Stage::Admitted && len <= input.len()).then_some(len)
+    }
+
+    /// Takes one frame, whose body the message keeps as it is.
+    pub fn consume_shared(
+        &mut self,
+        frame: &Bytes,
+        line: &Line<'_>,
+        broker: &mut Broker,
+    ) -> Result<(), Ending> {
+        Self::pass_on(self.decoder.decode_shared(frame), line, broker)
+    }
+
+    #[inline]
+    fn pass_on(
+        decoded: Result<Option<Command>, Malformed>,
+        line: &Line<'_>,
+        broker: &mut Broker,
+    ) -> Result<(), Ending> {
+        match decoded {
+            Ok(Some(Command::WireFormatInfo(_)) | None) => {}
+            Ok(Some(command)) => line.hand_over(command, broker),
+            Err(cause) => return Err(fault(cause.into())),
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn consume_from_stranger(
+        &mut self,
+        input: &[u8],
+        line: &mut Line<'_>,
+        broker: &mut Broker,
+    ) -> Result<(usize, Stop), Ending> {
+        let mut rest = input;
+        let stop = loop {
+            let size_max = match self.stage {
+                Stage::Handshake => {
+                    Offer::check_opening(rest).map_err(|_| foreign(rest))?;
+                    STRANGER_FRAME_SIZE_MAX
+                }
+                // A login may be waiting for its check, and the limit is not known before that.
+                _ if !broker.accepts_input(line.link) => break Stop::Refused,
+                _ => STRANGER_FRAME_SIZE_MAX.min(self.frame_size_max),
+            };
+            let len = frame_len(rest, size_max).map_err(|error| match error {
+                WireError::FrameTooLarge { size, .. } if size <= self.frame_size_max => Ending::Fault(
+                    format!("a frame of {size} bytes is over the limit of {size_max} before login"),
+                ),
+                WireError::FrameTooLarge { size, .. } => {
+                    fault(WireError::FrameTooLarge { size, size_max: self.frame_size_max })
+                }
+                error => fault(error),
+            })?;
+            let Some(frame) = len.and_then(|len| rest.split_off(..len)) else { break Stop::Incomplete(len) };
+            match (self.decoder.decode(frame), self.stage) {
+                (Ok(Some(Command::WireFormatInfo(theirs))), Stage::Handshake) => {
+                    self.shake_hands(&theirs, line).map_err(fault)?;
+                    broker.connect(line.link, line.listener.peer(line.peer));
+                }
+                (Ok(_), Stage::Handshake) => return Err(fault(WireError::NotOpenWire)),
+                (Ok(Some(login @ Command::ConnectionInfo(_))), _) if !rest.is_empty() => {
+                    line.hand_over(login, broker);
+                    break Stop::Login;
+                }
+                (decoded, _) => Self::pass_on(decoded, line, broker)?,
+            }
+        };
+        Ok((input.len() - rest.len(), stop))
+    }
+
+    fn shake_hands(&mut self, theirs: &WireFormatInfo, line: &Line<'_>) -> Result<(), WireError> {
+        let Service::OpenWire(terms) = &line.listener.service else { return Err(WireError::NotOpenWire) };
+        if line.listener.traces() {
+            line.trace("received", &Described(theirs));
+        }
+        let ours = Offer { max_frame_size: self.peer_frame_size_max, ..terms.offer.clone() };
+        let agreed = ours.agree(theirs, terms.version_min)?;
+        self.stage = Stage::Stranger;
+        (self.decoder, self.encoder) = (Decoder::new(agreed.format), Encoder::new(agreed.format));
+        self.frame_size_max = self.frame_size_max.min(agreed.max_frame_size);
+        self.peer_frame_size_max = agreed.max_frame_size;
+        self.pulse = Some(Box::new(match ticks(agreed.max_inactivity) {
+            0 => Pulse::NONE,
+            period => Pulse {
+                write_every: if terms.sends_keep_alives { (period / 3).max(1) } else { NEVER },
+                // The clients' own monitors take between one period and three.
+                silence_max: period.saturating_add(period / 2),
+                initial_delay: ticks(agreed.inactivity_initial_delay),
+            },
+        }));
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, command: &Command, transport: &mut Transport) {
+        self.encoder.encode(command, &mut transport.output);
+    }
+
+    #[inline]
+    pub(super) fn deliver(&mut self, delivery: Delivery<'_>, line: &mut Line<'_>) {
+        let before = line.transport.output.len();
+        self.encoder.encode_delivery(delivery, &mut line.transport.output);
+        let size = line.transport.output.len() - before - SIZE_PREFIX_LEN;
+        if size > self.peer_frame_size_max {
+            self.note_oversized(size, line);
+        }
+    }
+
+    /// A dispatch is larger than the send that brought its message, so one that was accepted may not fit. A
+    /// client that minds drops the connection, and would do so for ever unless its next handshake allowed more.
+    #[cold]
+    fn note_oversized(&mut self, size: usize, line: &mut Line<'_>) {
+        let Service::OpenWire(Terms { offer, .. }) = &mut line.listener.service else { return };
+        let size_max = std::mem::replace(&mut self.peer_frame_size_max, usize::MAX);
+        if size > offer.max_frame_size {
+            offer.max_frame_size = size + DISPATCH_SLACK;
+            log::warn!(
+                "a dispatch of {size} bytes to {} is over the agreed wireFormat.maxFrameSize of {size_max}; \
+                 if the client refuses it, it will fit after a reconnection, unless the client's own limit is lower",
+                line.peer
+            );
+        } else {
+            log::debug!("a dispatch of {size} bytes to {} is over its frame size of {size_max}", line.peer);
+        }
+    }
+
+    pub(super) fn dismiss(&mut self, reason: &str, transport: &mut Transport) {
+        if self.has_shaken_hands() {
+            let exception = Some(FailureKind::General.because(reason).to_throwable());
+            self.send(&ConnectionError { exception, ..Default::default() }.into(), transport);
+        }
+    }
+}
+
+#[cold]
+fn fault(error: WireError) -> Ending {
+    Ending::Fault(error.to_string())
+}
+
+/// Names the protocols that people most often point at the wrong port.
+fn foreign(opening: &[u8]) -> Ending {
+    let guess = match opening {
+        [0x16, 0x03, ..] => "; it seems to speak TLS, which needs an ssl:// listener",
+        [b'C', b'O', b'N', b'N', ..] | [b'S', b'T', b'O', b'M', ..] => {
+            "; it seems to speak STOMP, which needs a stomp:// listener"
+        }
+        [b'G', b'E', b'T', b' ', ..] | [b'P', b'O', b'S', b'T', ..] => "; it seems to speak HTTP",
+        [b'A', b'M', b'Q', b'P', ..] => "; it seems to speak AMQP",
+        _ => "",
+    };
+    Ending::Dismissed(format!("{}{guess}", WireError::NotOpenWire))
+}

@@ -1,0 +1,85 @@
+//! A STOMP session between its connection and the broker.
+
+use super::{Line, Pulse, Stop};
+use crate::broker::Broker;
+use crate::command::{Command, ConnectionId, Millis};
+use crate::config::ListenerUri;
+use crate::server::clock::{NEVER, ticks};
+use crate::server::transport::{Ending, Transport};
+use crate::stomp::{Fatal, Options, Session};
+
+pub fn options(uri: &ListenerUri) -> Options {
+    Options {
+        frame_len_max: uri.max_frame_size,
+        body_len_max: uri.max_data_length,
+        grace_multiplier: uri.hb_grace_period_multiplier,
+        default_heart_beat: (ticks(uri.default_heart_beat.0), ticks(uri.default_heart_beat.1)),
+    }
+}
+
+pub struct Stomp {
+    pub(super) session: Session,
+    /// The broker hears of the link at its first bytes, so never of one that fails in TLS or WebSocket.
+    is_linked: bool,
+    has_told_pulse: bool,
+}
+
+impl Stomp {
+    pub fn new(id: ConnectionId, options: &Options) -> Box<Self> {
+        Box::new(Self { session: Session::new(id, options), is_linked: false, has_told_pulse: false })
+    }
+
+    pub(super) fn consume(
+        &mut self,
+        input: &[u8],
+        line: &mut Line<'_>,
+        broker: &mut Broker,
+        now: Millis,
+    ) -> Result<(usize, Stop), Ending> {
+        if !self.is_linked && !input.is_empty() {
+            self.is_linked = true;
+            broker.connect(line.link, line.listener.peer(line.peer));
+        }
+        let mut used = 0;
+        loop {
+            if !self.session.has_commands() && used == input.len() {
+                return Ok((used, Stop::Incomplete(None)));
+            }
+            if !broker.accepts_input(line.link) {
+                return Ok((used, Stop::Refused));
+            }
+            match self.session.poll_command() {
+                Some(login @ Command::ConnectionInfo(_)) => {
+                    line.hand_over(login, broker);
+                    return Ok((used, Stop::Login));
+                }
+                Some(command) => line.hand_over(command, broker),
+                None => {
+                    let fed = line.transport.put_frame(|out| self.session.feed(&input[used..], now, out));
+                    used += fed.map_err(dismissed)?;
+                }
+            }
+        }
+    }
+
+    pub(super) fn send(&mut self, command: Command, transport: &mut Transport) -> Result<(), Ending> {
+        transport.put_frame(|out| self.session.send(command, out)).map_err(dismissed)
+    }
+
+    pub(super) fn take_pulse(&mut self) -> Option<Pulse> {
+        let beats = self.session.heart_beats();
+        if self.has_told_pulse || beats.write_every.is_none() && beats.silence_max.is_none() {
+            return None;
+        }
+        self.has_told_pulse = true;
+        Some(Pulse {
+            write_every: beats.write_every.map_or(NEVER, |period| ticks(period).max(1)),
+            silence_max: beats.silence_max.map_or(NEVER, ticks),
+            initial_delay: 0,
+        })
+    }
+}
+
+fn dismissed(Fatal(reason): Fatal) -> Ending {
+    Ending::Dismissed(reason)
+}

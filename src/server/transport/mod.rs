@@ -1,0 +1,159 @@
+//! A stream of bytes in each direction: a socket, perhaps with TLS and WebSocket on top.
+
+mod socket;
+#[cfg(feature = "tls")]
+pub mod tls;
+#[cfg(feature = "websocket")]
+pub mod websocket;
+
+use std::io::{self, Read};
+
+pub use socket::Socket;
+
+use crate::command::Outbound;
+
+/// Why a connection ends.
+#[derive(Debug)]
+pub enum Ending {
+    /// The peer said goodbye, or has closed its side.
+    Finished,
+    Lost(io::Error),
+    /// The peer is at fault, and is told so if its protocol allows.
+    Fault(String),
+    /// The peer is at fault, and has been told or cannot be.
+    Dismissed(String),
+    /// The peer is not responding, so nothing more is written to it.
+    Stuck(String),
+}
+
+pub struct Transport {
+    pub socket: Socket,
+    /// Has no capacity while there is nothing to write.
+    pub output: Outbound,
+    #[cfg(feature = "tls")]
+    pub tls: Option<Box<tls::Tls>>,
+    #[cfg(feature = "websocket")]
+    pub websocket: Option<Box<websocket::WebSocket>>,
+}
+
+impl Transport {
+    /// Whether a read may give something. What waits in a layer raises no event.
+    #[inline]
+    pub fn is_readable(&self) -> bool {
+        #[cfg(feature = "websocket")]
+        if self.websocket.as_ref().is_some_and(|websocket| websocket.has_ended()) {
+            return true;
+        }
+        #[cfg(feature = "tls")]
+        if self.tls.as_ref().is_some_and(|tls| tls.has_plaintext()) {
+            return true;
+        }
+        self.socket.is_readable()
+    }
+
+    /// Reads what there is, which may be nothing.
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Ending> {
+        #[cfg(feature = "websocket")]
+        if let Some(ending) = self.websocket.as_mut().and_then(|websocket| websocket.take_ending()) {
+            return Err(ending);
+        }
+        let count = self.read_stream(buffer)?;
+        #[cfg(feature = "websocket")]
+        if let Some(websocket) = &mut self.websocket {
+            return Ok(websocket.unwrap(&mut buffer[..count], &mut self.output));
+        }
+        Ok(count)
+    }
+
+    fn read_stream(&mut self, buffer: &mut [u8]) -> Result<usize, Ending> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            return tls.read(&mut self.socket, buffer);
+        }
+        count_of(self.socket.read(buffer))
+    }
+
+    /// Reads into the spare capacity of `frame`: straight from the socket, or else by way of `scratch`.
+    pub fn read_spare(&mut self, frame: &mut Vec<u8>, scratch: &mut [u8]) -> Result<usize, Ending> {
+        if !self.is_encrypted() {
+            return count_of(self.socket.read_spare(frame));
+        }
+        let room = scratch.len().min(frame.capacity() - frame.len());
+        let count = self.read(&mut scratch[..room])?;
+        frame.extend_from_slice(&scratch[..count]);
+        Ok(count)
+    }
+
+    fn is_encrypted(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return true;
+        }
+        false
+    }
+
+    /// Queues what `write` produces, which over WebSocket makes one message.
+    pub fn put_frame<T>(&mut self, write: impl FnOnce(&mut Outbound) -> T) -> T {
+        #[cfg(feature = "websocket")]
+        if let Some(websocket) = &self.websocket {
+            let mut frame = Outbound::default();
+            let result = write(&mut frame);
+            websocket.wrap(&frame, &mut self.output);
+            return result;
+        }
+        write(&mut self.output)
+    }
+
+    #[inline]
+    pub fn wants_write(&self) -> bool {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            return tls.wants_write(&self.output);
+        }
+        !self.output.is_empty()
+    }
+
+    /// At least the bytes that were queued and have not reached the socket.
+    pub fn unwritten_len(&self) -> usize {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            return self.output.len() + tls.unwritten_len_max();
+        }
+        self.output.len()
+    }
+
+    /// Makes one write.
+    pub fn write(&mut self) -> io::Result<usize> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            return tls.write(&mut self.output, &mut self.socket);
+        }
+        self.output.write_to(&mut self.socket)
+    }
+
+    /// Queues the goodbyes of the layers, behind all other output.
+    pub fn say_goodbye(&mut self) {
+        #[cfg(feature = "websocket")]
+        if let Some(websocket) = &mut self.websocket {
+            websocket.close(&mut self.output);
+        }
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &mut self.tls {
+            tls.close();
+        }
+    }
+}
+
+/// Sorts the result of a read into some bytes, none for now, and the end.
+fn count_of(read: io::Result<usize>) -> Result<usize, Ending> {
+    match read {
+        Ok(0) => Err(Ending::Finished),
+        Ok(count) => Ok(count),
+        Err(error) => match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(0),
+            // TLS without a goodbye, which is common. The protocols notice if that cuts a frame.
+            io::ErrorKind::UnexpectedEof => Err(Ending::Finished),
+            _ => Err(Ending::Lost(error)),
+        },
+    }
+}

@@ -1,0 +1,89 @@
+//! TLS on a connection.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use rustls::{ServerConfig, ServerConnection};
+
+use super::{Ending, Socket, count_of};
+use crate::command::Outbound;
+
+/// The plaintext that is encrypted ahead of the socket.
+const BUFFER_LEN: usize = 64 << 10;
+
+pub struct Tls {
+    session: ServerConnection,
+    has_plaintext: bool,
+    /// A `close_notify` is due once the output is through.
+    is_closing: bool,
+}
+
+impl Tls {
+    pub fn new(config: &Arc<ServerConfig>) -> io::Result<Box<Self>> {
+        let mut session = ServerConnection::new(config.clone()).map_err(io::Error::other)?;
+        session.set_buffer_limit(Some(BUFFER_LEN));
+        Ok(Box::new(Self { session, has_plaintext: false, is_closing: false }))
+    }
+
+    pub fn has_plaintext(&self) -> bool {
+        self.has_plaintext
+    }
+
+    pub fn read(&mut self, socket: &mut Socket, buffer: &mut [u8]) -> Result<usize, Ending> {
+        let (mut filled, mut received) = (0, 0);
+        loop {
+            let step = count_of(self.session.reader().read(&mut buffer[filled..])).and_then(|count| {
+                filled += count;
+                // Records without plaintext count too, or a peer could hold the loop with them.
+                if filled == buffer.len() || received >= buffer.len() { Ok(0) } else { self.receive(socket) }
+            });
+            match step {
+                Ok(count @ 1..) => received += count,
+                Err(ending) if filled == 0 || matches!(ending, Ending::Dismissed(_)) => return Err(ending),
+                // The plaintext goes first, and the next read finds the end again.
+                Ok(0) | Err(_) => {
+                    self.has_plaintext = step.is_err() || !self.session.wants_read() && filled > 0;
+                    return Ok(filled);
+                }
+            }
+        }
+    }
+
+    fn receive(&mut self, socket: &mut Socket) -> Result<usize, Ending> {
+        let count = count_of(self.session.read_tls(socket))?;
+        self.session.process_new_packets().map_err(|error| {
+            Ending::Dismissed(match error {
+                rustls::Error::InvalidMessage(_) if self.session.protocol_version().is_none() => {
+                    "the peer does not speak TLS".to_owned()
+                }
+                error => format!("TLS failed: {error}"),
+            })
+        })?;
+        Ok(count)
+    }
+
+    pub fn wants_write(&self, output: &Outbound) -> bool {
+        self.session.wants_write()
+            || (!output.is_empty() || self.is_closing) && !self.session.is_handshaking()
+    }
+
+    pub fn unwritten_len_max(&self) -> usize {
+        if self.session.wants_write() { BUFFER_LEN } else { 0 }
+    }
+
+    pub fn write(&mut self, output: &mut Outbound, socket: &mut Socket) -> io::Result<usize> {
+        if !self.session.wants_write() {
+            if !output.is_empty() {
+                output.write_to(&mut self.session.writer())?;
+            }
+            if output.is_empty() && std::mem::take(&mut self.is_closing) {
+                self.session.send_close_notify();
+            }
+        }
+        self.session.write_tls(socket)
+    }
+
+    pub fn close(&mut self) {
+        self.is_closing = true;
+    }
+}
