@@ -18,7 +18,7 @@ use super::{Core, Server, ServerError, ServerErrorKind, Stage};
 use crate::broker::Broker;
 use crate::command::ConnectionId;
 use crate::config::{Settings, Storage};
-use crate::store::{MemoryStore, Store, StoreError};
+use crate::store::{Journal, MemoryStore, Store, StoreError};
 
 const EVENTS_PER_TURN_MAX: usize = 1024;
 /// How often a standby tries the lock.
@@ -119,7 +119,7 @@ impl Server {
         let limits = &self.settings.limits;
         let store: Box<dyn Store> = match &self.settings.storage {
             Storage::Memory => Box::new(MemoryStore::new(limits.memory)),
-            Storage::Directory(directory) => return Err(StoreError::Io { action: "open", path: directory.clone(), source: io::ErrorKind::Unsupported.into() }),
+            Storage::Directory(directory) => Box::new(Journal::open(directory, limits.disk)?),
         };
         let fresh_id = self.ids.connection().name().clone();
         self.core.broker = Some(Broker::open(&self.settings, store, wall_time(), fresh_id)?);
