@@ -26,18 +26,12 @@ pub struct ClientUrl {
     pub client_id: Option<String>,
     pub connection_timeout: Option<Duration>,
     pub send_timeout: Option<Duration>,
-    pub close_timeout: Option<Duration>,
-    pub use_async_send: bool,
-    pub always_sync_send: bool,
     pub use_compression: bool,
-    pub watch_topic_advisories: bool,
     pub producer_window_size: u32,
     pub queue_prefetch: u32,
     pub queue_browser_prefetch: u32,
     pub topic_prefetch: u32,
     pub durable_topic_prefetch: u32,
-    /// `None` never gives up.
-    pub maximum_redeliveries: Option<u32>,
     pub version: u8,
     pub tight_encoding: bool,
     pub cache_enabled: bool,
@@ -71,6 +65,10 @@ pub struct Failover {
     /// How long an operation waits for a connection.
     pub timeout: Option<Duration>,
     pub randomize: bool,
+    /// Whether a broker may name further endpoints.
+    pub update_uris_supported: bool,
+    /// Whether a broker may send the client to another.
+    pub reconnect_supported: bool,
 }
 
 impl Default for Failover {
@@ -84,6 +82,8 @@ impl Default for Failover {
             startup_max_reconnect_attempts: None,
             timeout: None,
             randomize: true,
+            update_uris_supported: true,
+            reconnect_supported: true,
         }
     }
 }
@@ -97,18 +97,13 @@ const OPTIONS: Options<ClientUrl> = Options {
         Key("jms.clientID", |u, v| text(v).map(|v| u.client_id = v)),
         Key("connectionTimeout jms.connectResponseTimeout", |u, v| timeout(v).map(|v| u.connection_timeout = v)),
         Key("jms.sendTimeout", |u, v| timeout(v).map(|v| u.send_timeout = v)),
-        Key("jms.closeTimeout", |u, v| timeout(v).map(|v| u.close_timeout = v)),
-        Key("jms.useAsyncSend", |u, v| switch(v).map(|v| u.use_async_send = v)),
-        Key("jms.alwaysSyncSend", |u, v| switch(v).map(|v| u.always_sync_send = v)),
         Key("jms.useCompression", |u, v| switch(v).map(|v| u.use_compression = v)),
-        Key("jms.watchTopicAdvisories", |u, v| switch(v).map(|v| u.watch_topic_advisories = v)),
         Key("jms.producerWindowSize", |u, v| prefetch(v).map(|v| u.producer_window_size = v)),
         Key("jms.prefetchPolicy.all", |u, v| prefetch(v).map(|v| u.prefetch_everywhere(v))),
         Key("jms.prefetchPolicy.queuePrefetch", |u, v| prefetch(v).map(|v| u.queue_prefetch = v)),
         Key("jms.prefetchPolicy.queueBrowserPrefetch", |u, v| prefetch(v).map(|v| u.queue_browser_prefetch = v)),
         Key("jms.prefetchPolicy.topicPrefetch", |u, v| prefetch(v).map(|v| u.topic_prefetch = v)),
         Key("jms.prefetchPolicy.durableTopicPrefetch", |u, v| prefetch(v).map(|v| u.durable_topic_prefetch = v)),
-        Key("jms.redeliveryPolicy.maximumRedeliveries", |u, v| attempts(v).map(|v| u.maximum_redeliveries = v)),
         Key("wireFormat.version", |u, v| within(v, 1..=12).map(|v| u.version = v)),
         Key("wireFormat.tightEncodingEnabled", |u, v| switch(v).map(|v| u.tight_encoding = v)),
         Key("wireFormat.cacheEnabled", |u, v| switch(v).map(|v| u.cache_enabled = v)),
@@ -130,15 +125,18 @@ const OPTIONS: Options<ClientUrl> = Options {
             |u, v| attempts(v).and_then(|v| u.retry(|f| f.startup_max_reconnect_attempts = v))),
         Key("timeout", |u, v| timeout(v).and_then(|v| u.retry(|f| f.timeout = v))),
         Key("randomize", |u, v| switch(v).and_then(|v| u.retry(|f| f.randomize = v))),
+        Key("updateURIsSupported", |u, v| switch(v).and_then(|v| u.retry(|f| f.update_uris_supported = v))),
+        Key("reconnectSupported", |u, v| switch(v).and_then(|v| u.retry(|f| f.reconnect_supported = v))),
     ],
     ignored: "soTimeout soWriteTimeout soLinger trace daemon ioBufferSize closeAsync useLocalHost diffServ
         typeOfService trafficClass threadName stackSize logWriterName dynamicManagement startLogging jmxPort
         useInactivityMonitor useKeepAlive keepAliveResponseRequired connectAttemptTimeout
         minmumWireFormatVersion enabledProtocols enabledCipherSuites reconnectDelay backup backupPoolSize
-        trackMessages trackTransactionProducers maxCacheSize priorityBackup priorityURIs reconnectSupported
-        updateURIsSupported updateURIsURL rebalanceUpdateURIs warnAfterReconnectAttempts
+        trackMessages trackTransactionProducers maxCacheSize priorityBackup priorityURIs
+        updateURIsURL rebalanceUpdateURIs warnAfterReconnectAttempts
         wireFormat.maxInactivityDuration wireFormat.maxInactivityDurationInitalDelay wireFormat.cacheSize
         wireFormat.stackTraceEnabled wireFormat.sizePrefixDisabled wireFormat.maxFrameSizeEnabled
+        jms.closeTimeout jms.useAsyncSend jms.alwaysSyncSend jms.watchTopicAdvisories
         jms.copyMessageOnSend jms.disableTimeStampsByDefault jms.optimizedMessageDispatch jms.sendAcksAsync
         jms.useRetroactiveConsumer jms.exclusiveConsumer jms.messagePrioritySupported jms.dispatchAsync
         jms.objectMessageSerializationDefered jms.alwaysSessionAsync jms.optimizeAcknowledge
@@ -161,17 +159,12 @@ impl ClientUrl {
             client_id: None,
             connection_timeout: Some(Duration::from_secs(30)),
             send_timeout: None,
-            close_timeout: Some(Duration::from_secs(15)),
-            use_async_send: false,
-            always_sync_send: false,
             use_compression: false,
-            watch_topic_advisories: true,
             producer_window_size: 0,
             queue_prefetch: 1000,
             queue_browser_prefetch: 500,
             topic_prefetch: 32767,
             durable_topic_prefetch: 100,
-            maximum_redeliveries: Some(6),
             version: 12,
             tight_encoding: true,
             cache_enabled: true,

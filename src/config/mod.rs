@@ -23,7 +23,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "settings-file")]
-mod text_file;
+pub mod text_file;
 mod uri;
 mod value;
 
@@ -41,6 +41,14 @@ pub use routing::{Composite, Forward, VirtualTopic};
 pub use settings::{Admin, Settings, Storage, Tls};
 pub use uri::Address;
 pub use value::{duration as parse_duration, size as parse_size};
+
+#[cfg(feature = "cli")]
+pub use {
+    access::{ADMINS, ANONYMOUS, EVERYONE},
+    key::is_among,
+    policies::specificity,
+    value::{pattern as parse_pattern, switch as parse_switch},
+};
 
 /// Looks up an environment variable.
 #[cfg(feature = "settings-file")]

@@ -60,7 +60,12 @@ impl Settings {
         Self::from_text(text, Path::new("settings"), &|_| None)
     }
 
-    fn from_text(text: &str, path: &Path, environment: Environment) -> Result<Self, SettingsError> {
+    /// `path` is what errors name, and where relative paths start.
+    pub(crate) fn from_text(
+        text: &str,
+        path: &Path,
+        environment: Environment,
+    ) -> Result<Self, SettingsError> {
         let mut reader = Reader {
             settings: Self::default(),
             path,

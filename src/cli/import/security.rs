@@ -1,0 +1,122 @@
+//! Simple authentication and authorization.
+
+use super::destinations::patterns;
+use super::toml_text::{Table, quoted, strings};
+use super::xml::Element;
+use crate::config::{ADMINS, ANONYMOUS, EVERYONE};
+
+const RIGHTS: [&str; 3] = ["read", "write", "admin"];
+
+pub fn users_and_permissions(broker: Element, top: &mut Table) -> Vec<Table> {
+    let mut tables = Vec::new();
+    let mut anonymous_group = None;
+    if let Some(plugin) = broker.first("plugins/simpleAuthenticationPlugin") {
+        let users = plugin.all("users/authenticationUser");
+        let group = plugin.attribute("anonymousGroup").unwrap_or(ANONYMOUS.into());
+        if plugin.attribute("anonymousUser").is_some_and(|name| name != ANONYMOUS) {
+            plugin.note(
+                "anonymousUser",
+                format_args!("a client without a login is always called `{ANONYMOUS}`"),
+            );
+        }
+        if plugin.switch("anonymousAccessAllowed") == Some(true) {
+            top.set("allow_anonymous", true);
+            anonymous_group = Some(group);
+        } else if users.is_empty() {
+            plugin.block(
+                "this plugin lists no <authenticationUser>, and without users wireloop would let everyone in",
+            );
+        }
+        tables.extend(users.into_iter().filter_map(user));
+    }
+    for plugin in broker.all("plugins/authorizationPlugin") {
+        tables.extend(permissions(plugin, anonymous_group.as_deref()));
+    }
+    tables
+}
+
+fn user(element: Element) -> Option<Table> {
+    let (name, password, groups) =
+        (element.attribute("username"), element.exact_attribute("password"), groups(element, "groups"));
+    let is_missing =
+        |attribute, value: &Option<String>| element.peek(attribute).is_none() || value.as_deref() == Some("");
+    if is_missing("username", &name) || is_missing("password", &password) {
+        element.block("a user needs a name and a password");
+    }
+    let (name, password) = (name?, password?);
+    if [&name, &password].iter().any(|value| value.trim().starts_with("ENC(")) {
+        element.block(
+            "an ENC(…) password cannot be decrypted; give it in clear, or for a ${placeholder} with --set",
+        );
+    }
+    let mut table = Table::item("user", element);
+    table.set("name", quoted(&name));
+    match element.source.placeholders.variable(element.peek("password")?) {
+        Some(variable) => table.set("password_env", quoted(variable)),
+        None => {
+            table.explain("`wireloop hash-password` makes a password_hash to put in its place.");
+            table.set("password", quoted(&password));
+        }
+    }
+    if groups.iter().any(|group| group == ADMINS) {
+        table.explain("The group `admins` may also change things through the admin port.");
+    }
+    table.set("groups", strings(&groups));
+    Some(table)
+}
+
+/// `anonymous_group` is ActiveMQ's name for the clients without a login, if they are let in.
+fn permissions(plugin: Element, anonymous_group: Option<&str>) -> Vec<Table> {
+    let mut tables = Vec::new();
+    for map in plugin.all("map/authorizationMap") {
+        map.skip("groupClass");
+        let entries = map.all("authorizationEntries/authorizationEntry");
+        tables.extend(entries.into_iter().filter_map(|entry| permission(entry, anonymous_group)));
+        for entry in map.all("tempDestinationAuthorizationEntry/tempDestinationAuthorizationEntry") {
+            match RIGHTS.iter().all(|right| groups(entry, right).iter().any(|group| group == EVERYONE)) {
+                true => entry.mark_whole(),
+                false => entry.block(
+                    "<tempDestinationAuthorizationEntry>: in wireloop, every user may create temporary destinations \
+                     and send to them, and only the owner reads one",
+                ),
+            }
+        }
+    }
+    if tables.is_empty() {
+        let table = tables.push_mut(Table::item("permission", plugin));
+        table.explain("Nothing is granted. Without any [[permission]], everything would be.");
+        table.set("queue", quoted(">"));
+    }
+    tables
+}
+
+fn permission(entry: Element, anonymous_group: Option<&str>) -> Option<Table> {
+    entry.skip("groupClass");
+    let patterns = patterns(entry);
+    if patterns.is_empty() {
+        entry.leave_out("an <authorizationEntry> that applies to no ordinary queue or topic is left out");
+        return None;
+    }
+    let mut table = Table::item("permission", entry);
+    table.set_destinations(&patterns);
+    for right in RIGHTS {
+        let mut groups = groups(entry, right);
+        let has = |name: &str| groups.iter().any(|group| group == name);
+        match anonymous_group.map(|theirs| (has(theirs), has(ANONYMOUS))) {
+            Some((true, false)) => groups.push(ANONYMOUS.into()),
+            Some((false, true)) => {
+                entry.block("the group `anonymous` would now be the clients without a login; rename it")
+            }
+            _ => {}
+        }
+        if !groups.is_empty() {
+            table.set(right, strings(&groups));
+        }
+    }
+    Some(table)
+}
+
+fn groups(element: Element, attribute: &str) -> Vec<String> {
+    let list = element.attribute(attribute).unwrap_or_default();
+    list.split(',').map(str::trim).filter(|group| !group.is_empty()).map(String::from).collect()
+}

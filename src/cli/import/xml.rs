@@ -1,0 +1,245 @@
+//! An XML file that remembers which of its parts have been read, and what was found on the way.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashSet};
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use roxmltree::{Attribute, Document, Node, ParsingOptions};
+
+use super::placeholders::Placeholders;
+use crate::config::text_file::{self, Fallback, Lines};
+use crate::config::{is_among, parse_switch};
+
+/// The parser recurses. Real files nest about ten deep.
+const DEPTH_MAX: usize = 100;
+
+/// Texts by line, in order.
+pub type Findings = Vec<(usize, String)>;
+
+pub fn read(path: &Path) -> anyhow::Result<String> {
+    let declared_encoding = |bytes: &[u8]| {
+        let declaration = String::from_utf8_lossy(&bytes[..bytes.len().min(80)]).to_ascii_lowercase();
+        let is_latin = ["iso-8859-1", "latin1", "1252"].iter().any(|name| declaration.contains(name));
+        if is_latin { Fallback::Latin1 } else { Fallback::Refuse }
+    };
+    text_file::read(path, declared_encoding).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn parse(text: &str) -> anyhow::Result<Document<'_>> {
+    ensure!(depth(text) <= DEPTH_MAX, "its elements nest deeper than {DEPTH_MAX} levels");
+    Ok(Document::parse_with_options(text, ParsingOptions { allow_dtd: true, ..ParsingOptions::default() })?)
+}
+
+/// How deeply the tags nest, by a glance at each.
+fn depth(mut text: &str) -> usize {
+    let (mut depth, mut deepest) = (0_usize, 0);
+    while let Some((_, tag)) = text.split_once('<') {
+        text = tag;
+        if let Some(comment) = tag.strip_prefix("!--") {
+            text = comment.split_once("-->").map_or("", |(_, rest)| rest);
+        } else if tag.starts_with('/') {
+            depth = depth.saturating_sub(1);
+        } else if !tag.starts_with(['!', '?']) && !tag.split('<').next().is_some_and(|tag| tag.contains("/>"))
+        {
+            depth += 1;
+            deepest = deepest.max(depth);
+        }
+    }
+    deepest
+}
+
+pub struct Source<'a> {
+    pub placeholders: Placeholders<'a>,
+    lines: Lines,
+    /// The offsets of the elements and attributes that have been read.
+    read: RefCell<HashSet<usize>>,
+    blockers: RefCell<BTreeSet<(usize, String)>>,
+    notes: RefCell<BTreeSet<(usize, String)>>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(text: &str, placeholders: Placeholders<'a>) -> Self {
+        let (read, blockers, notes) = Default::default();
+        Self { placeholders, lines: Lines::of(text), read, blockers, notes }
+    }
+
+    pub fn root(&'a self, document: &'a Document<'a>) -> Element<'a> {
+        Element { node: document.root_element(), source: self }.mark()
+    }
+
+    /// What stops the import, and what is only worth knowing.
+    pub fn findings(&self) -> (Findings, Findings) {
+        (self.blockers.take().into_iter().collect(), self.notes.take().into_iter().collect())
+    }
+
+    pub fn note(&self, line: usize, text: impl Display) {
+        self.notes.borrow_mut().insert((line, text.to_string().replace(char::is_control, " ")));
+    }
+
+    pub fn block(&self, line: usize, text: impl Display) {
+        self.blockers.borrow_mut().insert((line, text.to_string().replace(char::is_control, " ")));
+    }
+
+    fn mark(&self, offset: usize) {
+        self.read.borrow_mut().insert(offset);
+    }
+
+    fn is_read(&self, offset: usize) -> bool {
+        self.read.borrow().contains(&offset)
+    }
+}
+
+/// Methods that take `names` accept any of several, with spaces between them.
+#[derive(Clone, Copy)]
+pub struct Element<'a> {
+    node: Node<'a, 'a>,
+    pub source: &'a Source<'a>,
+}
+
+impl<'a> Element<'a> {
+    pub fn name(self) -> &'a str {
+        self.node.tag_name().name()
+    }
+
+    pub fn is(self, names: &str) -> bool {
+        is_among(self.name(), names)
+    }
+
+    pub fn line(self) -> usize {
+        self.source.lines.number(self.node.range().start)
+    }
+
+    pub fn is_read(self) -> bool {
+        self.source.is_read(self.node.range().start)
+    }
+
+    pub fn mark(self) -> Self {
+        self.source.mark(self.node.range().start);
+        self
+    }
+
+    /// Marks all that it holds.
+    pub fn mark_whole(self) {
+        for element in self.descendants() {
+            element.mark().node.attributes().for_each(|attribute| self.source.mark(attribute.range().start));
+        }
+    }
+
+    /// Marks nothing.
+    pub fn elements(self) -> impl Iterator<Item = Self> {
+        self.node.children().filter(Node::is_element).map(move |node| Self { node, ..self })
+    }
+
+    /// Itself included. Marks nothing.
+    pub fn descendants(self) -> impl Iterator<Item = Self> {
+        self.node.descendants().filter(Node::is_element).map(move |node| Self { node, ..self })
+    }
+
+    /// Its parent first.
+    pub fn ancestors(self) -> impl Iterator<Item = Self> {
+        self.node.ancestors().skip(1).filter(Node::is_element).map(move |node| Self { node, ..self })
+    }
+
+    /// Marks the first element of that name at any depth, and the way to it.
+    pub fn find(self, names: &str) -> Option<Self> {
+        let found = self.descendants().find(|element| element.is(names))?;
+        found.ancestors().for_each(|ancestor| _ = ancestor.mark());
+        Some(found.mark())
+    }
+
+    /// Marks and gives the elements at the end of a path, as in `plugins/redeliveryPlugin`.
+    pub fn all(self, path: &str) -> Vec<Self> {
+        path.split('/').fold(vec![self], |parents, names| {
+            parents
+                .into_iter()
+                .flat_map(Self::elements)
+                .filter(|child| child.is(names))
+                .map(Self::mark)
+                .collect()
+        })
+    }
+
+    pub fn first(self, path: &str) -> Option<Self> {
+        self.all(path).into_iter().next()
+    }
+
+    fn find_attribute(self, names: &str) -> Option<Attribute<'a, 'a>> {
+        self.node.attributes().find(|attribute| is_among(attribute.name(), names))
+    }
+
+    /// The value as it is written. Marks nothing.
+    pub fn peek(self, names: &str) -> Option<&'a str> {
+        self.find_attribute(names).map(|attribute| attribute.value())
+    }
+
+    pub fn text(self) -> &'a str {
+        self.node.text().unwrap_or_default().trim()
+    }
+
+    /// The line of an attribute, or else of the element.
+    pub fn line_of(self, names: &str) -> usize {
+        self.find_attribute(names)
+            .map_or(self.line(), |attribute| self.source.lines.number(attribute.range().start))
+    }
+
+    /// Marks an attribute, and says whether it is there.
+    pub fn skip(self, names: &str) -> bool {
+        self.find_attribute(names).map(|attribute| self.source.mark(attribute.range().start)).is_some()
+    }
+
+    /// The value with its placeholders filled in. One that cannot be filled in stops the import.
+    pub fn exact_attribute(self, names: &str) -> Option<String> {
+        self.skip(names);
+        let value = self.source.placeholders.expand(self.peek(names)?);
+        value.map_err(|problem| self.source.block(self.line_of(names), problem)).ok()
+    }
+
+    /// The same without the spaces around it.
+    pub fn attribute(self, names: &str) -> Option<String> {
+        self.exact_attribute(names).map(|value| value.trim().into())
+    }
+
+    /// A value that `read` refuses stops the import, as it would stop ActiveMQ.
+    pub fn read<T>(self, name: &str, read: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        let refuse = |problem| self.source.block(self.line_of(name), format_args!("{name}: {problem}"));
+        read(&self.attribute(name)?).map_err(refuse).ok()
+    }
+
+    pub fn switch(self, name: &str) -> Option<bool> {
+        self.read(name, parse_switch)
+    }
+
+    /// Marks an attribute only if it asks for what wireloop does anyway.
+    pub fn accept(self, name: &str, value: &str) {
+        let given = self.peek(name).and_then(|text| self.source.placeholders.expand(text).ok());
+        if given.is_some_and(|given| given.trim().eq_ignore_ascii_case(value)) {
+            self.skip(name);
+        }
+    }
+
+    /// But for those of XML and Spring themselves.
+    pub fn unread_attributes(self) -> Vec<&'a str> {
+        let unread = self.node.attributes().filter(|attribute| !self.source.is_read(attribute.range().start));
+        unread
+            .map(|attribute| attribute.name())
+            .filter(|name| !matches!(*name, "id" | "schemaLocation"))
+            .collect()
+    }
+
+    /// Says why it is left out, with all that it holds.
+    pub fn leave_out(self, reason: impl Display) {
+        self.mark_whole();
+        self.source.note(self.line(), reason);
+    }
+
+    pub fn note(self, attribute: &str, text: impl Display) {
+        self.source.note(self.line_of(attribute), text);
+    }
+
+    pub fn block(self, reason: impl Display) {
+        self.mark_whole();
+        self.source.block(self.line(), reason);
+    }
+}
