@@ -1,18 +1,16 @@
 //! Connects the admin port's HTTP to its sockets.
 
+use super::Server;
 use super::transport::Ending;
-use super::{Server, Stage};
 use crate::admin::Output;
 
 impl Server {
     pub(super) fn serve_admin(&mut self) {
         let Some(admin) = &mut self.core.admin else { return };
-        let broker = match (&mut self.core.broker, &self.stage) {
-            (Some(broker), _) => Ok(broker),
-            (None, Stage::Standby) => Err("standby: another broker has the data directory"),
-            (None, Stage::Serving | Stage::Stopped(_)) => Err("recovering"),
-        };
-        admin.turn(self.links.cx.clock.wall(), broker);
+        match &mut self.core.broker {
+            Some(broker) => admin.turn(self.links.cx.clock.wall(), Ok(broker)),
+            None => admin.turn(self.links.cx.clock.wall(), Err(&self.stage.to_string())),
+        }
         while let Some((link, output)) = admin.poll_output() {
             let Some((connection, cx)) = self.links.connection(link) else { continue };
             match output {

@@ -265,7 +265,9 @@ impl Server {
         match &self.stage {
             Stage::Serving if self.is_link_open(link) => Ok(()),
             Stage::Serving => Err(closed()),
-            Stage::Standby => Err(ServerErrorKind::Closed.because("the server is on standby")),
+            Stage::Standby | Stage::Recovering { .. } => {
+                Err(ServerErrorKind::Closed.because(format_args!("the server is not ready ({})", self.stage)))
+            }
             Stage::Stopped(error) => Err(error.clone()),
         }
     }

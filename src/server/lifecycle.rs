@@ -116,15 +116,26 @@ impl Server {
     }
 
     fn open_broker(&mut self) -> Result<(), StoreError> {
-        let limits = &self.settings.limits;
-        let store: Box<dyn Store> = match &self.settings.storage {
-            Storage::Memory => Box::new(MemoryStore::new(limits.memory)),
-            Storage::Directory(directory) => Box::new(Journal::open(directory, limits.disk)?),
+        let store: Box<dyn Store> = match self.settings.storage.clone() {
+            Storage::Memory => Box::new(MemoryStore::new(self.settings.limits.memory)),
+            Storage::Directory(directory) => {
+                let limit = self.settings.limits.disk;
+                Box::new(Journal::open_with(&directory, limit, &mut |percent| self.serve_health(percent))?)
+            }
         };
         let fresh_id = self.ids.connection().name().clone();
         self.core.broker = Some(Broker::open(&self.settings, store, wall_time(), fresh_id)?);
         (self.stage, self.has_news) = (Stage::Serving, true);
         Ok(())
+    }
+
+    /// Lets the admin port, which is all that is open, answer between the steps of a recovery.
+    fn serve_health(&mut self, percent: u8) {
+        self.stage = Stage::Recovering { percent };
+        // One turn accepts a connection and the next answers it. A failure will recur in the first real turn.
+        for _ in 0..2 * self.links.cx.listeners.len() {
+            let _ = self.run_turn(Some(Duration::ZERO));
+        }
     }
 
     fn open_listeners(&mut self, patience: Instant) -> Result<(), ServerError> {
@@ -224,7 +235,7 @@ impl Server {
     pub fn stop(mut self) -> Result<(), ServerError> {
         match &self.stage {
             Stage::Stopped(error) => Err(error.clone()),
-            Stage::Standby | Stage::Serving => self.shut_down(),
+            _ => self.shut_down(),
         }
     }
 

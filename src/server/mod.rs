@@ -100,8 +100,20 @@ pub struct Server {
 
 enum Stage {
     Standby,
+    Recovering { percent: u8 },
     Serving,
     Stopped(ServerError),
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Standby => f.write_str("standby: another broker has the data directory"),
+            Self::Recovering { percent } => write!(f, "recovering: {percent}%"),
+            Self::Serving => f.write_str("serving"),
+            Self::Stopped(why) => write!(f, "stopped: {why}"),
+        }
+    }
 }
 
 impl Server {

@@ -30,7 +30,7 @@ impl Server {
         self.run_turn(timeout).inspect_err(|error| self.abort(error.clone()))
     }
 
-    fn run_turn(&mut self, timeout: Option<Duration>) -> Result<(), ServerError> {
+    pub(super) fn run_turn(&mut self, timeout: Option<Duration>) -> Result<(), ServerError> {
         self.wait(timeout)?;
 
         for _ in 0..self.links.cx.scheduled.len() {
