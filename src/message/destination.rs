@@ -60,8 +60,8 @@ impl Destination {
         check_name(&self.0).map(|()| self.0.clone())
     }
 
-    pub(super) fn into_wire_unchecked(self) -> command::Destination {
-        self.0
+    pub(crate) fn wire(&self) -> &command::Destination {
+        &self.0
     }
 }
 

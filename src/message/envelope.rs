@@ -29,6 +29,14 @@ pub struct Message {
     time_to_live: Option<Duration>,
     /// What could not be encoded. The send reports it, so that building needs no `Result`.
     flaw: Option<Box<MessageError>>,
+    tag: Option<Tag>,
+}
+
+/// Which delivery a received message is. Its id would not do, since a message can arrive twice.
+#[derive(Clone, Copy)]
+pub struct Tag {
+    pub consumer: i64,
+    pub ordinal: u64,
 }
 
 /// Building.
@@ -115,7 +123,7 @@ impl Message {
     /// Sets `JMSReplyTo`.
     #[must_use]
     pub fn with_reply_to(mut self, destination: &Destination) -> Self {
-        self.wire.reply_to = Some(destination.clone().into_wire_unchecked());
+        self.wire.reply_to = Some(destination.wire().clone());
         self
     }
 
@@ -261,7 +269,15 @@ impl Message {
 /// Converting.
 impl Message {
     pub(crate) fn from_wire(wire: Box<command::Message>) -> Self {
-        Self { wire, time_to_live: None, flaw: None }
+        Self { wire, time_to_live: None, flaw: None, tag: None }
+    }
+
+    pub(crate) fn tagged(self, tag: Tag) -> Self {
+        Self { tag: Some(tag), ..self }
+    }
+
+    pub(crate) fn tag(&self) -> Option<Tag> {
+        self.tag
     }
 
     pub(crate) fn wire(&self) -> &command::Message {

@@ -12,6 +12,7 @@ mod error;
 mod tests;
 mod value;
 
+pub use envelope::Tag;
 pub use exports::*;
 
 pub mod exports {

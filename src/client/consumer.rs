@@ -1,0 +1,99 @@
+//! The consumer.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::engine::Arrival;
+use super::shared::Lease;
+use super::{AckMode, Error, ErrorKind};
+use crate::message::{Message, Tag};
+
+/// Receives from a queue or a topic.
+///
+/// Dropping it returns to the broker all that it has not acknowledged.
+pub struct Consumer {
+    pub(super) lease: Arc<Lease>,
+    mode: AckMode,
+    /// What waits for a manual acknowledgement, by ordinal.
+    held: BTreeMap<u64, Arrival>,
+}
+
+impl Consumer {
+    pub(super) fn new(lease: Lease, mode: AckMode) -> Self {
+        Self { lease: Arc::new(lease), mode, held: BTreeMap::new() }
+    }
+
+    /// Gives the next message, or `None` if none comes within `timeout`.
+    ///
+    /// [`Duration::ZERO`] gives only what has arrived already, and [`Duration::MAX`] waits for ever. A
+    /// `failover:` connection spends the time on reconnecting if it must, and finishes an attempt that it has begun.
+    pub fn receive(&mut self, timeout: Duration) -> Result<Option<Message>, Error> {
+        let key = self.lease.key;
+        self.lease.shared.receive(key, timeout, |engine, arrival| {
+            if self.mode == AckMode::Manual {
+                engine.subscription(key)?.hold(&arrival);
+                self.held.insert(arrival.ordinal, arrival.clone());
+            } else {
+                engine.acknowledge(key, &arrival)?;
+            }
+            if self.mode == AckMode::Auto {
+                engine.queue_acks(key);
+                // The acknowledgement may yet get through, so the message must not be lost to an error.
+                let _ = engine.write_out();
+            }
+            Ok(Message::from_wire(arrival.message).tagged(Tag { consumer: key.0, ordinal: arrival.ordinal }))
+        })
+    }
+
+    /// Acknowledges one message of this consumer, unless that is done already.
+    ///
+    /// This does not wait for the broker; [`Connection::flush`](super::Connection::flush) does. It fails with
+    /// [`InDoubt`](ErrorKind::InDoubt) for a message from before a fail-over, which will be delivered again.
+    pub fn acknowledge(&mut self, message: &Message) -> Result<(), Error> {
+        let arrival = self.release(message)?;
+        self.lease.shared.lock().acknowledge_now(self.lease.key, arrival, None)
+    }
+
+    /// Acknowledges all that this consumer has received outside transactions.
+    pub fn acknowledge_all(&mut self) -> Result<(), Error> {
+        let arrivals = std::mem::take(&mut self.held).into_values();
+        self.lease.shared.lock().acknowledge_now(self.lease.key, arrivals, None)
+    }
+
+    /// Gives up on a message that is not yet acknowledged. The broker moves a persistent one to its dead-letter
+    /// queue, with the reason in the property `dlqDeliveryFailureCause`.
+    pub fn reject(&mut self, message: &Message, reason: &str) -> Result<(), Error> {
+        let misuse = "only a message that waits for a manual acknowledgement can be rejected";
+        let arrival = self.release(message)?.ok_or_else(|| ErrorKind::InvalidInput.because(misuse))?;
+        self.lease.shared.lock().acknowledge_now(self.lease.key, [arrival], Some(reason))
+    }
+
+    /// Starts again at the first message that is not acknowledged. [`Message::redeliveries`] counts the repeats.
+    pub fn recover(&mut self) -> Result<(), Error> {
+        let mut engine = self.lease.shared.lock();
+        let subscription = engine.subscription(self.lease.key)?;
+        std::mem::take(&mut self.held).into_values().rev().for_each(|arrival| subscription.put_back(arrival));
+        subscription.check_open()
+    }
+
+    /// Does what dropping does, and reports a failure. An open transaction that has received from this consumer
+    /// keeps it until its end.
+    pub fn close(self) -> Result<(), Error> {
+        Arc::into_inner(self.lease).map_or(Ok(()), |lease| lease.shared.lock().unsubscribe(lease.key))
+    }
+
+    fn release(&mut self, message: &Message) -> Result<Option<Arrival>, Error> {
+        match message.tag().filter(|tag| tag.consumer == self.lease.key.0) {
+            Some(tag) => Ok(self.held.remove(&tag.ordinal)),
+            None => Err(ErrorKind::InvalidInput.because("the message is not from this consumer's `receive`")),
+        }
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer").field("ack_mode", &self.mode).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,135 @@
+//! What the broker says, asked or unasked.
+
+use std::time::Duration;
+
+use super::{Engine, Key};
+use crate::client::{Error, ErrorKind};
+use crate::command::{Command, ConnectionControl, ConsumerControl, ControlCommand, KeepAliveInfo};
+
+impl Engine {
+    /// Writes, reads and deals with what was read. Tells whether anything happened; a failure ends the connection.
+    pub(super) fn exchange(&mut self, patience: Duration) -> bool {
+        let Ok(wire) = &mut self.link else { return false };
+        let exchanged = wire.exchange(patience);
+        let outcome = self.handle_input().and(exchanged);
+        let has_moved = outcome.unwrap_or_else(|cause| {
+            self.lose(cause);
+            true
+        });
+        if has_moved {
+            self.bells.ring();
+        }
+        has_moved
+    }
+
+    /// Deals with what has happened since the last call, without waiting.
+    pub(super) fn catch_up(&mut self) {
+        // A busy subscription may never run dry.
+        const ROUNDS_MAX: usize = 16;
+
+        (0..ROUNDS_MAX).find(|_| !self.exchange(Duration::ZERO));
+    }
+
+    pub(super) fn write(&mut self) {
+        if let Ok(wire) = &mut self.link {
+            wire.write();
+        }
+    }
+
+    fn handle_input(&mut self) -> Result<(), Error> {
+        while let Ok(wire) = &mut self.link
+            && let Some(command) = wire.pop()?
+        {
+            self.handle(command)?;
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, command: Command) -> Result<(), Error> {
+        match command {
+            Command::MessageDispatch(dispatch) => {
+                // Messages may still be on their way to a consumer that is gone.
+                let key = dispatch.consumer_id.as_ref().map(Key::of);
+                if let Some(subscription) = key.and_then(|key| self.subscriptions.get_mut(&key)) {
+                    subscription.accept(dispatch)?;
+                }
+            }
+            Command::Response(response) => self.answer(response.correlation_id, Ok(())),
+            Command::IntegerResponse(response) => self.answer(response.correlation_id, Ok(())),
+            Command::DataResponse(response) => self.answer(response.correlation_id, Ok(())),
+            Command::DataArrayResponse(response) => self.answer(response.correlation_id, Ok(())),
+            Command::ExceptionResponse(response) => {
+                self.answer(response.correlation_id, Err(Error::from_broker(response.exception.as_deref())));
+            }
+            Command::ProducerAck(ack) => self.pipeline.release(ack.size.try_into().unwrap_or(0)),
+            Command::ConnectionError(report) => {
+                self.complain(Error::from_broker(report.exception.as_deref()))
+            }
+            Command::ConnectionControl(control) => self.control_connection(&control)?,
+            Command::ConsumerControl(control) => self.control_consumer(&control),
+            Command::ControlCommand(control) => self.obey(&control)?,
+            // Any output is a sign of life, and a peer that does not read must not make ours grow.
+            Command::KeepAliveInfo(probe) if probe.header.response_required && self.backlog() == 0 => {
+                self.tell(KeepAliveInfo::default());
+            }
+            Command::ShutdownInfo(_) => {
+                return Err(ErrorKind::Disconnected.because("the broker has shut down"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A response that nobody waits for belongs to a request that has timed out.
+    fn answer(&mut self, command_id: i32, outcome: Result<(), Error>) {
+        match &mut self.request {
+            Some(request) if request.command_id == command_id => _ = request.outcome.get_or_insert(outcome),
+            _ => self.pipeline.answer(command_id, outcome),
+        }
+    }
+
+    /// The broker does not say which command has failed.
+    fn complain(&mut self, failure: Error) {
+        if let Some(failure) = self.pipeline.blame(failure) {
+            self.complaint.get_or_insert(failure);
+        }
+    }
+
+    fn control_connection(&mut self, control: &ConnectionControl) -> Result<(), Error> {
+        self.is_asked_to_move = self.dialer.redirect(control);
+        match control.close || control.exit {
+            true => Err(ErrorKind::Disconnected.because("the broker has told its client to disconnect")),
+            false => Ok(()),
+        }
+    }
+
+    fn control_consumer(&mut self, control: &ConsumerControl) {
+        let Some(key) = control.consumer_id.as_ref().map(Key::of) else { return };
+        if control.close
+            && let Some(removal) = self.prepare_removal(key)
+        {
+            self.tell(removal);
+        }
+        match self.subscriptions.get_mut(&key) {
+            Some(subscription) if control.close => {
+                let reason = "the broker has closed this consumer, perhaps as too slow; create another";
+                subscription.close(ErrorKind::ConsumerClosed.because(reason));
+            }
+            Some(subscription) => subscription.set_prefetch(control.prefetch),
+            None => {}
+        }
+    }
+
+    fn obey(&mut self, control: &ControlCommand) -> Result<(), Error> {
+        if let Some((consumer, missed)) = control.as_gap()
+            && let Some(subscription) = self.subscriptions.get_mut(&Key(consumer))
+        {
+            subscription.missed = subscription.missed.saturating_add(missed);
+        }
+        match control.command.as_ref().is_some_and(|command| command.as_bytes() == b"shutdown") {
+            // Old Java clients end their process at this. Ending the connection is as far as a library may go.
+            true => Err(ErrorKind::Disconnected.because("the broker has told its client to shut down")),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Getting a connection, losing it and ending it.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{Engine, Key, SESSION, Subscription};
+use crate::client::wire::{deadline_after, time_until};
+use crate::client::{Error, ErrorKind};
+use crate::command::{Cacheable, DestinationInfo, ProducerInfo, RemoveInfo, SessionInfo, ShutdownInfo};
+
+/// The time without a connection.
+pub struct Outage {
+    pub cause: Error,
+    /// `None` if there will be no other attempt.
+    pub retry_at: Option<Instant>,
+    failures: u32,
+}
+
+impl Outage {
+    pub fn initial() -> Self {
+        let cause = ErrorKind::Disconnected.because("not yet connected");
+        Self { cause, retry_at: Some(Instant::now()), failures: 0 }
+    }
+}
+
+impl Engine {
+    pub(super) fn prepare(&mut self) -> Result<(), Error> {
+        self.prepare_by(deadline_after(self.patience))
+    }
+
+    /// Makes sure of a connection that is not known to be dead, so that no work is put in doubt needlessly.
+    pub(super) fn prepare_by(&mut self, deadline: Instant) -> Result<(), Error> {
+        self.catch_up();
+        self.complaint.take().map_or(Ok(()), Err)?;
+        loop {
+            let Some(retry_at) = self.reconnect_if_due()? else { return Ok(()) };
+            if let Err(Outage { cause, .. }) = &self.link
+                && Instant::now() >= deadline
+            {
+                let reason =
+                    format!("timed out after {:?} without reaching a broker: {cause}", self.patience);
+                return Err(ErrorKind::TimedOut.because(reason));
+            }
+            thread::sleep(time_until(retry_at.min(deadline)));
+        }
+    }
+
+    /// Gives the time of the next attempt if there is still no connection.
+    pub(super) fn reconnect_if_due(&mut self) -> Result<Option<Instant>, Error> {
+        if self.is_asked_to_move && self.is_idle() {
+            self.say_goodbye(ErrorKind::Disconnected.because("the broker sent its client to another"))?;
+        }
+        if let Err(Outage { retry_at: Some(retry_at), failures, .. }) = self.link
+            && Instant::now() >= retry_at
+            && let Err(cause) = self.connect()
+        {
+            let is_hopeless = match cause.kind() {
+                ErrorKind::NotAuthorized | ErrorKind::InvalidInput => true,
+                ErrorKind::Tls | ErrorKind::Rejected => !self.login.failover_reconnect,
+                _ => false,
+            };
+            self.lose(cause.clone());
+            let failures = failures.saturating_add(1);
+            let pause = self.dialer.pause(failures, self.login.failover_reconnect).filter(|_| !is_hopeless);
+            self.link = Err(Outage { cause, retry_at: pause.map(deadline_after), failures });
+        }
+        match &self.link {
+            Ok(_) => Ok(None),
+            Err(outage) => outage.retry_at.map(Some).ok_or_else(|| outage.cause.clone()),
+        }
+    }
+
+    pub(super) fn will_reconnect(&self) -> bool {
+        matches!(self.link, Err(Outage { retry_at: Some(_), .. }))
+    }
+
+    /// Whether a change of broker would put nothing in doubt.
+    fn is_idle(&self) -> bool {
+        self.open_transactions == 0
+            && self.pipeline.is_confirmed()
+            && self.subscriptions.values().all(Subscription::is_idle)
+    }
+
+    /// Connects, and tells the broker all that the last one knew.
+    fn connect(&mut self) -> Result<(), Error> {
+        self.link = Ok(self.dialer.dial()?);
+        self.request(self.login.clone())?;
+        self.tell(SessionInfo { session_id: Some(self.id.session(SESSION)), ..SessionInfo::default() });
+        self.request(ProducerInfo {
+            producer_id: Some(self.producer.clone()),
+            window_size: self.pipeline.window_size(),
+            ..ProducerInfo::default()
+        })?;
+        for destination in self.temporaries.clone() {
+            self.request(self.destination_info(&destination, DestinationInfo::ADD))?;
+        }
+        for key in self.subscriptions.keys().copied().collect::<Vec<_>>() {
+            self.subscribe_again(key)?;
+        }
+        if self.login.failover_reconnect {
+            log::info!("connection {} is restored", self.id);
+        }
+        self.login.failover_reconnect = true;
+        Ok(())
+    }
+
+    fn subscribe_again(&mut self, key: Key) -> Result<(), Error> {
+        let Some(info) = self.subscriptions.get(&key).and_then(Subscription::renewal) else { return Ok(()) };
+        match self.request(info) {
+            Err(cause) if self.link.is_ok() && cause.kind() != ErrorKind::TimedOut => {
+                let reason = format!("the consumer could not be restored after a fail-over: {cause}");
+                self.subscription(key)?.close(ErrorKind::ConsumerClosed.because(reason));
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Drops the connection, and with it all that the broker had not confirmed.
+    pub(super) fn lose(&mut self, mut cause: Error) {
+        if self.link.is_err() {
+            return;
+        }
+        if let Some(complaint) = self.complaint.take() {
+            cause = cause.kind().because(format!("{cause}, after: {complaint}"));
+        }
+        log::debug!("connection {} has ended: {cause}", self.id);
+        self.epoch += 1;
+        self.is_asked_to_move = false;
+        self.pipeline.abandon(&cause);
+        self.subscriptions.values_mut().for_each(|subscription| subscription.abandon(&cause));
+        self.bells.ring();
+        let retry_at = self.dialer.pause(0, true).map(deadline_after);
+        self.link = Err(Outage { cause, retry_at, failures: 0 });
+    }
+
+    /// Ends the connection for good, once the broker has confirmed all that was sent and acknowledged.
+    pub fn close(&mut self) -> Result<(), Error> {
+        self.catch_up();
+        let closed = ErrorKind::Disconnected.because("the connection is closed");
+        let outcome = match &self.link {
+            Ok(_) => self.say_goodbye(closed.clone()),
+            Err(Outage { retry_at: None, cause, .. }) => Err(cause.clone()),
+            Err(_) => Ok(()),
+        };
+        self.lose(closed.clone());
+        self.subscriptions.values_mut().for_each(|subscription| subscription.close(closed.clone()));
+        self.link = Err(Outage { cause: closed, retry_at: None, failures: 0 });
+        self.pipeline.verdict().and(outcome)
+    }
+
+    fn say_goodbye(&mut self, reason: Error) -> Result<(), Error> {
+        for key in self.subscriptions.keys().copied().collect::<Vec<_>>() {
+            if let Some(removal) = self.prepare_removal(key) {
+                self.tell(removal);
+            }
+        }
+        // Removing the connection would discard sends that flow control still holds.
+        let settled = if self.pipeline.has_sends() { self.settle() } else { Ok(()) };
+        let outcome = settled.and_then(|()| {
+            self.request(RemoveInfo {
+                object_id: Some(self.id.to_object()),
+                last_delivered_sequence_id: RemoveInfo::NONE_DELIVERED,
+                ..RemoveInfo::default()
+            })
+        });
+        if outcome.is_ok() {
+            self.pipeline.confirm_acks();
+        }
+        let complaint = self.complaint.take();
+        self.tell(ShutdownInfo::default());
+        self.write();
+        self.lose(reason);
+        outcome.and(complaint.map_or(Ok(()), Err))
+    }
+
+    /// Runs what a handle does as it is dropped, which has no caller to return an error to.
+    pub fn tidy_up(&mut self, what: &str, work: impl FnOnce(&mut Self) -> Result<(), Error>) {
+        let (patience, was_connected, was_stalled) = (self.patience, self.link.is_ok(), self.is_stalled);
+        if was_stalled {
+            self.patience = patience.min(Duration::from_millis(100));
+        }
+        match work(self) {
+            Err(error) if was_connected || error.kind() == ErrorKind::InDoubt => {
+                log::warn!("{what}: {error}")
+            }
+            _ => {}
+        }
+        self.patience = patience;
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.tidy_up("closing a connection", Self::close);
+    }
+}

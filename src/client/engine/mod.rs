@@ -1,0 +1,248 @@
+//! The client's side of the protocol, over any [`Wire`]. The public handles and the pull model share it.
+//!
+//! Calls block and take turns, so at most one request is awaited at a time. Whichever call reads the wire
+//! deals with all that it finds there.
+
+mod inbound;
+mod link;
+mod receive;
+mod send;
+mod subscription;
+mod transaction;
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::options::field;
+use super::shared::Bells;
+use super::wire::{Dial, Wire, deadline_after, time_until};
+use super::{Error, ErrorKind, Options};
+use crate::command::{
+    Command, ConnectionId, ConnectionInfo, Destination, DestinationInfo, DestinationKind, Header, Millis,
+    ProducerId, RemoveSubscriptionInfo, Text,
+};
+use link::Outage;
+pub use receive::{Receiving, Step};
+use send::Pipeline;
+pub use subscription::{Arrival, Key, Receipt, Subscription};
+pub use transaction::Work;
+
+/// Acknowledgements and transactions are explicit here, so one session serves the whole connection.
+const SESSION: i64 = 1;
+
+pub struct Engine {
+    dialer: Box<dyn Dial>,
+    link: Result<Box<dyn Wire>, Outage>,
+    /// Counts the connections that were lost.
+    epoch: u64,
+    /// The broker would like its client to go to another.
+    is_asked_to_move: bool,
+    /// The last wait timed out, so dropping a handle should not wait again.
+    is_stalled: bool,
+    pub(super) patience: Duration,
+
+    id: ConnectionId,
+    login: ConnectionInfo,
+    producer: ProducerId,
+    last_command_id: i32,
+    request: Option<Request>,
+    /// A failure that the broker reported unasked, for the next call to return.
+    complaint: Option<Error>,
+
+    pub(super) compresses: bool,
+    pipeline: Pipeline,
+    subscriptions: BTreeMap<Key, Subscription>,
+    temporaries: Vec<Destination>,
+    open_transactions: usize,
+    pub(super) bells: Bells,
+}
+
+struct Request {
+    command_id: i32,
+    outcome: Option<Result<(), Error>>,
+}
+
+impl Engine {
+    /// Connects and logs in. With a `window` of 0, only the wire holds pipelined sends back.
+    pub fn open(dialer: Box<dyn Dial>, options: &Options, window: usize) -> Result<Self, Error> {
+        let id = ConnectionId::new(unique_name());
+        let login = ConnectionInfo {
+            connection_id: Some(id.clone()),
+            client_id: field("the client id", options.client_id.as_deref())?.or(Some(id.name().clone())),
+            user_name: field("the user name", options.user.as_deref())?,
+            password: field("the password", options.password.as_deref())?,
+            manageable: true,
+            client_master: true,
+            fault_tolerant: dialer.fails_over(),
+            ..ConnectionInfo::default()
+        };
+        let mut engine = Self {
+            dialer,
+            link: Err(Outage::initial()),
+            epoch: 0,
+            is_asked_to_move: false,
+            is_stalled: false,
+            patience: options.patience(),
+            producer: id.producer(SESSION, 1),
+            id,
+            login,
+            last_command_id: 0,
+            request: None,
+            complaint: None,
+            compresses: false,
+            pipeline: Pipeline::new(window),
+            subscriptions: BTreeMap::new(),
+            temporaries: Vec::new(),
+            open_transactions: 0,
+            bells: Bells::default(),
+        };
+        engine.prepare().map(|()| engine)
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub fn wire(&self) -> Option<&dyn Wire> {
+        self.link.as_deref().ok()
+    }
+
+    pub fn create_temporary(&mut self, kind: DestinationKind) -> Result<Destination, Error> {
+        let destination = Destination::new(kind, format!("{}:{}", self.id, next_number()));
+        self.call(self.destination_info(&destination, DestinationInfo::ADD))?;
+        self.temporaries.push(destination.clone());
+        Ok(destination)
+    }
+
+    pub fn delete(&mut self, destination: &Destination) -> Result<(), Error> {
+        self.call(self.destination_info(destination, DestinationInfo::REMOVE))?;
+        self.temporaries.retain(|temporary| temporary != destination);
+        Ok(())
+    }
+
+    pub fn remove_durable(&mut self, name: Option<Text>) -> Result<(), Error> {
+        self.call(RemoveSubscriptionInfo {
+            connection_id: Some(self.id.clone()),
+            client_id: Some(self.chosen_client_id()?),
+            subscription_name: name,
+            ..RemoveSubscriptionInfo::default()
+        })
+    }
+
+    pub fn chosen_client_id(&self) -> Result<Text, Error> {
+        let reason = "a durable subscription needs a connection with a client id";
+        let chosen = self.login.client_id.clone().filter(|id| id != self.id.name());
+        chosen.ok_or_else(|| ErrorKind::InvalidInput.because(reason))
+    }
+
+    pub fn destination_info(&self, destination: &Destination, operation_type: u8) -> DestinationInfo {
+        DestinationInfo {
+            connection_id: Some(self.id.clone()),
+            destination: Some(destination.clone()),
+            operation_type,
+            ..DestinationInfo::default()
+        }
+    }
+
+    /// Makes a request that is safe to repeat, on a new connection if need be.
+    fn call(&mut self, command: impl Into<Command>) -> Result<(), Error> {
+        let command = command.into();
+        self.retrying(|engine| engine.request(command.clone()))
+    }
+
+    fn retrying(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        let deadline = deadline_after(self.patience);
+        loop {
+            self.prepare_by(deadline)?;
+            match attempt(self) {
+                Err(_) if self.will_reconnect() && Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Sends a command on this connection, and waits for its response.
+    fn request(&mut self, command: impl Into<Command>) -> Result<(), Error> {
+        let command_id = self.push(command.into(), true)?;
+        self.await_response(command_id)
+    }
+
+    fn await_response(&mut self, command_id: i32) -> Result<(), Error> {
+        self.request = Some(Request { command_id, outcome: None });
+        let waited = self.wait_until(|engine| engine.request.as_ref().is_none_or(|it| it.outcome.is_some()));
+        self.request.take().and_then(|request| request.outcome).unwrap_or(waited)
+    }
+
+    /// Queues a small command that gets no response. Without a connection, there is nobody to tell.
+    fn tell(&mut self, command: impl Into<Command>) {
+        let _ = self.push(command.into(), false);
+    }
+
+    fn push(&mut self, mut command: Command, response_required: bool) -> Result<i32, Error> {
+        self.last_command_id = self.last_command_id.checked_add(1).unwrap_or(1);
+        if let Some(header) = command.header_mut() {
+            *header = Header { command_id: self.last_command_id, response_required };
+        }
+        match &mut self.link {
+            Ok(wire) => wire.push(command).map(|()| self.last_command_id),
+            Err(outage) => Err(outage.cause.clone()),
+        }
+    }
+
+    fn backlog(&self) -> usize {
+        self.wire().map_or(0, Wire::backlog)
+    }
+
+    /// Serves the connection until the condition holds. The time-out starts anew whenever our output advances.
+    fn wait_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<(), Error> {
+        let (mut deadline, mut least_outstanding) = (None, usize::MAX);
+        while !is_done(self) {
+            if let Err(outage) = &self.link {
+                return Err(outage.cause.clone());
+            }
+            let outstanding = self.backlog() + self.pipeline.outstanding();
+            if outstanding < least_outstanding {
+                (deadline, least_outstanding) = (None, outstanding);
+            }
+            let patience = time_until(*deadline.get_or_insert_with(|| deadline_after(self.patience)));
+            self.is_stalled = false;
+            self.exchange(patience);
+            if patience.is_zero() && !is_done(self) {
+                return Err(self.time_out());
+            }
+        }
+        Ok(())
+    }
+
+    fn time_out(&mut self) -> Error {
+        self.is_stalled = true;
+        ErrorKind::TimedOut.because(format!(
+            "timed out after {:?} without an answer from the broker, which may be full or stuck; \
+             what was sent may still take effect",
+            self.patience
+        ))
+    }
+}
+
+/// Each call leaves the state whole before anything that could panic, so a poisoned lock is as good as any.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Unique in this process, so that one connection's consumer is never taken for another's.
+fn next_number() -> i64 {
+    static NEXT: AtomicI64 = AtomicI64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+fn unique_name() -> String {
+    let random = || RandomState::new().hash_one((SystemTime::now(), std::process::id()));
+    format!("ID:rust-{:016x}{:08x}", random(), random() >> 32)
+}
+
+fn now_millis() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as Millis)
+}

@@ -1,0 +1,232 @@
+//! Subscribing, receiving and acknowledging.
+
+use std::time::{Duration, Instant};
+
+use super::{Arrival, Engine, Key, SESSION, Subscription, next_number};
+use crate::client::wire::{deadline_after, time_until};
+use crate::client::{Error, ErrorKind};
+use crate::command::{ConsumerId, ConsumerInfo, FailureKind, MessageAck, MessagePull, RemoveInfo};
+
+/// How long after its time-out the answer to a pull may come.
+const PULL_LATENESS_MAX: Duration = Duration::from_secs(3600);
+
+/// One wait for a message.
+pub struct Receiving {
+    key: Key,
+    timeout: Duration,
+    /// Set when the inbox is first found empty, to spare the other receives the clock.
+    deadline: Option<Instant>,
+    has_pulled: bool,
+}
+
+impl Receiving {
+    pub fn new(key: Key, timeout: Duration) -> Self {
+        Self { key, timeout, deadline: None, has_pulled: false }
+    }
+}
+
+pub enum Step {
+    Done(Option<Arrival>),
+    /// Ask again when the wire stirs, or at this time.
+    WaitUntil(Instant),
+}
+
+impl Engine {
+    pub fn subscribe(&mut self, describe: impl FnOnce(ConsumerId) -> ConsumerInfo) -> Result<Key, Error> {
+        let id = self.id.consumer(SESSION, next_number());
+        let key = Key::of(&id);
+        let info = describe(id);
+        self.retrying(|engine| {
+            // Messages may come ahead of the response.
+            engine.subscriptions.insert(key, Subscription::new(info.clone()));
+            engine.request(info.clone()).inspect_err(|cause| {
+                let removal = engine.subscriptions.remove(&key).and_then(|it| it.removal());
+                if let Some(removal) = removal.filter(|_| cause.kind() == ErrorKind::TimedOut) {
+                    engine.tell(removal);
+                }
+            })
+        })?;
+        Ok(key)
+    }
+
+    /// Returns when the broker has taken back what was not acknowledged.
+    pub fn unsubscribe(&mut self, key: Key) -> Result<(), Error> {
+        let removal = self.prepare_removal(key);
+        self.subscriptions.remove(&key);
+        match removal {
+            Some(removal) if !self.will_reconnect() => self.request(removal),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends a subscription without waiting. The next flush confirms it.
+    pub fn unsubscribe_pipelined(&mut self, key: Key) {
+        if let Some(removal) = self.prepare_removal(key) {
+            self.tell(removal);
+        }
+        self.subscriptions.remove(&key);
+    }
+
+    pub(super) fn prepare_removal(&mut self, key: Key) -> Option<RemoveInfo> {
+        self.queue_acks(key);
+        self.subscriptions.get(&key)?.removal()
+    }
+
+    pub fn subscription(&mut self, key: Key) -> Result<&mut Subscription, Error> {
+        let reason = "the consumer belongs to another connection";
+        self.subscriptions.get_mut(&key).ok_or_else(|| ErrorKind::InvalidInput.because(reason))
+    }
+
+    /// Does all that can be done without waiting, so that the caller can wait without the lock.
+    pub fn try_receive(&mut self, receiving: &mut Receiving) -> Result<Step, Error> {
+        let key = receiving.key;
+        if let Some(arrival) = self.take(key)? {
+            return Ok(Step::Done(Some(arrival)));
+        }
+        let deadline = *receiving.deadline.get_or_insert_with(|| deadline_after(receiving.timeout));
+        loop {
+            if let Some(retry_at) = self.reconnect_if_due()? {
+                let is_over = Instant::now() >= deadline;
+                return Ok(if is_over { Step::Done(None) } else { Step::WaitUntil(retry_at.min(deadline)) });
+            }
+            self.queue_acks(key);
+            self.pull_if_due(receiving, deadline)?;
+            let has_moved = self.exchange(Duration::ZERO);
+            if let Some(arrival) = self.take(key)? {
+                return Ok(Step::Done(Some(arrival)));
+            }
+            let subscription = self.subscription(key)?;
+            let (is_browser, is_answer_due) = (subscription.info.browser, subscription.is_awaiting_end);
+            let limit = match is_answer_due && !is_browser {
+                true => deadline + self.patience.min(PULL_LATENESS_MAX),
+                false => deadline,
+            };
+            match (Instant::now() >= limit, is_answer_due) {
+                (_, false) if is_browser => return Ok(Step::Done(None)),
+                (true, true) => return Err(self.time_out()),
+                (true, false) if self.link.is_ok() || self.will_reconnect() => return Ok(Step::Done(None)),
+                _ if has_moved => {}
+                _ => return Ok(Step::WaitUntil(limit)),
+            }
+        }
+    }
+
+    fn take(&mut self, key: Key) -> Result<Option<Arrival>, Error> {
+        self.complaint.take().map_or(Ok(()), Err)?;
+        let subscription = self.subscription(key)?;
+        subscription.check_open()?;
+        subscription.extend_prefetch();
+        let arrival = subscription.take();
+        // Lazy acknowledgements go out here, and so never cover the message that is being handed over.
+        if subscription.owes_acks() {
+            self.queue_acks(key);
+            self.write();
+        }
+        Ok(arrival)
+    }
+
+    /// Without a prefetch, each message has to be asked for.
+    fn pull_if_due(&mut self, receiving: &mut Receiving, deadline: Instant) -> Result<(), Error> {
+        const NO_WAIT: i64 = -1;
+
+        let subscription = self.subscription(receiving.key)?;
+        let info = &subscription.info;
+        let patience = time_until(deadline).min(Duration::from_secs(3600));
+        let is_over = receiving.has_pulled && patience.is_zero();
+        // A browser always awaits its end. It pulls only if the broker has lowered its prefetch.
+        let is_pulling = if info.browser { receiving.has_pulled } else { subscription.is_awaiting_end };
+        if info.prefetch_size > 0 || is_pulling || is_over || info.browser && !subscription.is_awaiting_end {
+            return Ok(());
+        }
+        let pull = MessagePull {
+            consumer_id: info.consumer_id.clone(),
+            destination: info.destination.clone(),
+            timeout: if patience.is_zero() || info.browser {
+                NO_WAIT
+            } else {
+                patience.as_millis() as i64 + 1
+            },
+            ..MessagePull::default()
+        };
+        (subscription.is_awaiting_end, receiving.has_pulled) = (true, true);
+        self.tell(pull);
+        Ok(())
+    }
+
+    /// Asks wireloop for a batch for each subscription, and returns when all have ended.
+    pub fn fetch(&mut self, batches: &[(Key, u32)]) -> Result<(), Error> {
+        self.retrying(|engine| {
+            let epoch = engine.epoch;
+            for &(key, count) in batches {
+                engine.queue_acks(key);
+                let subscription = engine.subscription(key)?;
+                subscription.check_open()?;
+                // After a time-out, the last fetch may still be under way.
+                if let Some(id) =
+                    subscription.info.consumer_id.clone().filter(|_| !subscription.is_awaiting_end)
+                {
+                    (subscription.is_awaiting_end, subscription.is_fetching) = (true, true);
+                    engine.tell(MessagePull::fetch(id, count));
+                }
+            }
+            let has_ended =
+                |engine: &Self, key| engine.subscriptions.get(key).is_none_or(|it| !it.is_awaiting_end);
+            engine.wait_until(|engine| {
+                engine.complaint.is_some()
+                    || engine.epoch == epoch && batches.iter().all(|(key, _)| has_ended(engine, key))
+            })?;
+            engine.complaint.take().map_or(Ok(()), Err)?;
+            batches.iter().try_for_each(|(key, _)| engine.subscription(*key)?.check_open())
+        })
+    }
+
+    /// Acknowledges a message in hand, without telling the broker yet.
+    pub fn acknowledge(&mut self, key: Key, arrival: &Arrival) -> Result<(), Error> {
+        self.subscription(key)
+            .map(|subscription| subscription.settle(arrival.receipt(), MessageAck::STANDARD))
+    }
+
+    /// Acknowledges at the application's wish, or with a reason, sends to the dead-letter queue.
+    pub fn acknowledge_now(
+        &mut self,
+        key: Key,
+        arrivals: impl IntoIterator<Item = Arrival>,
+        rejection: Option<&str>,
+    ) -> Result<(), Error> {
+        self.catch_up();
+        self.queue_acks(key);
+        let subscription = self.subscription(key)?;
+        subscription.check_open()?;
+        let mut stale = 0;
+        for arrival in arrivals {
+            stale += usize::from(!subscription.is_live(arrival.ordinal));
+            subscription
+                .settle(arrival.receipt(), rejection.map_or(MessageAck::STANDARD, |_| MessageAck::POISON));
+        }
+        let is_in_doubt = stale > 0 && subscription.outlives_connection();
+        for ack in subscription.take_acks() {
+            let poison_cause = rejection.map(|reason| FailureKind::General.because(reason).to_throwable());
+            self.tell(MessageAck { poison_cause, ..ack });
+            self.pipeline.has_acks = true;
+        }
+        self.write_out()?;
+        match is_in_doubt {
+            true => Err(ErrorKind::InDoubt.because(format!(
+                "the connection was lost since {stale} message(s) arrived, so the broker will deliver them again"
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    pub fn queue_acks(&mut self, key: Key) {
+        for ack in self.subscriptions.get_mut(&key).map(Subscription::take_acks).unwrap_or_default() {
+            self.tell(ack);
+        }
+    }
+
+    /// Returns when all that is queued has left, or cannot any more.
+    pub fn write_out(&mut self) -> Result<(), Error> {
+        self.write();
+        self.wait_until(|engine| engine.backlog() == 0)
+    }
+}

@@ -1,0 +1,296 @@
+//! One consumer's messages, from their arrival to their acknowledgement. Nothing here does I/O.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::now_millis;
+use crate::client::{Error, ErrorKind};
+use crate::command::{
+    Cacheable, ConsumerId, ConsumerInfo, Destination, Message, MessageAck, MessageDispatch, MessageId,
+    RemoveInfo,
+};
+
+/// Far above any prefetch, so that only a broker that ignores the prefetch reaches it.
+const UNASKED_MAX: usize = 250_000;
+
+/// Names a subscription within the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(pub i64);
+
+impl Key {
+    pub fn of(consumer: &ConsumerId) -> Self {
+        Self(consumer.value())
+    }
+}
+
+#[derive(Clone)]
+pub struct Arrival {
+    /// Counts the subscription's dispatches, so that neighbours can be acknowledged as a range.
+    pub ordinal: u64,
+    pub message: Box<Message>,
+}
+
+/// What it takes to acknowledge a message.
+#[derive(Clone)]
+pub struct Receipt {
+    ordinal: u64,
+    id: Option<MessageId>,
+    destination: Option<Destination>,
+}
+
+impl Arrival {
+    pub fn receipt(&self) -> Receipt {
+        let Message { message_id, destination, .. } = &*self.message;
+        Receipt { ordinal: self.ordinal, id: message_id.clone(), destination: destination.clone() }
+    }
+}
+
+pub struct Subscription {
+    pub info: ConsumerInfo,
+    /// In the order of arrival.
+    inbox: VecDeque<Arrival>,
+    /// The memory that the inbox takes.
+    pub inbox_footprint: usize,
+    next_ordinal: u64,
+    /// Messages before this came over a connection that is lost, and cannot be acknowledged.
+    first_live_ordinal: u64,
+    /// The messages that the application has, and has not yet acknowledged.
+    in_hand: usize,
+    /// The broker's count of how far the prefetch is extended.
+    extension: usize,
+    /// What the application keeps for now, by ordinal. Extending the prefetch has to name one of these.
+    held: BTreeMap<u64, Receipt>,
+    last_seen_sequence: i64,
+    acks: Vec<MessageAck>,
+    /// The ordinal that would continue the last of `acks`.
+    range_end: u64,
+    /// The messages that `acks` cover.
+    acked: usize,
+    /// A pull, a fetch or a browse has not yet had its end.
+    pub is_awaiting_end: bool,
+    /// Fetches end only with their marker, where a pull also ends with its message.
+    pub is_fetching: bool,
+    /// How many messages retention dropped before they were read.
+    pub missed: u64,
+    closure: Option<Error>,
+}
+
+impl Subscription {
+    pub fn new(info: ConsumerInfo) -> Self {
+        Self {
+            is_awaiting_end: info.browser,
+            is_fetching: false,
+            info,
+            inbox: VecDeque::new(),
+            inbox_footprint: 0,
+            next_ordinal: 0,
+            first_live_ordinal: 0,
+            in_hand: 0,
+            extension: 0,
+            held: BTreeMap::new(),
+            last_seen_sequence: RemoveInfo::NONE_DELIVERED,
+            acks: Vec::new(),
+            range_end: 0,
+            acked: 0,
+            missed: 0,
+            closure: None,
+        }
+    }
+
+    pub fn accept(&mut self, dispatch: MessageDispatch) -> Result<(), Error> {
+        if dispatch.message.is_none() || !(self.info.browser || self.is_fetching) {
+            self.is_awaiting_end = false;
+        }
+        let Some(mut message) = dispatch.message.filter(|_| self.closure.is_none()) else { return Ok(()) };
+        if message.message_id.is_none() {
+            return Err(ErrorKind::Protocol.because("the broker sent a message without an id"));
+        }
+        if self.inbox.len() >= UNASKED_MAX + self.extension {
+            return Err(ErrorKind::Protocol.because("the broker sent far more messages than were asked for"));
+        }
+        message.redelivery_counter = dispatch.redelivery_counter;
+        message.destination = message.destination.take().or(dispatch.destination);
+        self.inbox_footprint += message.footprint();
+        self.inbox.push_back(Arrival { ordinal: self.next_ordinal, message });
+        self.next_ordinal += 1;
+        Ok(())
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.inbox.len()
+    }
+
+    /// Hands over the next message that has not expired.
+    pub fn take(&mut self) -> Option<Arrival> {
+        loop {
+            let arrival = self.inbox.pop_front()?;
+            self.inbox_footprint -= arrival.message.footprint();
+            let is_live = self.is_live(arrival.ordinal);
+            self.in_hand += usize::from(is_live);
+            if arrival.message.expiration > 0 && arrival.message.is_expired(now_millis()) {
+                // A browser must not remove anything.
+                let ack_type = if self.info.browser { MessageAck::STANDARD } else { MessageAck::EXPIRED };
+                self.settle(arrival.receipt(), ack_type);
+                continue;
+            }
+            if is_live {
+                self.last_seen_sequence = self.last_seen_sequence.max(arrival.message.broker_sequence());
+            }
+            return Some(arrival);
+        }
+    }
+
+    /// Notes that the application keeps this message for now, so that it need not block the prefetch.
+    pub fn hold(&mut self, arrival: &Arrival) {
+        if self.is_live(arrival.ordinal) {
+            self.held.insert(arrival.ordinal, arrival.receipt());
+        }
+    }
+
+    /// Puts a message that was handed over back in its place, to be delivered again.
+    pub fn put_back(&mut self, mut arrival: Arrival) {
+        let is_live = self.is_live(arrival.ordinal);
+        if self.closure.is_some() || !is_live && self.outlives_connection() {
+            return;
+        }
+        self.in_hand -= usize::from(is_live);
+        arrival.message.redelivery_counter = arrival.message.redelivery_counter.saturating_add(1);
+        self.inbox_footprint += arrival.message.footprint();
+        self.inbox.insert(self.inbox.partition_point(|other| other.ordinal < arrival.ordinal), arrival);
+    }
+
+    /// Undoes the count of a message whose acknowledgement was rolled back.
+    pub fn unsettle(&mut self, arrival: &Arrival) {
+        self.in_hand += usize::from(self.is_live(arrival.ordinal));
+    }
+
+    /// Prepares the acknowledgement of a message in hand, as part of the last one if possible.
+    pub fn settle(&mut self, receipt: Receipt, ack_type: u8) {
+        if !self.is_live(receipt.ordinal) {
+            return;
+        }
+        self.in_hand -= 1;
+        self.acked += 1;
+        self.extension = self.extension.saturating_sub(1);
+        self.held.remove(&receipt.ordinal);
+        let range_end = std::mem::replace(&mut self.range_end, receipt.ordinal + 1);
+        match self.acks.last_mut() {
+            // ActiveMQ miscounts its window for the other types of range.
+            Some(range)
+                if receipt.ordinal == range_end
+                    && [range.ack_type, ack_type] == [MessageAck::STANDARD; 2]
+                    && range.destination == receipt.destination =>
+            {
+                range.last_message_id = receipt.id;
+                range.message_count += 1;
+            }
+            _ => self
+                .acks
+                .push(MessageAck { first_message_id: receipt.id.clone(), ..self.ack(receipt, ack_type) }),
+        }
+    }
+
+    /// Lets the broker send on, although the application keeps what it has.
+    pub fn extend_prefetch(&mut self) {
+        let undeclared = self.in_hand.saturating_sub(self.extension);
+        let is_due = undeclared >= self.half_prefetch() || undeclared > 0 && self.inbox.is_empty();
+        if is_due
+            && self.info.prefetch_size > 0
+            && let Some(newest) = self.held.values().next_back().cloned()
+        {
+            let message_count = undeclared.try_into().unwrap_or(i32::MAX);
+            self.acks.push(MessageAck { message_count, ..self.ack(newest, MessageAck::DELIVERED) });
+            self.extension += undeclared;
+        }
+    }
+
+    fn ack(&self, last: Receipt, ack_type: u8) -> MessageAck {
+        MessageAck {
+            consumer_id: self.info.consumer_id.clone(),
+            destination: last.destination,
+            ack_type,
+            last_message_id: last.id,
+            message_count: 1,
+            ..MessageAck::default()
+        }
+    }
+
+    /// Whether the broker needs the prepared acknowledgements, in order to keep the inbox filled.
+    pub fn owes_acks(&self) -> bool {
+        let has_extension = self.acks.last().is_some_and(|ack| ack.ack_type == MessageAck::DELIVERED);
+        has_extension || self.acked >= self.half_prefetch()
+    }
+
+    pub fn take_acks(&mut self) -> Vec<MessageAck> {
+        self.acked = 0;
+        std::mem::take(&mut self.acks)
+    }
+
+    fn half_prefetch(&self) -> usize {
+        (self.info.prefetch_size / 2).max(1) as usize
+    }
+
+    pub fn set_prefetch(&mut self, prefetch: i32) {
+        self.info.prefetch_size = prefetch.max(0);
+        self.is_awaiting_end &= prefetch <= 0 || self.info.browser || self.is_fetching;
+    }
+
+    pub fn is_live(&self, ordinal: u64) -> bool {
+        ordinal >= self.first_live_ordinal
+    }
+
+    /// Whether the broker still has the unacknowledged messages after the connection is lost.
+    pub fn outlives_connection(&self) -> bool {
+        let is_stored = |member: &Destination| {
+            let is_subscribed = self.info.subscription_name.is_some() || self.info.retroactive;
+            !member.is_temporary() && (member.is_queue() || is_subscribed)
+        };
+        !self.info.browser
+            && self.info.destination.iter().flat_map(Destination::members).any(|it| is_stored(&it))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.in_hand == 0 && !self.info.browser
+    }
+
+    /// Forgets what a lost connection has made void.
+    pub fn abandon(&mut self, cause: &Error) {
+        if self.info.browser && self.is_awaiting_end {
+            let reason = format!("the browse was cut short: {cause}");
+            self.close(ErrorKind::Disconnected.because(reason));
+        }
+        self.forget(self.outlives_connection());
+    }
+
+    pub fn close(&mut self, why: Error) {
+        self.closure.get_or_insert(why);
+        self.forget(true);
+    }
+
+    fn forget(&mut self, drops_inbox: bool) {
+        if drops_inbox {
+            (self.inbox, self.inbox_footprint) = (VecDeque::new(), 0);
+        }
+        self.take_acks();
+        self.first_live_ordinal = self.next_ordinal;
+        self.last_seen_sequence = RemoveInfo::NONE_DELIVERED;
+        self.held.clear();
+        (self.in_hand, self.extension, self.is_awaiting_end) = (0, 0, false);
+    }
+
+    pub fn check_open(&self) -> Result<(), Error> {
+        self.closure.clone().map_or(Ok(()), Err)
+    }
+
+    /// What restores this on a new connection. A browse cannot be resumed.
+    pub fn renewal(&self) -> Option<ConsumerInfo> {
+        (self.closure.is_none() && !self.info.browser).then(|| self.info.clone())
+    }
+
+    pub fn removal(&self) -> Option<RemoveInfo> {
+        self.closure.is_none().then(|| RemoveInfo {
+            object_id: self.info.consumer_id.as_ref().map(Cacheable::to_object),
+            last_delivered_sequence_id: self.last_seen_sequence,
+            ..RemoveInfo::default()
+        })
+    }
+}

@@ -1,0 +1,33 @@
+//! Wires over TCP and TLS, and the choice among a URL's brokers.
+
+mod dialer;
+mod socket;
+mod stream;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::io;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+pub use dialer::Dialer;
+
+/// Sleeps until a descriptor is ready. It may return early, so callers loop.
+pub(super) fn await_readiness(watched: &mut [PollFd<'_>], patience: Duration) -> io::Result<()> {
+    let timeout = Timespec::try_from(patience.min(Duration::from_secs(3600))).map_err(io::Error::other)?;
+    match rustix::event::poll(watched, Some(&timeout)) {
+        Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+        Err(cause) => Err(cause.into()),
+    }
+}
+
+pub(super) fn interest(has_output: bool) -> PollFlags {
+    if has_output { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN }
+}
+
+/// For other connections of the binary, which should trust as the client does.
+#[cfg(feature = "cli")]
+pub fn configure_tls(options: &super::Options) -> Result<std::sync::Arc<rustls::ClientConfig>, super::Error> {
+    tls::configure(options, true)
+}

@@ -1,0 +1,88 @@
+//! The transaction.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::engine::{Key, Work};
+use super::shared::{Lease, Shared};
+use super::{Consumer, Error};
+use crate::message::{Destination, Message};
+
+const OPEN: &str = "only calls that consume a transaction end it";
+
+/// Sends and receives that take effect together or not at all. Dropping it rolls it back.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use wireloop::{Destination, Message, client::Connection};
+/// # let broker = wireloop::TestBroker::start()?;
+/// # let connection = Connection::open(broker.url())?;
+/// # let (orders, invoices) = (Destination::queue("orders"), Destination::queue("invoices"));
+/// # connection.send(&orders, Message::text("2 apples"))?;
+/// let mut consumer = connection.consumer(&orders)?;
+/// let mut transaction = connection.begin()?;
+/// if let Some(order) = transaction.receive(&mut consumer, Duration::from_secs(5))? {
+///     transaction.send(&invoices, order)?;
+/// }
+/// transaction.commit()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "a transaction that is dropped is rolled back"]
+pub struct Transaction {
+    shared: Shared,
+    work: Option<Work>,
+    /// Closing a consumer would hand its messages to others before the commit.
+    consumers: BTreeMap<Key, Arc<Lease>>,
+}
+
+impl Transaction {
+    pub(super) fn new(shared: Shared, work: Work) -> Self {
+        Self { shared, work: Some(work), consumers: BTreeMap::new() }
+    }
+
+    /// Sends a message, which nobody sees before the commit. This does not wait for the broker.
+    pub fn send(&mut self, destination: &Destination, message: Message) -> Result<(), Error> {
+        self.shared.lock().send_as_part(self.work.as_mut().expect(OPEN), destination, message)
+    }
+
+    /// Receives as [`Consumer::receive`] does, but the commit acknowledges the message, whatever the consumer's
+    /// mode. The consumer must be of the same connection.
+    pub fn receive(&mut self, consumer: &mut Consumer, timeout: Duration) -> Result<Option<Message>, Error> {
+        let (work, key) = (self.work.as_mut().expect(OPEN), consumer.lease.key);
+        self.shared.lock().check_work(work)?;
+        self.shared.receive(key, timeout, |engine, arrival| {
+            engine.subscription(key)?.hold(&arrival);
+            self.consumers.entry(key).or_insert_with(|| consumer.lease.clone());
+            work.add(key, arrival.clone());
+            engine.check_work(work).map(|()| Message::from_wire(arrival.message))
+        })
+    }
+
+    /// Makes the transaction take effect, durably.
+    ///
+    /// After [`InDoubt`](super::ErrorKind::InDoubt), all of it or none of it has. After any other error, none.
+    pub fn commit(mut self) -> Result<(), Error> {
+        self.shared.lock().commit(self.work.take().expect(OPEN))
+    }
+
+    /// Discards what was sent. What was received comes again from the same consumers, in its order.
+    pub fn rollback(mut self) -> Result<(), Error> {
+        self.shared.lock().roll_back(self.work.take().expect(OPEN))
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        if let Some(work) = self.work.take() {
+            self.shared.lock().tidy_up("rolling back", |engine| engine.roll_back(work));
+        }
+    }
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").finish_non_exhaustive()
+    }
+}

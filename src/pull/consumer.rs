@@ -1,0 +1,187 @@
+//! The pull consumer: a round robin over a queue and its topics.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::{fmt, thread};
+
+use super::error::check_name;
+use super::reader::{InHand, Reader, SourceId};
+use super::{AccessPoint, BytesMessage, Error};
+use crate::client::engine::lock;
+use crate::command::{self, IdMap};
+use crate::message::Destination;
+
+/// The sources that one round trip fetches for. Each may bring a message of any size, whatever the budget.
+const SOURCES_PER_FETCH: usize = 32;
+const DEFAULT_BATCH_SIZE: u16 = 1024;
+
+/// Polls one queue and any number of topics.
+///
+/// A message counts as consumed once you come back, by the next [`poll`](Self::poll), by [`close`](Self::close)
+/// or by dropping the consumer. So a crash or a panic may repeat messages and never skips one, and a clean end
+/// does neither.
+pub struct PullConsumer {
+    access: AccessPoint,
+    batch_size: u16,
+    attachment: Option<Attachment>,
+}
+
+struct Attachment {
+    queue: command::Destination,
+    reader: Arc<Mutex<Reader>>,
+    sources: IdMap<command::Destination, SourceId>,
+    rotation: Rotation,
+    in_hand: Option<InHand>,
+}
+
+/// Whose turn it is. Sources that were found empty rest, so that they do not cost a round trip in each round.
+#[derive(Default)]
+struct Rotation {
+    turns: VecDeque<SourceId>,
+    /// With the poll that found each empty, oldest first.
+    resting: VecDeque<(SourceId, u64)>,
+    polls: u64,
+}
+
+impl PullConsumer {
+    pub(super) fn new(access: AccessPoint) -> Self {
+        Self { access, batch_size: DEFAULT_BATCH_SIZE, attachment: None }
+    }
+
+    /// Sets the most messages that are fetched from one queue or topic at once; the default is 1,024.
+    ///
+    /// Consumers of one [`AccessPoint`] share what is fetched. To those of other processes it counts as taken
+    /// until it is returned. With 1, nothing is fetched ahead, at the price of a round trip for each poll.
+    #[must_use]
+    pub fn with_batch_size(mut self, count: u16) -> Self {
+        self.batch_size = count;
+        self
+    }
+
+    /// Attaches to a queue, and to that queue's position in each topic. Calling it again adds topics.
+    pub fn attach_queue<'a>(
+        &mut self,
+        queue: &str,
+        topics: impl IntoIterator<Item = &'a str>,
+    ) -> Result<(), Error> {
+        let checked = |it: Destination| check_name(it.wire()).and_then(|()| Ok(it.to_wire()?));
+        let queue = checked(Destination::queue(queue))?;
+        let topics =
+            topics.into_iter().map(Destination::topic).map(checked).collect::<Result<Vec<_>, _>>()?;
+        let attachment = match &mut self.attachment {
+            Some(attachment) if attachment.queue == queue => attachment,
+            Some(other) => {
+                return Err(Error::OtherQueue { attached: other.queue.name().to_str().into_owned() });
+            }
+            vacancy @ None => {
+                let reader = self.access.reader(&queue)?;
+                let (sources, rotation) = Default::default();
+                let mut attachment =
+                    Attachment { queue: queue.clone(), reader, sources, rotation, in_hand: None };
+                attachment.add(queue)?;
+                vacancy.insert(attachment)
+            }
+        };
+        topics.into_iter().try_for_each(|topic| attachment.add(topic))
+    }
+
+    /// Gives the next message, taking the queue and the topics in turn and keeping each producer's order within
+    /// each. It does not wait for messages: `None` means that the broker has just found all of them empty.
+    pub fn poll(&mut self) -> Result<Option<BytesMessage>, Error> {
+        let attachment = self.attachment.as_mut().ok_or(Error::NotAttached)?;
+        let mut reader = lock(&attachment.reader);
+        attachment.in_hand.take().into_iter().for_each(|done| reader.acknowledge(done));
+        let (message, in_hand) = attachment.rotation.next(&mut reader, self.batch_size.into())?.unzip();
+        attachment.in_hand = in_hand;
+        Ok(message)
+    }
+
+    /// Makes the positions durable, and returns what was fetched and not polled. Dropping does the same, but
+    /// cannot report a failure.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.attachment.take().map_or(Ok(()), Attachment::end)
+    }
+}
+
+impl Attachment {
+    fn add(&mut self, destination: command::Destination) -> Result<(), Error> {
+        if !self.sources.contains_key(&destination) {
+            let source = lock(&self.reader).attach(&destination)?;
+            self.sources.insert(destination, source);
+            self.rotation.turns.push_back(source);
+        }
+        Ok(())
+    }
+
+    fn end(self) -> Result<(), Error> {
+        let mut reader = lock(&self.reader);
+        let mut rewound = Ok(());
+        match self.in_hand {
+            // The message may be what caused the panic, so it is not done with.
+            Some(in_hand) if thread::panicking() => rewound = reader.rewind(in_hand.source),
+            Some(in_hand) => reader.acknowledge(in_hand),
+            None => {}
+        }
+        reader.detach(self.sources.into_values()).and(rewound)
+    }
+}
+
+impl Rotation {
+    fn next(
+        &mut self,
+        reader: &mut Reader,
+        batch_size: usize,
+    ) -> Result<Option<(BytesMessage, InHand)>, Error> {
+        self.polls += 1;
+        loop {
+            if let Some(&source) = self.turns.front()
+                && let Some(polled) = reader.take(source)?
+            {
+                self.turns.rotate_left(1);
+                return Ok(Some(polled));
+            }
+            self.wake();
+            if self.turns.is_empty() {
+                return Ok(None);
+            }
+            self.refill(reader, batch_size)?;
+        }
+    }
+
+    /// Gives resting sources a turn again: all that this poll has not seen if there are no others, and else those
+    /// that have rested for as many polls as there are resting sources. That bounds the empty fetches per poll.
+    fn wake(&mut self) {
+        let rest = if self.turns.is_empty() { 1 } else { self.resting.len() as u64 };
+        let rested = self.resting.partition_point(|&(_, since)| self.polls - since >= rest);
+        self.turns.extend(self.resting.drain(..rested).map(|(source, _)| source));
+    }
+
+    /// Fetches for the source whose turn it is, and for the dry ones among those that follow.
+    fn refill(&mut self, reader: &mut Reader, batch_size: usize) -> Result<(), Error> {
+        let reach = if batch_size > 1 && reader.has_room() { SOURCES_PER_FETCH } else { 1 };
+        let mut dry: Vec<_> =
+            self.turns.iter().take(reach).copied().filter(|&it| reader.is_dry(it)).collect();
+        reader.fetch(&dry, batch_size)?;
+        dry.retain(|&source| reader.is_dry(source));
+        for source in dry {
+            self.turns.iter().position(|&other| other == source).map(|index| self.turns.remove(index));
+            self.resting.push_back((source, self.polls));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for PullConsumer {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.attachment.take().map(Attachment::end) {
+            log::warn!("closing a pull consumer: {error}");
+        }
+    }
+}
+
+impl fmt::Debug for PullConsumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let queue = self.attachment.as_ref().map(|attachment| &attachment.queue);
+        f.debug_struct("PullConsumer").field("queue", &queue).finish_non_exhaustive()
+    }
+}

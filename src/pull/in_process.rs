@@ -1,0 +1,125 @@
+//! A wire to a broker in this process. Callers gather commands on their own, and take turns to drive it.
+
+use std::collections::VecDeque;
+use std::net::TcpStream;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use crate::broker::LinkId;
+use crate::client::engine::lock;
+use crate::client::wire::{Dial, Wire};
+use crate::client::{Error, ErrorKind};
+use crate::command::Command;
+use crate::server::exports::Server;
+
+/// How long a caller whose link is held back sleeps, so that others can make room.
+const NAP: Duration = Duration::from_millis(2);
+/// What a command counts towards the backlog, beyond a message's payload. It sets the size of a batch.
+const COMMAND_LEN: usize = 32;
+
+#[derive(Clone)]
+pub struct Host(Arc<Mutex<Server>>);
+
+impl Host {
+    pub fn new(server: Server) -> Self {
+        Self(Arc::new(Mutex::new(server)))
+    }
+}
+
+impl Dial for Host {
+    fn dial(&mut self) -> Result<Box<dyn Wire>, Error> {
+        Ok(Box::new(Link {
+            id: lock(&self.0).open_link(),
+            host: self.clone(),
+            output: Vec::new(),
+            output_len: 0,
+            refused: 0,
+            input: VecDeque::new(),
+            failure: None,
+        }))
+    }
+}
+
+struct Link {
+    host: Host,
+    id: LinkId,
+    output: Vec<Command>,
+    output_len: usize,
+    /// The commands that the server keeps for us until the broker has room.
+    refused: usize,
+    input: VecDeque<Command>,
+    failure: Option<Error>,
+}
+
+impl Link {
+    /// Runs one turn, and tells whether the broker has more to do at once.
+    fn drive(&mut self) -> bool {
+        let mut server = lock(&self.host.0);
+        if server.unsubmitted(self.id) == 0 {
+            self.output.drain(..).for_each(|command| server.submit(self.id, command));
+            self.output_len = 0;
+        }
+        if let Err(cause) = server.turn(Some(Duration::ZERO)) {
+            self.failure
+                .get_or_insert(ErrorKind::Disconnected.because(format!("the broker has stopped: {cause}")));
+        }
+        self.input.extend(std::iter::from_fn(|| server.take_output(self.id)));
+        if !server.is_link_open(self.id) {
+            self.failure.get_or_insert(ErrorKind::Disconnected.because("the broker has closed the link"));
+        }
+        self.refused = server.unsubmitted(self.id);
+        server.next_timeout() == Some(Duration::ZERO)
+    }
+}
+
+impl Wire for Link {
+    fn is_wireloop(&self) -> bool {
+        true
+    }
+
+    fn push(&mut self, command: Command) -> Result<(), Error> {
+        self.output_len += COMMAND_LEN;
+        if let Command::Message(message) = &command {
+            self.output_len += message.payload_len();
+        }
+        self.output.push(command);
+        Ok(())
+    }
+
+    fn backlog(&self) -> usize {
+        self.output_len + self.refused * COMMAND_LEN
+    }
+
+    fn write(&mut self) {
+        if !self.output.is_empty() {
+            self.drive();
+        }
+    }
+
+    fn exchange(&mut self, patience: Duration) -> Result<bool, Error> {
+        let backlog = self.backlog();
+        // There is no socket that could have died unnoticed, so a mere look needs no turn.
+        let is_busy = (backlog > 0 || !patience.is_zero()) && self.drive();
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let has_moved = self.backlog() < backlog || !self.input.is_empty();
+        if !has_moved && !is_busy {
+            thread::sleep(patience.min(NAP));
+        }
+        Ok(has_moved)
+    }
+
+    fn pop(&mut self) -> Result<Option<Command>, Error> {
+        Ok(self.input.pop_front())
+    }
+
+    fn socket(&self) -> Option<Arc<TcpStream>> {
+        None
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        lock(&self.host.0).close_link(self.id);
+    }
+}
