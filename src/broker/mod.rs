@@ -35,7 +35,7 @@ mod send;
 mod staging;
 mod subscribe;
 mod table;
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 mod tests;
 mod transaction;
 mod virtual_topic;

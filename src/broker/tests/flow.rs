@@ -1,0 +1,168 @@
+//! Limits, and what happens at them.
+
+use super::rig::*;
+use crate::broker::LinkId;
+
+fn ask_to_send(rig: &mut Rig, client: LinkId, message: Message) -> i32 {
+    let message = rig.stamped(client, message);
+    let id = rig.ask(client, message);
+    rig.settle();
+    id
+}
+
+#[test]
+fn a_send_beyond_a_cap_waits_for_room_while_other_queues_go_on() {
+    for cap in ["max_messages = 2", "max_bytes = 8"] {
+        let mut rig = Rig::new(&format!("[[policy]]\nqueue = 'capped'\n{cap}"));
+        let (blocked, other) = (rig.client(), rig.client());
+        (0..2).for_each(|_| rig.send(blocked, text("capped", "1234")));
+        let third = ask_to_send(&mut rig, blocked, text("capped", "1234"));
+        rig.advance(60_000);
+        assert_eq!(rig.answer(blocked, third), None);
+        rig.send(other, text("free", "x"));
+        assert_eq!(rig.empty("capped").len(), 3);
+        assert!(rig.answer(blocked, third).unwrap().is_ok());
+    }
+}
+
+#[test]
+fn the_policy_may_fail_a_send_at_once_or_after_a_time_out() {
+    let cases = [
+        ("send_fail_if_no_space = true", 0),
+        ("producer_flow_control = false", 0),
+        ("send_fail_if_no_space_after_timeout = '3s'", 3000),
+    ];
+    for (keys, patience) in cases {
+        let mut rig = Rig::with_policy(&format!("max_messages = 1\n{keys}"));
+        let client = rig.client();
+        rig.send(client, text("q", "fits"));
+        let id = ask_to_send(&mut rig, client, text("q", "refused"));
+        if patience > 0 {
+            rig.advance(patience - 1);
+            assert_eq!(rig.answer(client, id), None);
+            rig.advance(100);
+        }
+        assert_eq!(rig.answer(client, id).unwrap().unwrap_err().kind, FailureKind::ResourceAllocation);
+        assert_eq!(bodies(&rig.empty("q")), ["fits"]);
+    }
+}
+
+#[test]
+fn at_its_allowance_a_producer_is_left_unread_and_one_that_consumes_is_refused() {
+    for consumes in [false, true] {
+        let mut rig = Rig::with_policy("max_messages = 1");
+        let client = rig.client();
+        let _advisories = rig.reader(client, "topic://ActiveMQ.Advisory.TempQueue");
+        consumes.then(|| rig.reader(client, "elsewhere"));
+        let mut sent = 0;
+        while rig.broker.accepts_input(client) && sent < 20 {
+            rig.send_all(client, [text("q", "x".repeat(1 << 20))]);
+            sent += 1;
+        }
+        let refused = rig.commands(client).iter().filter(|it| matches!(it, Command::ConnectionError(_))).count();
+        assert_eq!((sent, refused), if consumes { (20, 11) } else { (9, 0) });
+        assert_eq!(rig.empty("q").len(), 9);
+        assert!(rig.broker.accepts_input(client));
+    }
+}
+
+#[test]
+fn a_commit_and_a_flush_wait_for_parked_sends_and_a_rollback_does_not() {
+    let mut rig = Rig::with_policy("max_messages = 1");
+    let client = rig.client();
+    rig.send(client, text("q", "first"));
+    let doomed = rig.begin(client);
+    rig.send_all(client, [Message { transaction_id: Some(doomed.clone()), ..text("q", "never") }]);
+    rig.transact(client, &doomed, TransactionInfo::ROLLBACK).unwrap();
+
+    let transaction_id = Some(rig.begin(client));
+    rig.send_all(client, [Message { transaction_id: transaction_id.clone(), ..text("q", "second") }]);
+    let commit = TransactionInfo { transaction_id, step: TransactionInfo::COMMIT_ONE_PHASE, ..Default::default() };
+    let asked = [rig.ask(client, commit), rig.ask(client, FlushCommand::default())];
+    rig.advance(1000);
+    assert!(asked.iter().all(|id| rig.answer(client, *id).is_none()));
+    assert_eq!(bodies(&rig.empty("q")), ["first", "second"]);
+    assert!(asked.iter().all(|id| rig.answer(client, *id).unwrap().is_ok()));
+}
+
+#[test]
+fn unread_queues_spill_and_leave_memory_for_the_others() {
+    let mut rig = Rig::new("[limits]\nmemory = '2 MiB'");
+    let client = rig.client();
+    rig.send_all(client, (0..8000).map(|n| transient("unread", n)));
+    rig.send_all(client, (0..8000).map(|n| transient("also.unread", n)));
+    assert!(rig.broker.memory.used() < 2 << 20);
+    rig.traffic();
+    let reader = rig.reader(client, "busy");
+    rig.send_all(client, (0..100).map(|n| transient("busy", n)));
+    assert_eq!((rig.texts(&reader), rig.traffic().appended), (numbers(0..100), 0));
+}
+
+#[test]
+fn a_stalled_subscriber_cannot_fill_the_store_for_everybody() {
+    let mut rig = Rig::new("[limits]\nmemory = '1 MiB'\ndisk = '2 MiB'");
+    let client = rig.client();
+    let _stalled = rig.reader_with(client, "topic://t", prefetch(1));
+    for _ in 0..100 {
+        rig.send(client, transient("topic://t", "x".repeat(100_000)));
+    }
+    rig.send(client, text("q", "still fits"));
+}
+
+#[test]
+fn consumers_on_a_congested_link_take_turns() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    rig.wires.narrow.push(client);
+    rig.send_all(client, (0..50).map(|n| text("a,b,c", n)));
+    let readers = ["a", "b", "c"].map(|queue| rig.reader(client, queue));
+    for _ in 0..29 {
+        rig.broker.decongest(client);
+        rig.settle();
+    }
+    let shares = readers.map(|reader| rig.take(&reader).len());
+    assert!(shares.iter().sum::<usize>() == 30 && shares.iter().all(|share| *share >= 9), "{shares:?}");
+}
+
+#[test]
+fn each_table_that_a_client_can_grow_has_a_limit() {
+    type Make = fn(&mut Rig, LinkId, i64) -> Result<(), Failure>;
+    let cases: [(&str, Make); 8] = [
+        ("destinations", |rig, client, n| rig.try_send(client, text(&format!("q{n}"), "x"))),
+        ("consumers_per_connection", |rig, client, _| rig.try_reader(client, "q", |_| {}).map(drop)),
+        ("durable_subscriptions", |rig, client, n| rig.try_reader(client, "topic://t", durable(&n.to_string())).map(drop)),
+        ("scheduled_jobs", |rig, client, _| rig.try_send(client, with(text("q", "x"), &[("AMQ_SCHEDULED_DELAY", Primitive::Int(9))]))),
+        ("sessions_per_connection", |rig, client, n| {
+            rig.call(client, SessionInfo { session_id: Some(connection(client).session(n)), ..Default::default() }).map(drop)
+        }),
+        ("producers_per_connection", |rig, client, n| {
+            rig.call(client, ProducerInfo { producer_id: Some(connection(client).producer(-1, n)), ..Default::default() }).map(drop)
+        }),
+        ("transactions_per_connection", |rig, client, n| {
+            rig.transact(client, &TransactionId::local(&connection(client), n), TransactionInfo::BEGIN).map(drop)
+        }),
+        ("prepared_transactions", |rig, client, n| {
+            let id = TransactionId::Xa(XaTransactionId { format_id: n as i32, ..Default::default() }.into());
+            rig.transact(client, &id, TransactionInfo::BEGIN)?;
+            rig.try_send(client, Message { transaction_id: Some(id.clone()), ..text("q", "x") })?;
+            rig.transact(client, &id, TransactionInfo::PREPARE).map(drop)
+        }),
+    ];
+    for (limit, make) in cases {
+        let mut rig = Rig::new(&format!("[limits]\n{limit} = 3"));
+        let client = rig.client();
+        (0..3).for_each(|n| make(&mut rig, client, n).unwrap());
+        let refusal = make(&mut rig, client, 3).unwrap_err();
+        assert!(refusal.kind == FailureKind::ResourceAllocation && refusal.message.contains(limit), "{refusal}");
+    }
+}
+
+#[test]
+fn beyond_the_limit_of_groups_messages_still_flow() {
+    let mut rig = Rig::new("[limits]\ngroups_per_queue = 10");
+    let client = rig.client();
+    let reader = rig.reader(client, "q");
+    rig.send_all(client, (0..100).map(|n| Message { group_id: Some(n.to_string().into()), ..text("q", n) }));
+    assert_eq!(rig.texts(&reader), numbers(0..100));
+    assert!(rig.broker.backlogs.iter().all(|(_, backlog)| backlog.seating.groups.len() <= 10));
+}

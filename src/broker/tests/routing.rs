@@ -1,0 +1,120 @@
+//! Wildcards, virtual topics, forwarding, and the pull model's positions.
+
+use super::rig::*;
+use crate::broker::LinkId;
+
+#[test]
+fn a_wildcard_subscription_sees_all_its_topics_in_the_order_of_sending() {
+    let mut rig = Rig::new("");
+    let client = rig.client_as("me", "", "").unwrap();
+    let (live, stored) = (rig.reader(client, "topic://t.>"), rig.reader_with(client, "topic://t.>", durable("s")));
+    rig.close(&stored);
+    rig.send_all(client, (0..30).map(|n| text(&format!("topic://t.{}", n % 3), n)));
+    assert_eq!(rig.texts(&live), numbers(0..30));
+
+    let mut rig = rig.restart();
+    let client = rig.client_as("me", "", "").unwrap();
+    rig.send(client, text("topic://t.1", 30));
+    let stored = rig.reader_with(client, "topic://t.>", durable("s"));
+    assert_eq!(rig.texts(&stored), numbers(0..31));
+}
+
+#[test]
+fn a_topic_stores_a_message_once_and_only_while_it_is_needed() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    rig.send(client, text("topic://t", "unheard"));
+    let readers = [0, 1, 2].map(|n| rig.reader_with(client, "topic://t", durable(&n.to_string())));
+    rig.send(client, text("topic://t", "heard"));
+    assert_eq!(rig.traffic().appended, 1);
+    readers.iter().for_each(|reader| assert_eq!(bodies(&rig.drain(reader)), ["heard"]));
+    assert_eq!(rig.broker.store.usage().used_bytes, 0);
+}
+
+#[test]
+fn a_wildcard_consumer_with_prefetch_one_serves_its_queues_in_turn() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    rig.send_all(client, (0..9).map(|n| text(&format!("q.{}", n % 3), n)));
+    let reader = rig.reader_with(client, "q.*", prefetch(1));
+    assert_eq!(bodies(&rig.drain(&reader)), numbers(0..9));
+}
+
+#[test]
+fn virtual_topics_may_have_another_name_and_prefix_and_heed_selectors() {
+    let mut rig = Rig::new("[[virtual_topic]]\nname = 'events.>'\nprefix = 'Sub.*.'\nselector_aware = true");
+    let client = rig.client();
+    let reader = rig.reader_with(client, "Sub.a.events.x", selecting("n = 1"));
+    rig.send_all(client, (0..3).map(|n| with(text("topic://events.x", n), &[("n", Primitive::Int(n))])));
+    assert_eq!(bodies(&rig.drain(&reader)), ["1"]);
+    rig.close(&reader);
+    assert_eq!(rig.empty("Sub.>").len(), 0);
+}
+
+#[test]
+fn a_wildcard_consumer_queue_collects_from_old_and_new_virtual_topics() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    rig.send(client, text("topic://VirtualTopic.old", "too early"));
+    let reader = rig.reader(client, "Consumer.a.VirtualTopic.>");
+    rig.send(client, text("topic://VirtualTopic.old", "old"));
+    rig.send(client, text("topic://VirtualTopic.new", "new"));
+    assert_eq!(rig.texts(&reader), ["old", "new"]);
+}
+
+#[test]
+fn a_composite_from_the_settings_forwards_by_selector() {
+    let forwards = "forward_to = [{ queue = 'all' }, { queue = 'odd', selector = 'n % 2 = 1' }]";
+    for (forward_only, kept) in [(true, 0), (false, 4)] {
+        let mut rig = Rig::new(&format!("[[composite]]\nqueue = 'in'\nforward_only = {forward_only}\n{forwards}"));
+        let client = rig.client();
+        rig.send_all(client, (0..4).map(|n| with(text("in", n), &[("n", Primitive::Int(n))])));
+        assert_eq!(bodies(&rig.empty("all")), numbers(0..4));
+        assert_eq!(bodies(&rig.empty("odd")), ["1", "3"]);
+        assert_eq!(rig.empty("in").len(), kept);
+    }
+}
+
+fn at_position(rig: &mut Rig, client: LinkId, queue: &str) -> Reader {
+    rig.reader_with(client, "topic://t", |info| {
+        *info = ConsumerInfo::at_position(info.consumer_id.take().unwrap(), destination("topic://t"), queue.into());
+    })
+}
+
+fn fetch(rig: &mut Rig, reader: &Reader, count: u32) -> Vec<String> {
+    rig.broker.handle(reader.link, MessagePull::fetch(reader.id.clone(), count).into());
+    bodies(&rig.drain(reader))
+}
+
+#[test]
+fn each_queue_has_its_own_position_from_the_first_message_on() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let retain = DestinationInfo { destination: Some(destination("topic://t")), operation_type: DestinationInfo::RETAIN, ..Default::default() };
+    rig.call(client, retain).unwrap();
+    rig.send_all(client, (0..10).map(|n| text("topic://t", n)));
+    let siblings = [(); 2].map(|()| at_position(&mut rig, client, "a"));
+    assert_eq!(fetch(&mut rig, &siblings[0], 4), numbers(0..4));
+    assert_eq!(fetch(&mut rig, &siblings[1], 2), numbers(4..6));
+
+    let mut rig = rig.restart();
+    let client = rig.client();
+    for (queue, rest) in [("a", 6..10), ("b", 0..10)] {
+        let reader = at_position(&mut rig, client, queue);
+        assert_eq!(fetch(&mut rig, &reader, 100), numbers(rest));
+    }
+}
+
+#[test]
+fn a_position_that_retention_overtakes_is_told_of_the_gap_also_after_a_restart() {
+    let mut rig = Rig::new("[[policy]]\ntopic = 't'\nretention.messages = 3");
+    let client = rig.client();
+    at_position(&mut rig, client, "a");
+    rig.send_all(client, (0..10).map(|n| text("topic://t", n)));
+
+    let mut rig = rig.restart();
+    let client = rig.client();
+    let reader = at_position(&mut rig, client, "a");
+    assert_eq!(fetch(&mut rig, &reader, 100), numbers(7..10));
+    assert!(rig.commands(client).contains(&ControlCommand::gap(&reader.id, 7).into()));
+}

@@ -1,0 +1,83 @@
+//! Transactions that are too large for memory, that fail, or that are sent twice.
+
+use super::rig::*;
+
+fn within(id: &TransactionId, message: Message) -> Message {
+    Message { transaction_id: Some(id.clone()), ..message }
+}
+
+fn commit(id: &TransactionId) -> TransactionInfo {
+    TransactionInfo { transaction_id: Some(id.clone()), step: TransactionInfo::COMMIT_ONE_PHASE, ..Default::default() }
+}
+
+#[test]
+fn a_transaction_far_beyond_the_memory_limit_commits_in_slices_while_its_link_waits() {
+    let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
+    let client = rig.client();
+    let id = rig.begin(client);
+    rig.send_all(client, (0..20_000).map(|n| within(&id, Message { persistent: n % 2 == 0, ..text("q", n) })));
+    assert_eq!(rig.broker.memory.used(), 0);
+    let asked = rig.ask(client, commit(&id));
+    assert!(!rig.broker.accepts_input(client));
+    assert!(rig.settle() > 4);
+    assert!(rig.answer(client, asked).unwrap().is_ok() && rig.broker.accepts_input(client));
+    assert_eq!(bodies(&rig.empty("q")), numbers(0..20_000));
+    assert_eq!(rig.broker.store.usage().used_bytes, 0);
+}
+
+#[test]
+fn a_restart_finishes_a_large_commit_and_forgets_a_large_open_transaction() {
+    for (commits, expected) in [(true, 20_000), (false, 0)] {
+        let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
+        let client = rig.client();
+        let id = rig.begin(client);
+        rig.send_all(client, (0..20_000).map(|n| within(&id, text("q", n))));
+        commits.then(|| rig.ask(client, commit(&id)));
+        let mut rig = rig.restart();
+        assert_eq!(bodies(&rig.empty("q")), numbers(0..expected));
+        assert_eq!(rig.broker.store.usage().used_bytes, 0);
+    }
+}
+
+#[test]
+fn a_send_that_fails_unseen_makes_the_commit_fail() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let id = rig.begin(client);
+    rig.send_all(client, [within(&id, text("q", "lost with the other")), within(&id, text("temp-queue://gone", "x"))]);
+    assert_eq!(rig.call(client, commit(&id)).unwrap_err().kind, FailureKind::RolledBack);
+    assert_eq!(rig.empty("q").len(), 0);
+}
+
+#[test]
+fn a_replay_is_dropped_after_a_commit_and_taken_after_a_rollback() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let message = rig.stamped(client, text("q", "once"));
+    for step in [TransactionInfo::ROLLBACK, TransactionInfo::COMMIT_ONE_PHASE, TransactionInfo::COMMIT_ONE_PHASE] {
+        let id = rig.begin(client);
+        rig.call(client, within(&id, message.clone())).unwrap();
+        rig.transact(client, &id, step).unwrap();
+    }
+    assert_eq!(bodies(&rig.empty("q")), ["once"]);
+}
+
+#[test]
+fn one_producers_transactions_may_commit_in_any_order_without_loss() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let (slow, quick) = (rig.begin(client), rig.begin(client));
+    rig.send_all(client, [within(&slow, text("q", 5000))]);
+    rig.send_all(client, (0..5000).map(|n| within(&quick, text("q", n))));
+    [quick, slow].iter().for_each(|id| drop(rig.call(client, commit(id)).unwrap()));
+    assert_eq!(bodies(&rig.empty("q")), numbers(0..5001));
+}
+
+#[test]
+fn another_connection_cannot_touch_a_local_transaction() {
+    let mut rig = Rig::new("");
+    let (owner, stranger) = (rig.client(), rig.client());
+    let id = rig.begin(owner);
+    assert!(rig.call(stranger, commit(&id)).is_err() && rig.try_send(stranger, within(&id, text("q", "x"))).is_err());
+    assert!(rig.call(owner, commit(&id)).is_ok());
+}

@@ -1,0 +1,74 @@
+//! A store that tells how much was read from it.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use crate::command::{Message, Millis};
+use crate::store::{Durability, Fact, Id, Mark, Recovered, Seq, Store, StoreError, Summary, Usage};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub appended: usize,
+    pub read: usize,
+    pub largest_read: usize,
+    pub summarized: usize,
+}
+
+pub struct Watched(pub Box<dyn Store>, pub Arc<Mutex<Traffic>>);
+
+impl Store for Watched {
+    fn append(&mut self, log: Id, summary: Summary, message: &Message, durability: Durability, readers: &[Id]) {
+        self.1.lock().unwrap().appended += 1;
+        self.0.append(log, summary, message, durability, readers);
+    }
+    fn read(&mut self, log: Id, seqs: &[Seq], bytes_max: usize, out: &mut Vec<Message>) -> Result<(), StoreError> {
+        assert!(seqs.is_sorted());
+        let mut traffic = self.1.lock().unwrap();
+        traffic.read += seqs.len();
+        traffic.largest_read = traffic.largest_read.max(seqs.len());
+        Ok(self.0.read(log, seqs, bytes_max, out).expect("the broker reads only what is there"))
+    }
+    fn summarize(&mut self, log: Id, seqs: &[Seq], out: &mut Vec<Summary>) -> Result<(), StoreError> {
+        self.1.lock().unwrap().summarized += seqs.len();
+        self.0.summarize(log, seqs, out)
+    }
+    fn recovered(&self) -> Recovered {
+        self.0.recovered()
+    }
+    fn define(&mut self, id: Id, fact: Fact) {
+        self.0.define(id, fact);
+    }
+    fn forget(&mut self, id: Id) {
+        self.0.forget(id);
+    }
+    fn open_reader(&mut self, id: Id, log: Id, owner: Option<Id>, like: Option<Id>) {
+        self.0.open_reader(id, log, owner, like);
+    }
+    fn close_reader(&mut self, id: Id) {
+        self.0.close_reader(id);
+    }
+    fn release(&mut self, reader: Id, seqs: Range<Seq>) {
+        self.0.release(reader, seqs);
+    }
+    fn has_room(&mut self, bytes: usize) -> bool {
+        self.0.has_room(bytes)
+    }
+    fn usage(&self) -> Usage {
+        self.0.usage()
+    }
+    fn mark(&self) -> Mark {
+        self.0.mark()
+    }
+    fn commit(&mut self, sync: bool) -> Result<(), StoreError> {
+        self.0.commit(sync)
+    }
+    fn durable(&self) -> Mark {
+        self.0.durable()
+    }
+    fn maintain(&mut self, now: Millis) -> Result<Option<Millis>, StoreError> {
+        self.0.maintain(now)
+    }
+    fn close(&mut self) -> Result<(), StoreError> {
+        self.0.close()
+    }
+}
