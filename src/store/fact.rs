@@ -17,8 +17,9 @@ pub enum Fact {
         selector: Option<Text>,
         no_local: bool,
     },
-    /// A queue's position in a topic, in the pull model. It owns one reader.
-    Position { queue: Text, topic: Destination },
+    /// A queue's position in a topic, in the pull model. It owns one reader. Retention has dropped `missed`
+    /// messages that the queue has neither read nor been told of.
+    Position { queue: Text, topic: Destination, missed: u64 },
     /// Its log has the fact's id and holds the scheduled messages. It owns one reader.
     Schedule,
     /// Its log has the fact's id and holds the sends that have not reached their destinations. It owns one reader.

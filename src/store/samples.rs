@@ -109,7 +109,7 @@ pub fn facts() -> Vec<Fact> {
             selector: Some("price > 5".into()),
             no_local: true,
         },
-        Fact::Position { queue: "reader".into(), topic: Destination::topic("prices") },
+        Fact::Position { queue: "reader".into(), topic: Destination::topic("prices"), missed: 300 },
         Fact::Schedule,
         Fact::Transaction { id: TransactionId::local(&connection(), 1), state: TransactionState::Open },
         Fact::Transaction { id: xid("prepared"), state: prepared },

@@ -36,10 +36,11 @@ pub fn encode_fact(fact: &Fact, out: &mut Vec<u8>) {
             selector.write(sink);
             sink.flag(*no_local);
         }
-        Fact::Position { queue, topic } => {
+        Fact::Position { queue, topic, missed } => {
             sink.out.push(POSITION);
             sink.string(Some(queue.as_bytes()));
             sink.nested(Some(topic));
+            put_number(sink.out, *missed);
         }
         Fact::Schedule => sink.out.push(SCHEDULE),
         Fact::Transaction { id, state } => {
@@ -77,7 +78,9 @@ pub fn decode_fact(bytes: &[u8], atoms: &mut RecentAtoms) -> Result<Fact, Malfor
             selector: Field::read(source)?,
             no_local: source.flag()?,
         },
-        POSITION => Fact::Position { queue: text(source)?, topic: required(source)? },
+        POSITION => {
+            Fact::Position { queue: text(source)?, topic: required(source)?, missed: source.input.number()? }
+        }
         SCHEDULE => Fact::Schedule,
         OPEN_TRANSACTION => Fact::Transaction { id: required(source)?, state: TransactionState::Open },
         PREPARED_TRANSACTION => {
