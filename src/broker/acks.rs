@@ -54,9 +54,8 @@ impl Broker {
         let consumer = &mut self.consumers[key];
         let range = match ack.ack_type {
             MessageAck::DELIVERED | MessageAck::REDELIVERED => {
-                let is_partly_enlisted = consumer.outstanding > consumer.dispatched.len() as u64;
                 // These name a recent message, and the list may be long.
-                if !is_partly_enlisted
+                if !consumer.is_partly_enlisted()
                     && !consumer.dispatched.iter().rev().any(|entry| entry.key.identifies(last))
                 {
                     return Err(unmatched(ack, last));
@@ -183,6 +182,10 @@ impl Broker {
 }
 
 impl Consumer {
+    fn is_partly_enlisted(&self) -> bool {
+        self.outstanding > self.dispatched.len() as u64
+    }
+
     /// Copies of one message share its id, so the broker's own number decides between them, where it was echoed.
     #[inline]
     fn find(&self, id: &MessageId, from: usize) -> Option<usize> {
@@ -202,7 +205,12 @@ impl Consumer {
     /// The run of the dispatched list that an ack covers.
     #[inline]
     fn range(&self, ack: &MessageAck, last: &MessageId) -> Option<Range<usize>> {
-        let start = ack.first_message_id.as_ref().map_or(Some(0), |first| self.find(first, 0))?;
+        let Some(start) = ack.first_message_id.as_ref().map_or(Some(0), |first| self.find(first, 0)) else {
+            // Until an XA branch is committed, the client names its messages again in the acks of the next.
+            let end = self.find(last, 0).map_or(0, |position| position + 1);
+            let rest = end.saturating_sub(ack.message_count.max(1) as usize - 1)..end;
+            return (ack.transaction_id.is_some() && self.is_partly_enlisted()).then_some(rest);
+        };
         let counted = start + ack.message_count.max(1) as usize;
         if ack.message_count > 0
             && self.dispatched.get(counted - 1).is_some_and(|entry| entry.key.identifies(last))

@@ -178,9 +178,9 @@ impl Broker {
     }
 
     pub(super) fn store_position(&mut self, key: BacklogKey) {
-        if let Backlog { reader, place, role: Role::Position { queue, .. }, .. } = &self.backlogs[key] {
+        if let Backlog { reader, place, role: Role::Position { queue, missed }, .. } = &self.backlogs[key] {
             let topic = self.places[*place].destination.clone();
-            self.store.define(*reader, Fact::Position { queue: queue.clone(), topic });
+            self.store.define(*reader, Fact::Position { queue: queue.clone(), topic, missed: *missed });
         }
     }
 }

@@ -180,7 +180,9 @@ impl Broker {
                 &self.clients[link],
                 &FailureKind::RolledBack.because("it was rolled back"),
             );
-            self.note_room();
+            if self.parking.retrying_since.is_none() {
+                self.note_room();
+            }
         }
         let is_refusable = matches!(command, Command::Message(_))
             || self.clients[link].parked.as_ref().is_some_and(|parked| parked.bytes > 2 * PARKED_BYTES_MAX);

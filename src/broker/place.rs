@@ -62,6 +62,7 @@ pub struct Place {
     /// A wildcard or composite topic that somebody subscribes to. Nothing is sent to it: it gets a copy from each
     /// topic that it covers, so that its subscribers see them all in one order.
     pub is_pattern: bool,
+    is_advisory: bool,
     /// The patterns that cover this topic.
     pub patterns: Vec<PlaceKey>,
     /// The entry of the settings' composites that forwards what is sent here.
@@ -85,7 +86,7 @@ pub struct Place {
 impl Place {
     /// Whether clients and operators know of it as a destination.
     pub fn is_listed(&self) -> bool {
-        !self.is_pattern && !self.destination.is_advisory()
+        !self.is_pattern && !self.is_advisory
     }
 }
 
@@ -234,6 +235,7 @@ impl Broker {
             backlogs: Vec::new(),
             history: None,
             is_pattern,
+            is_advisory: destination.is_advisory(),
             patterns: if is_pattern { Vec::new() } else { self.places.patterns_over(destination).collect() },
             composite: self
                 .settings
@@ -409,8 +411,11 @@ impl Broker {
     /// Updates a place's counters and the totals alike.
     #[inline]
     pub(super) fn count(&mut self, key: PlaceKey, update: impl Fn(&mut Counters)) {
-        update(&mut self.places[key].counters);
-        update(&mut self.totals);
+        let place = &mut self.places[key];
+        update(&mut place.counters);
+        if !place.is_advisory {
+            update(&mut self.totals);
+        }
     }
 
     pub(super) fn control_destination(

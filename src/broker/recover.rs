@@ -81,7 +81,7 @@ impl Broker {
                     Role::Durable(Box::new(Durable { client_id, name, destination, selector, no_local })),
                     false,
                 ),
-                Fact::Position { queue, .. } => (place, Role::Position { queue, missed: 0 }, false),
+                Fact::Position { queue, missed, .. } => (place, Role::Position { queue, missed }, false),
                 fact => {
                     let needs = reader.map(|reader| reader.needs).unwrap_or_default();
                     match fact {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::broker::memory::{Held, Memory};
 use crate::store::{Id, Seq, Store, StoreError};
 
-const PAGE_BYTES_MAX: usize = 512 << 10;
+pub const PAGE_BYTES_MAX: usize = 512 << 10;
 
 /// Messages in the order of their sequences. A removal leaves a hole, so that it moves nothing.
 #[derive(Default)]

@@ -78,6 +78,9 @@ impl Backlog {
             context.scans.push(index);
         }
         for lane in 0..self.lanes.len() {
+            if self.repeats.is_some() {
+                self.weed_out_repeats(lane, 0, context)?;
+            }
             while let Some(seq) = self.next_to_offer(lane, context)? {
                 self.offer(lane, seq, context)?;
             }
@@ -144,7 +147,9 @@ impl Backlog {
                 return self.set_aside(lane, seq, error);
             }
         }
-        if self.repeats.is_some() && self.weed_out_repeats(lane, seq, context)? {
+        if self.repeats.as_ref().is_some_and(|repeats| !repeats.has_seen(seq))
+            && self.weed_out_repeats(lane, seq, context)?
+        {
             return Ok(());
         }
         let message = self.bodies.get(seq).expect("it was just loaded");

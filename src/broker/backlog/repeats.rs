@@ -2,57 +2,71 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::bodies::PAGE_BYTES_MAX;
 use super::{Backlog, Dispatching, Reject, Slot};
 use crate::broker::Outlet;
-use crate::command::MessageKey;
+use crate::broker::dead_letter::FAILURE_CAUSE;
+use crate::command::{Message, MessageId, MessageKey};
 use crate::store::{Seq, StoreError};
 
 #[derive(Default)]
 pub struct Repeats {
     /// The unsettled messages that have been paged in.
-    by_seq: BTreeMap<Seq, MessageKey>,
+    by_seq: BTreeMap<Seq, Option<MessageKey>>,
     by_key: HashMap<MessageKey, Seq>,
-    /// Everything below has been looked at.
-    position: Seq,
+    /// For each lane, one past the last that has been looked at.
+    positions: [Seq; Backlog::LANES_MAX],
 }
 
 impl Repeats {
+    pub fn has_seen(&self, seq: Seq) -> bool {
+        self.by_seq.contains_key(&seq)
+    }
+
+    /// Whether it is an original. The broker's own copies are, since the dead-letter queue must take them all.
+    fn note(&mut self, slot: Slot, message: &Message) -> bool {
+        let position = &mut self.positions[usize::from(slot.lane)];
+        *position = (slot.seq + 1).max(*position);
+        let is_dead_letter = || message.property(FAILURE_CAUSE.as_bytes()).is_some();
+        let key = message.message_id.as_ref().filter(|_| !is_dead_letter()).map(MessageId::key);
+        let is_original =
+            key.clone().is_none_or(|key| *self.by_key.entry(key).or_insert(slot.seq) == slot.seq);
+        if is_original {
+            self.by_seq.insert(slot.seq, key);
+        }
+        is_original
+    }
+
     pub fn forget(&mut self, seq: Seq) {
-        if let Some(key) = self.by_seq.remove(&seq) {
+        if let Some(Some(key)) = self.by_seq.remove(&seq) {
             self.by_key.remove(&key);
         }
     }
 }
 
 impl Backlog {
-    /// Looks at one page from `head` on, unless `head` has been looked at. Whether that removed any message.
+    /// Looks at what is new in the page that starts at `head`. Whether that removed any message.
     pub(super) fn weed_out_repeats(
         &mut self,
         lane: usize,
         head: Seq,
         context: &mut Dispatching<'_, impl Outlet>,
     ) -> Result<bool, StoreError> {
-        let Some(repeats) = self.repeats.as_ref().filter(|repeats| !repeats.by_seq.contains_key(&head))
-        else {
-            return Ok(false);
-        };
-        let unseen = self.lanes[lane].waiting.iter_from(head).take(self.page_size(context));
-        let unseen = unseen.filter(|seq| *seq == head || (*seq >= repeats.position && *seq < self.horizon()));
-        let seqs: Vec<Seq> = unseen.collect();
-        let messages = self.read(&seqs, 1 << 20, context.store)?;
-        let mut found = false;
-        for (seq, message) in seqs.into_iter().zip(messages) {
-            let (Some(repeats), Some(id)) = (&mut self.repeats, &message.message_id) else { continue };
-            repeats.position = repeats.position.max(seq + 1);
-            if *repeats.by_key.entry(id.key()).or_insert(seq) == seq {
-                repeats.by_seq.insert(seq, id.key());
-                continue;
+        let Some(repeats) = &self.repeats else { return Ok(false) };
+        let page = self.lanes[lane].waiting.iter_from(head).take(self.page_size(context));
+        let is_new = |seq: &Seq| *seq >= repeats.positions[lane] || (*seq == head && !repeats.has_seen(head));
+        let seqs: Vec<Seq> = page.take_while(|seq| *seq < self.horizon()).filter(is_new).collect();
+        let (mut rest, mut bytes, rejects) = (&seqs[..], 0, context.rejects.len());
+        while !rest.is_empty() && bytes < PAGE_BYTES_MAX {
+            for message in self.read(rest, PAGE_BYTES_MAX, context.store)? {
+                let slot = Slot { seq: rest[0], size: message.payload_len() as u32, lane: lane as u8 };
+                (rest, bytes) = (&rest[1..], bytes + message.payload_len());
+                if self.repeats.as_mut().is_some_and(|repeats| !repeats.note(slot, &message)) {
+                    self.claim(slot);
+                    context.rejects.push((slot, Reject::Duplicate(Box::new(message))));
+                }
             }
-            let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
-            self.claim(slot);
-            context.rejects.push((slot, Reject::Duplicate(Box::new(message))));
-            found = true;
         }
-        Ok(found)
+        Ok(context.rejects.len() > rejects)
     }
 }

@@ -64,7 +64,14 @@ fn composites_wildcards_and_advisories_are_no_way_round_a_permission() {
     rig.send(boss, text("salaries", "private"));
     rig.send(shop, text("orders.a,orders.b", "x"));
     assert!(is_denied(rig.try_send(shop, text("orders.a,salaries", "x"))));
-    for from in ["salaries", "orders.a,salaries", ">", "*", "topic://ActiveMQ.Advisory.>", "topic://ActiveMQ.Advisory.Queue"] {
+    for from in [
+        "salaries",
+        "orders.a,salaries",
+        ">",
+        "*",
+        "topic://ActiveMQ.Advisory.>",
+        "topic://ActiveMQ.Advisory.Queue",
+    ] {
         assert!(is_denied(rig.try_reader(shop, from, |_| {})), "{from}");
     }
     rig.reader(shop, "topic://ActiveMQ.Advisory.TempQueue,ActiveMQ.Advisory.TempTopic");
@@ -89,7 +96,10 @@ fn the_scheduler_shows_and_removes_only_a_users_own_kind_of_job() {
     rig.send(shop, delayed("orders.x"));
     assert!(is_denied(rig.try_send(shop, delayed("salaries"))));
     for action in ["BROWSE", "REMOVEALL"] {
-        let request = with(text("topic://ActiveMQ.Scheduler.Management", ""), &[("AMQ_SCHEDULER_ACTION", Primitive::String(action.as_bytes()))]);
+        let request = with(
+            text("topic://ActiveMQ.Scheduler.Management", ""),
+            &[("AMQ_SCHEDULER_ACTION", Primitive::String(action.as_bytes()))],
+        );
         rig.send(shop, Message { reply_to: Some(destination("orders.replies")), ..request });
     }
     rig.advance(1000);
@@ -132,7 +142,8 @@ fn hashed_passwords_are_checked_one_at_a_time_and_only_until_the_right_one_is_kn
         let link = rig.link();
         (link, rig.ask(link, Rig::login(link, &link.index.to_string(), "shop", password)))
     });
-    let verdicts = |rig: &mut Rig| attempts.map(|(link, id)| rig.answer(link, id).map(|answer| answer.is_ok()));
+    let verdicts =
+        |rig: &mut Rig| attempts.map(|(link, id)| rig.answer(link, id).map(|answer| answer.is_ok()));
     rig.settle();
     assert_eq!(verdicts(&mut rig), [Some(false), None, None, None]);
     rig.advance(250);

@@ -79,11 +79,13 @@ fn a_selective_browser_goes_past_pages_without_a_match_whatever_the_memory() {
     let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
     let client = rig.client();
     rig.send_all(client, (0..9000).map(|n| Message { persistent: n % 2 == 0, ..numbered("q", n) }));
-    let selective = rig.reader_with(client, "q", |info| (info.browser, info.selector) = (true, Some("n = 8999".into())));
+    let selective =
+        rig.reader_with(client, "q", |info| (info.browser, info.selector) = (true, Some("n = 8999".into())));
     assert_eq!(rig.texts(&selective), ["8999"]);
     let whole = rig.reader_with(client, "q", |info| info.browser = true);
     assert_eq!(bodies(&rig.drain(&whole)), numbers(0..9000));
-    let ends = rig.commands(client).into_iter().filter(|command| matches!(command, Command::MessageDispatch(_)));
+    let ends =
+        rig.commands(client).into_iter().filter(|command| matches!(command, Command::MessageDispatch(_)));
     assert_eq!(ends.count(), 2);
 }
 
@@ -148,13 +150,16 @@ fn every_kind_of_send_gets_exactly_one_producer_ack() {
     let client = rig.client();
     let producer_id = Some(connection(client).producer(-1, 1));
     rig.call(client, ProducerInfo { producer_id, window_size: 1 << 20, ..Default::default() }).unwrap();
-    let _queues = ["Consumer.a.VirtualTopic.t", "Consumer.b.VirtualTopic.t"].map(|queue| rig.reader(client, queue));
+    let _queues =
+        ["Consumer.a.VirtualTopic.t", "Consumer.b.VirtualTopic.t"].map(|queue| rig.reader(client, queue));
     let scheduled = with(text("q", "x"), &[("AMQ_SCHEDULED_DELAY", Primitive::Long(5))]);
-    let sends = [text("a,b,c", "x"), text("topic://VirtualTopic.t", "x"), scheduled, text("temp-queue://gone", "x")];
+    let sends =
+        [text("a,b,c", "x"), text("topic://VirtualTopic.t", "x"), scheduled, text("temp-queue://gone", "x")];
     let sends = sends.map(|message| rig.stamped(client, message));
     for message in sends.iter().chain(&sends[..1]) {
         rig.broker.handle(client, message.clone().into());
-        let acks = rig.commands(client).into_iter().filter(|command| matches!(command, Command::ProducerAck(_)));
+        let acks =
+            rig.commands(client).into_iter().filter(|command| matches!(command, Command::ProducerAck(_)));
         assert_eq!(acks.count(), 1, "{:?}", message.destination);
     }
 }
@@ -190,7 +195,8 @@ fn a_ranged_poison_or_expired_ack_narrows_the_window_by_its_length() {
 fn a_selector_that_cannot_be_evaluated_fails_no_send() {
     let mut rig = Rig::new("");
     let client = rig.client();
-    let readers = ["s - 1 > 0", "a = b", "1 <> missing"].map(|it| rig.reader_with(client, "topic://t", selecting(it)));
+    let readers =
+        ["s - 1 > 0", "a = b", "1 <> missing"].map(|it| rig.reader_with(client, "topic://t", selecting(it)));
     rig.send(client, with(text("topic://t", "x"), &[("s", Primitive::String(b"text"))]));
     assert!(readers.iter().all(|reader| rig.take(reader).is_empty()));
 }
@@ -235,7 +241,9 @@ fn only_its_owner_consumes_from_or_deletes_a_temporary_destination() {
         rig.call(owner, info.clone()).unwrap();
         assert!(rig.try_reader(stranger, name, |_| {}).is_err());
         assert!(rig.try_reader(stranger, &name.replace("mine", ">"), |_| {}).is_err());
-        assert!(rig.call(stranger, DestinationInfo { operation_type: DestinationInfo::REMOVE, ..info }).is_err());
+        assert!(
+            rig.call(stranger, DestinationInfo { operation_type: DestinationInfo::REMOVE, ..info }).is_err()
+        );
         let reader = rig.reader(owner, name);
         rig.send(stranger, text(name, "reply"));
         assert_eq!(rig.texts(&reader), ["reply"]);

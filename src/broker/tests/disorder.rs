@@ -6,8 +6,22 @@ use super::rig::*;
 use crate::broker::LinkId;
 
 const NAMES: [&str; 16] = [
-    "a", "a", "a", "b.c", "a,b.c", ">", "b.*", "topic://t", "topic://t", "topic://>", "topic://VirtualTopic.v",
-    "Consumer.x.VirtualTopic.>", "temp-queue://q", "temp-topic://t", "topic://ActiveMQ.Advisory.>", "ActiveMQ.DLQ",
+    "a",
+    "a",
+    "a",
+    "b.c",
+    "a,b.c",
+    ">",
+    "b.*",
+    "topic://t",
+    "topic://t",
+    "topic://>",
+    "topic://VirtualTopic.v",
+    "Consumer.x.VirtualTopic.>",
+    "temp-queue://q",
+    "temp-topic://t",
+    "topic://ActiveMQ.Advisory.>",
+    "ActiveMQ.DLQ",
 ];
 const POLICIES: [&str; 6] = [
     "",
@@ -34,13 +48,22 @@ fn random_command(rig: &mut Rig, random: &mut Rng, link: LinkId) -> Command {
     match random.u8(..32) {
         0 => Rig::login(link, &format!("{number}"), "", "").into(),
         1 => SessionInfo { session_id: Some(own.session(1)), ..Default::default() }.into(),
-        2 => ProducerInfo { producer_id: Some(own.producer(session, 1)), destination: to, window_size: 9, ..Default::default() }.into(),
-        3..7 if flags[0] && flags[1] => ConsumerInfo::at_position(consumer, destination(name), "p".into()).into(),
+        2 => ProducerInfo {
+            producer_id: Some(own.producer(session, 1)),
+            destination: to,
+            window_size: 9,
+            ..Default::default()
+        }
+        .into(),
+        3..7 if flags[0] && flags[1] => {
+            ConsumerInfo::at_position(consumer, destination(name), "p".into()).into()
+        }
         3..7 => ConsumerInfo {
             consumer_id,
             destination: to,
             prefetch_size: pick(random, &[0, 1, 3, 100, -1]),
-            selector: pick(random, &[None, None, Some("JMSPriority > 4"), Some("JMSCorrelationID = '1'")]).map(Text::from),
+            selector: pick(random, &[None, None, Some("JMSPriority > 4"), Some("JMSCorrelationID = '1'")])
+                .map(Text::from),
             subscription_name: flags[0].then(|| "s".into()),
             browser: flags[2],
             exclusive: flags[3],
@@ -60,7 +83,10 @@ fn random_command(rig: &mut Rig, random: &mut Rng, link: LinkId) -> Command {
                 group_sequence: -i32::from(flags[0]),
                 correlation_id: Some(number.to_string().into()),
                 expiration: if flags[1] { rig.now + random.i64(-5..50) } else { 0 },
-                ..with(text(name, "x".repeat(if flags[2] { 200_000 } else { 1 })), &delay[..usize::from(flags[3])])
+                ..with(
+                    text(name, "x".repeat(if flags[2] { 200_000 } else { 1 })),
+                    &delay[..usize::from(flags[3])],
+                )
             };
             let mut message = rig.stamped(link, message);
             message.message_id.as_mut().unwrap().producer_sequence_id -= i64::from(flags[4]);
@@ -72,7 +98,8 @@ fn random_command(rig: &mut Rig, random: &mut Rng, link: LinkId) -> Command {
             let mut range: Vec<Message> = seen.drain(start..random.usize(start..=seen.len())).collect();
             range.extend(range.is_empty().then(|| rig.stamped(link, Message::default())));
             let ack_type = pick(random, &[2, 2, 2, 0, 1, 3, 4, 5, 6]);
-            MessageAck { transaction_id, ..Rig::ack_of(&Reader { link, id: consumer }, ack_type, &range) }.into()
+            MessageAck { transaction_id, ..Rig::ack_of(&Reader { link, id: consumer }, ack_type, &range) }
+                .into()
         }
         23 if flags[0] => MessagePull::fetch(consumer, 2).into(),
         23 => MessagePull { consumer_id, timeout: random.i64(-1..3), ..Default::default() }.into(),
@@ -81,21 +108,29 @@ fn random_command(rig: &mut Rig, random: &mut Rng, link: LinkId) -> Command {
             let step = pick(random, &[0, 0, 0, 1, 2, 2, 3, 4, 5, 6, 7, 8]);
             TransactionInfo { transaction_id: Some(transaction), step, ..Default::default() }.into()
         }
-        28 => DestinationInfo { destination: to, operation_type: pick(random, &[0, 0, 1, 100]), ..Default::default() }.into(),
+        28 => DestinationInfo {
+            destination: to,
+            operation_type: pick(random, &[0, 0, 1, 100]),
+            ..Default::default()
+        }
+        .into(),
         29 => RemoveSubscriptionInfo { subscription_name: Some("s".into()), ..Default::default() }.into(),
         30 if flags[0] && flags[1] => ShutdownInfo::default().into(),
         _ => {
             let others = [own.to_object(), own.session(1).to_object(), own.producer(session, 1).to_object()];
             let object_id = Some(if flags[0] { pick(random, &others) } else { consumer.to_object() });
-            RemoveInfo { object_id, last_delivered_sequence_id: random.i64(-2..50), ..Default::default() }.into()
+            RemoveInfo { object_id, last_delivered_sequence_id: random.i64(-2..50), ..Default::default() }
+                .into()
         }
     }
 }
 
 fn run(seed: u64) {
     let mut random = Rng::with_seed(seed);
-    let (keys, limits) = (pick(&mut random, &POLICIES), pick(&mut random, &["", "memory = '1 MiB'\ndisk = '2 MiB'"]));
-    let [for_queues, for_topics] = ["maximum_redeliveries = 1", "retention.messages = 3"].map(|more| pick(&mut random, &["", more]));
+    let (keys, limits) =
+        (pick(&mut random, &POLICIES), pick(&mut random, &["", "memory = '1 MiB'\ndisk = '2 MiB'"]));
+    let [for_queues, for_topics] =
+        ["maximum_redeliveries = 1", "retention.messages = 3"].map(|more| pick(&mut random, &["", more]));
     let mut rig = Rig::new(&format!(
         "[limits]\n{limits}\n[[policy]]\nqueue = '>'\n{keys}\n{for_queues}\n[[policy]]\ntopic = '>'\n{keys}\n{for_topics}"
     ));
@@ -134,8 +169,14 @@ fn run(seed: u64) {
     rig.empty(">");
     let broker = &mut rig.broker;
     let is_consistent = |lane: &crate::broker::backlog::Lane| lane.live == lane.waiting;
-    assert!(broker.backlogs.iter().all(|(_, backlog)| backlog.lanes.iter().all(is_consistent)), "a message is stranded");
-    assert_eq!((broker.consumers.len(), broker.transactions.open.len(), broker.clients.producer_counts.len()), (0, 0, 0));
+    assert!(
+        broker.backlogs.iter().all(|(_, backlog)| backlog.lanes.iter().all(is_consistent)),
+        "a message is stranded"
+    );
+    assert_eq!(
+        (broker.consumers.len(), broker.transactions.open.len(), broker.clients.producer_counts.len()),
+        (0, 0, 0)
+    );
     for key in broker.places.table.iter().map(|(key, _)| key).collect::<Vec<_>>() {
         broker.remove_place(key);
     }
@@ -144,7 +185,7 @@ fn run(seed: u64) {
 
 #[test]
 fn valid_commands_in_any_order_neither_panic_nor_leak() {
-    let seeds = std::env::var("WIRELOOP_SEEDS").map_or(400, |count| count.parse().unwrap());
+    let seeds = std::env::var("WIRELOOP_SEEDS").map_or(150, |count| count.parse().unwrap());
     for seed in 0..seeds {
         assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed}");
     }

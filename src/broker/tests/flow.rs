@@ -59,7 +59,8 @@ fn at_its_allowance_a_producer_is_left_unread_and_one_that_consumes_is_refused()
             rig.send_all(client, [text("q", "x".repeat(1 << 20))]);
             sent += 1;
         }
-        let refused = rig.commands(client).iter().filter(|it| matches!(it, Command::ConnectionError(_))).count();
+        let refused =
+            rig.commands(client).iter().filter(|it| matches!(it, Command::ConnectionError(_))).count();
         assert_eq!((sent, refused), if consumes { (20, 11) } else { (9, 0) });
         assert_eq!(rig.empty("q").len(), 9);
         assert!(rig.broker.accepts_input(client));
@@ -77,7 +78,8 @@ fn a_commit_and_a_flush_wait_for_parked_sends_and_a_rollback_does_not() {
 
     let transaction_id = Some(rig.begin(client));
     rig.send_all(client, [Message { transaction_id: transaction_id.clone(), ..text("q", "second") }]);
-    let commit = TransactionInfo { transaction_id, step: TransactionInfo::COMMIT_ONE_PHASE, ..Default::default() };
+    let commit =
+        TransactionInfo { transaction_id, step: TransactionInfo::COMMIT_ONE_PHASE, ..Default::default() };
     let asked = [rig.ask(client, commit), rig.ask(client, FlushCommand::default())];
     rig.advance(1000);
     assert!(asked.iter().all(|id| rig.answer(client, *id).is_none()));
@@ -130,16 +132,29 @@ fn each_table_that_a_client_can_grow_has_a_limit() {
     let cases: [(&str, Make); 8] = [
         ("destinations", |rig, client, n| rig.try_send(client, text(&format!("q{n}"), "x"))),
         ("consumers_per_connection", |rig, client, _| rig.try_reader(client, "q", |_| {}).map(drop)),
-        ("durable_subscriptions", |rig, client, n| rig.try_reader(client, "topic://t", durable(&n.to_string())).map(drop)),
-        ("scheduled_jobs", |rig, client, _| rig.try_send(client, with(text("q", "x"), &[("AMQ_SCHEDULED_DELAY", Primitive::Int(9))]))),
+        ("durable_subscriptions", |rig, client, n| {
+            rig.try_reader(client, "topic://t", durable(&n.to_string())).map(drop)
+        }),
+        ("scheduled_jobs", |rig, client, _| {
+            rig.try_send(client, with(text("q", "x"), &[("AMQ_SCHEDULED_DELAY", Primitive::Int(9))]))
+        }),
         ("sessions_per_connection", |rig, client, n| {
-            rig.call(client, SessionInfo { session_id: Some(connection(client).session(n)), ..Default::default() }).map(drop)
+            rig.call(
+                client,
+                SessionInfo { session_id: Some(connection(client).session(n)), ..Default::default() },
+            )
+            .map(drop)
         }),
         ("producers_per_connection", |rig, client, n| {
-            rig.call(client, ProducerInfo { producer_id: Some(connection(client).producer(-1, n)), ..Default::default() }).map(drop)
+            rig.call(
+                client,
+                ProducerInfo { producer_id: Some(connection(client).producer(-1, n)), ..Default::default() },
+            )
+            .map(drop)
         }),
         ("transactions_per_connection", |rig, client, n| {
-            rig.transact(client, &TransactionId::local(&connection(client), n), TransactionInfo::BEGIN).map(drop)
+            rig.transact(client, &TransactionId::local(&connection(client), n), TransactionInfo::BEGIN)
+                .map(drop)
         }),
         ("prepared_transactions", |rig, client, n| {
             let id = TransactionId::Xa(XaTransactionId { format_id: n as i32, ..Default::default() }.into());
@@ -153,7 +168,10 @@ fn each_table_that_a_client_can_grow_has_a_limit() {
         let client = rig.client();
         (0..3).for_each(|n| make(&mut rig, client, n).unwrap());
         let refusal = make(&mut rig, client, 3).unwrap_err();
-        assert!(refusal.kind == FailureKind::ResourceAllocation && refusal.message.contains(limit), "{refusal}");
+        assert!(
+            refusal.kind == FailureKind::ResourceAllocation && refusal.message.contains(limit),
+            "{refusal}"
+        );
     }
 }
 

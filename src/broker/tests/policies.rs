@@ -80,7 +80,10 @@ fn a_prefetch_policy_replaces_only_the_clients_default_and_tells_the_client() {
         ("durable_topic_prefetch", "topic://t", 100),
     ];
     for (key, from, default) in cases {
-        let mut rig = Rig::new(&format!("[[policy]]\n{} = '>'\n{key} = 3", if from == "q" { "queue" } else { "topic" }));
+        let mut rig = Rig::new(&format!(
+            "[[policy]]\n{} = '>'\n{key} = 3",
+            if from == "q" { "queue" } else { "topic" }
+        ));
         for (asked, expected) in [(default, vec![3]), (7, vec![])] {
             let client = rig.client();
             rig.send_all(client, (0..20).map(|n| text("q", n)));
@@ -117,11 +120,17 @@ fn a_slow_subscriber_loses_its_oldest_messages_beyond_its_limit() {
 fn dead_letters_go_where_the_policy_says() {
     let landing = |rig: &mut Rig, client| {
         poison(rig, client, text("q", "x"));
-        rig.empty(">").iter().map(|it| it.destination.as_ref().unwrap().name().to_string()).collect::<String>()
+        rig.empty(">")
+            .iter()
+            .map(|it| it.destination.as_ref().unwrap().name().to_string())
+            .collect::<String>()
     };
     assert_eq!(without_and_with("dead_letter.queue = 'Morgue'", landing), ["ActiveMQ.DLQ", "Morgue"]);
     assert_eq!(without_and_with("dead_letter.strategy = 'individual'", landing)[1], "ActiveMQ.DLQ.Queue.q");
-    assert_eq!(without_and_with("dead_letter.queue_prefix = 'DLQ.'\ndead_letter.suffix = '.x'", landing)[1], "DLQ.q.x");
+    assert_eq!(
+        without_and_with("dead_letter.queue_prefix = 'DLQ.'\ndead_letter.suffix = '.x'", landing)[1],
+        "DLQ.q.x"
+    );
     assert_eq!(without_and_with("dead_letter.strategy = 'discard'", landing)[1], "");
     let [_, for_topic] = without_and_with("dead_letter.topic_prefix = 'T.'", |rig, client| {
         rig.send(client, Message { expiration: 1, ..text("topic://t", "x") });
@@ -164,15 +173,18 @@ fn expired_messages_are_found_each_period_anywhere_in_the_backlog() {
 
 #[test]
 fn only_empty_and_unused_destinations_are_collected() {
-    let left = without_and_with("gc_inactive_destinations = true\ninactive_timeout_before_gc = '5s'", |rig, client| {
-        rig.send(client, text("full,emptied,topic://unheard", "x"));
-        rig.empty("emptied");
-        let _reader = rig.reader(client, "read");
-        rig.advance(4000);
-        assert!(rig.exists("emptied"));
-        rig.advance(7000);
-        ["full", "read", "emptied", "topic://unheard"].map(|name| rig.exists(name))
-    });
+    let left = without_and_with(
+        "gc_inactive_destinations = true\ninactive_timeout_before_gc = '5s'",
+        |rig, client| {
+            rig.send(client, text("full,emptied,topic://unheard", "x"));
+            rig.empty("emptied");
+            let _reader = rig.reader(client, "read");
+            rig.advance(4000);
+            assert!(rig.exists("emptied"));
+            rig.advance(7000);
+            ["full", "read", "emptied", "topic://unheard"].map(|name| rig.exists(name))
+        },
+    );
     assert_eq!(left, [[true; 4], [true, true, false, false]]);
 }
 

@@ -61,7 +61,14 @@ pub fn destination(name: &str) -> Destination {
 /// A persistent message.
 pub fn text(to: &str, body: impl ToString) -> Message {
     let content = Some(body.to_string().into());
-    Message { kind: BodyKind::Bytes, destination: Some(destination(to)), content, persistent: true, priority: 4, ..Default::default() }
+    Message {
+        kind: BodyKind::Bytes,
+        destination: Some(destination(to)),
+        content,
+        persistent: true,
+        priority: 4,
+        ..Default::default()
+    }
 }
 
 pub fn transient(to: &str, body: impl ToString) -> Message {
@@ -74,7 +81,10 @@ pub fn with(mut message: Message, properties: &[(&str, Primitive<'_>)]) -> Messa
 }
 
 pub fn bodies(messages: &[Message]) -> Vec<String> {
-    messages.iter().map(|it| String::from_utf8_lossy(it.content.as_deref().unwrap_or_default()).into()).collect()
+    messages
+        .iter()
+        .map(|it| String::from_utf8_lossy(it.content.as_deref().unwrap_or_default()).into())
+        .collect()
 }
 
 pub fn numbers(range: Range<usize>) -> Vec<String> {
@@ -136,7 +146,7 @@ impl Rig {
                 return turns;
             }
         }
-        panic!("the broker never comes to rest");
+        panic!("the broker never rests from {:?}", self.broker.agenda.take_due(self.now, 9));
     }
 
     pub fn advance(&mut self, millis: Millis) {
@@ -151,13 +161,22 @@ impl Rig {
     pub fn link(&mut self) -> LinkId {
         self.counter += 1;
         let link = LinkId { index: self.counter as u32, generation: 0 };
-        self.broker.connect(link, Peer { address: "test://peer".into(), listener: "test://broker".into(), is_trusted: false });
+        self.broker.connect(
+            link,
+            Peer { address: "test://peer".into(), listener: "test://broker".into(), is_trusted: false },
+        );
         link
     }
 
     pub fn login(link: LinkId, client_id: &str, user: &str, password: &str) -> ConnectionInfo {
         let [client_id, user_name, password] = [client_id, user, password].map(|text| Some(text.into()));
-        ConnectionInfo { connection_id: Some(connection(link)), client_id, user_name, password, ..Default::default() }
+        ConnectionInfo {
+            connection_id: Some(connection(link)),
+            client_id,
+            user_name,
+            password,
+            ..Default::default()
+        }
     }
 
     pub fn client_as(&mut self, client_id: &str, user: &str, password: &str) -> Result<LinkId, Failure> {
@@ -188,7 +207,9 @@ impl Rig {
                 | Command::DataArrayResponse(DataArrayResponse { correlation_id, .. }) if *correlation_id == id)
         })?;
         Some(match commands.remove(position) {
-            Command::ExceptionResponse(response) => Err(Failure::from_throwable(&response.exception.unwrap())),
+            Command::ExceptionResponse(response) => {
+                Err(Failure::from_throwable(&response.exception.unwrap()))
+            }
             response => Ok(response),
         })
     }
@@ -201,9 +222,15 @@ impl Rig {
 
     /// Gives a message the link's producer and its next id.
     pub fn stamped(&mut self, link: LinkId, message: Message) -> Message {
-        let (producer, sequence) = (connection(link).producer(-1, 1), self.sequences.entry(link).or_default());
+        let (producer, sequence) =
+            (connection(link).producer(-1, 1), self.sequences.entry(link).or_default());
         *sequence += 1;
-        Message { message_id: Some(MessageId::new(&producer, *sequence)), producer_id: Some(producer), timestamp: self.now, ..message }
+        Message {
+            message_id: Some(MessageId::new(&producer, *sequence)),
+            producer_id: Some(producer),
+            timestamp: self.now,
+            ..message
+        }
     }
 
     pub fn try_send(&mut self, link: LinkId, message: Message) -> Result<(), Failure> {
@@ -227,10 +254,20 @@ impl Rig {
     pub fn consumer_info(&mut self, link: LinkId, from: &str) -> ConsumerInfo {
         self.counter += 1;
         let consumer_id = Some(connection(link).consumer(-1, self.counter.into()));
-        ConsumerInfo { consumer_id, destination: Some(destination(from)), prefetch_size: 999, ..Default::default() }
+        ConsumerInfo {
+            consumer_id,
+            destination: Some(destination(from)),
+            prefetch_size: 999,
+            ..Default::default()
+        }
     }
 
-    pub fn try_reader(&mut self, link: LinkId, from: &str, edit: impl FnOnce(&mut ConsumerInfo)) -> Result<Reader, Failure> {
+    pub fn try_reader(
+        &mut self,
+        link: LinkId,
+        from: &str,
+        edit: impl FnOnce(&mut ConsumerInfo),
+    ) -> Result<Reader, Failure> {
         let mut info = self.consumer_info(link, from);
         edit(&mut info);
         let id = info.consumer_id.clone().unwrap();
@@ -290,7 +327,11 @@ impl Rig {
     }
 
     pub fn remove(&mut self, link: LinkId, id: &impl Cacheable, last_delivered_sequence_id: i64) {
-        self.call(link, RemoveInfo { object_id: Some(id.to_object()), last_delivered_sequence_id, ..Default::default() }).unwrap();
+        self.call(
+            link,
+            RemoveInfo { object_id: Some(id.to_object()), last_delivered_sequence_id, ..Default::default() },
+        )
+        .unwrap();
     }
 
     pub fn close(&mut self, reader: &Reader) {

@@ -7,7 +7,8 @@ use crate::broker::LinkId;
 fn a_wildcard_subscription_sees_all_its_topics_in_the_order_of_sending() {
     let mut rig = Rig::new("");
     let client = rig.client_as("me", "", "").unwrap();
-    let (live, stored) = (rig.reader(client, "topic://t.>"), rig.reader_with(client, "topic://t.>", durable("s")));
+    let (live, stored) =
+        (rig.reader(client, "topic://t.>"), rig.reader_with(client, "topic://t.>", durable("s")));
     rig.close(&stored);
     rig.send_all(client, (0..30).map(|n| text(&format!("topic://t.{}", n % 3), n)));
     assert_eq!(rig.texts(&live), numbers(0..30));
@@ -66,7 +67,8 @@ fn a_wildcard_consumer_queue_collects_from_old_and_new_virtual_topics() {
 fn a_composite_from_the_settings_forwards_by_selector() {
     let forwards = "forward_to = [{ queue = 'all' }, { queue = 'odd', selector = 'n % 2 = 1' }]";
     for (forward_only, kept) in [(true, 0), (false, 4)] {
-        let mut rig = Rig::new(&format!("[[composite]]\nqueue = 'in'\nforward_only = {forward_only}\n{forwards}"));
+        let mut rig =
+            Rig::new(&format!("[[composite]]\nqueue = 'in'\nforward_only = {forward_only}\n{forwards}"));
         let client = rig.client();
         rig.send_all(client, (0..4).map(|n| with(text("in", n), &[("n", Primitive::Int(n))])));
         assert_eq!(bodies(&rig.empty("all")), numbers(0..4));
@@ -77,7 +79,11 @@ fn a_composite_from_the_settings_forwards_by_selector() {
 
 fn at_position(rig: &mut Rig, client: LinkId, queue: &str) -> Reader {
     rig.reader_with(client, "topic://t", |info| {
-        *info = ConsumerInfo::at_position(info.consumer_id.take().unwrap(), destination("topic://t"), queue.into());
+        *info = ConsumerInfo::at_position(
+            info.consumer_id.take().unwrap(),
+            destination("topic://t"),
+            queue.into(),
+        );
     })
 }
 
@@ -90,7 +96,11 @@ fn fetch(rig: &mut Rig, reader: &Reader, count: u32) -> Vec<String> {
 fn each_queue_has_its_own_position_from_the_first_message_on() {
     let mut rig = Rig::new("");
     let client = rig.client();
-    let retain = DestinationInfo { destination: Some(destination("topic://t")), operation_type: DestinationInfo::RETAIN, ..Default::default() };
+    let retain = DestinationInfo {
+        destination: Some(destination("topic://t")),
+        operation_type: DestinationInfo::RETAIN,
+        ..Default::default()
+    };
     rig.call(client, retain).unwrap();
     rig.send_all(client, (0..10).map(|n| text("topic://t", n)));
     let siblings = [(); 2].map(|()| at_position(&mut rig, client, "a"));

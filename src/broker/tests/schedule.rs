@@ -39,7 +39,8 @@ fn a_cron_job_fires_each_time_and_may_start_a_series_each_time() {
         rig.send(client, with(text("q", "tick"), &timing));
         rig.advance(180_000);
         let ticks = rig.empty("q");
-        let ids: std::collections::HashSet<_> = ticks.iter().map(|tick| tick.message_id.as_ref().unwrap().key()).collect();
+        let ids: std::collections::HashSet<_> =
+            ticks.iter().map(|tick| tick.message_id.as_ref().unwrap().key()).collect();
         assert_eq!((ticks.len(), ids.len()), (expected, expected));
         assert!(ticks.iter().all(|tick| tick.property(b"AMQ_SCHEDULED_CRON").is_none()));
     }
@@ -50,7 +51,9 @@ fn a_bad_schedule_fails_that_send_alone() {
     let mut rig = Rig::new("");
     let client = rig.client();
     for (name, value) in [("AMQ_SCHEDULED_CRON", "every day"), ("AMQ_SCHEDULED_DELAY", "soon")] {
-        let refusal = rig.try_send(client, with(text("q", "x"), &[(name, Primitive::String(value.as_bytes()))])).unwrap_err();
+        let refusal = rig
+            .try_send(client, with(text("q", "x"), &[(name, Primitive::String(value.as_bytes()))]))
+            .unwrap_err();
         assert!(refusal.kind == FailureKind::MessageFormat && refusal.message.contains(name), "{refusal}");
     }
     rig.send(client, text("q", "fine"));
@@ -76,7 +79,10 @@ fn jobs_are_browsed_and_removed_through_the_management_topic() {
     let jobs = rig.empty("replies");
     assert_eq!(bodies(&jobs), numbers(0..600));
 
-    rig.send(client, with(action("REMOVE"), &[("scheduledJobId", jobs[0].property(b"scheduledJobId").unwrap())]));
+    rig.send(
+        client,
+        with(action("REMOVE"), &[("scheduledJobId", jobs[0].property(b"scheduledJobId").unwrap())]),
+    );
     let from = (rig.now + 1003).to_string();
     rig.send(client, with(action("REMOVEALL"), &[("ACTION_START_TIME", Primitive::String(from.as_bytes()))]));
     rig.advance(5000);

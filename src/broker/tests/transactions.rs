@@ -7,7 +7,11 @@ fn within(id: &TransactionId, message: Message) -> Message {
 }
 
 fn commit(id: &TransactionId) -> TransactionInfo {
-    TransactionInfo { transaction_id: Some(id.clone()), step: TransactionInfo::COMMIT_ONE_PHASE, ..Default::default() }
+    TransactionInfo {
+        transaction_id: Some(id.clone()),
+        step: TransactionInfo::COMMIT_ONE_PHASE,
+        ..Default::default()
+    }
 }
 
 #[test]
@@ -15,7 +19,10 @@ fn a_transaction_far_beyond_the_memory_limit_commits_in_slices_while_its_link_wa
     let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
     let client = rig.client();
     let id = rig.begin(client);
-    rig.send_all(client, (0..20_000).map(|n| within(&id, Message { persistent: n % 2 == 0, ..text("q", n) })));
+    rig.send_all(
+        client,
+        (0..20_000).map(|n| within(&id, Message { persistent: n % 2 == 0, ..text("q", n) })),
+    );
     assert_eq!(rig.broker.memory.used(), 0);
     let asked = rig.ask(client, commit(&id));
     assert!(!rig.broker.accepts_input(client));
@@ -44,7 +51,10 @@ fn a_send_that_fails_unseen_makes_the_commit_fail() {
     let mut rig = Rig::new("");
     let client = rig.client();
     let id = rig.begin(client);
-    rig.send_all(client, [within(&id, text("q", "lost with the other")), within(&id, text("temp-queue://gone", "x"))]);
+    rig.send_all(
+        client,
+        [within(&id, text("q", "lost with the other")), within(&id, text("temp-queue://gone", "x"))],
+    );
     assert_eq!(rig.call(client, commit(&id)).unwrap_err().kind, FailureKind::RolledBack);
     assert_eq!(rig.empty("q").len(), 0);
 }
@@ -54,7 +64,9 @@ fn a_replay_is_dropped_after_a_commit_and_taken_after_a_rollback() {
     let mut rig = Rig::new("");
     let client = rig.client();
     let message = rig.stamped(client, text("q", "once"));
-    for step in [TransactionInfo::ROLLBACK, TransactionInfo::COMMIT_ONE_PHASE, TransactionInfo::COMMIT_ONE_PHASE] {
+    for step in
+        [TransactionInfo::ROLLBACK, TransactionInfo::COMMIT_ONE_PHASE, TransactionInfo::COMMIT_ONE_PHASE]
+    {
         let id = rig.begin(client);
         rig.call(client, within(&id, message.clone())).unwrap();
         rig.transact(client, &id, step).unwrap();
@@ -78,6 +90,9 @@ fn another_connection_cannot_touch_a_local_transaction() {
     let mut rig = Rig::new("");
     let (owner, stranger) = (rig.client(), rig.client());
     let id = rig.begin(owner);
-    assert!(rig.call(stranger, commit(&id)).is_err() && rig.try_send(stranger, within(&id, text("q", "x"))).is_err());
+    assert!(
+        rig.call(stranger, commit(&id)).is_err()
+            && rig.try_send(stranger, within(&id, text("q", "x"))).is_err()
+    );
     assert!(rig.call(owner, commit(&id)).is_ok());
 }

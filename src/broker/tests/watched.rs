@@ -17,11 +17,24 @@ pub struct Traffic {
 pub struct Watched(pub Box<dyn Store>, pub Arc<Mutex<Traffic>>);
 
 impl Store for Watched {
-    fn append(&mut self, log: Id, summary: Summary, message: &Message, durability: Durability, readers: &[Id]) {
+    fn append(
+        &mut self,
+        log: Id,
+        summary: Summary,
+        message: &Message,
+        durability: Durability,
+        readers: &[Id],
+    ) {
         self.1.lock().unwrap().appended += 1;
         self.0.append(log, summary, message, durability, readers);
     }
-    fn read(&mut self, log: Id, seqs: &[Seq], bytes_max: usize, out: &mut Vec<Message>) -> Result<(), StoreError> {
+    fn read(
+        &mut self,
+        log: Id,
+        seqs: &[Seq],
+        bytes_max: usize,
+        out: &mut Vec<Message>,
+    ) -> Result<(), StoreError> {
         assert!(seqs.is_sorted());
         let mut traffic = self.1.lock().unwrap();
         traffic.read += seqs.len();
