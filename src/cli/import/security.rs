@@ -27,6 +27,9 @@ pub fn users_and_permissions(broker: Element, top: &mut Table) -> Vec<Table> {
                 "this plugin lists no <authenticationUser>, and without users wireloop would let everyone in",
             );
         }
+        // Where there are logins, wireloop always does this.
+        broker.accept("populateJMSXUserID", "true");
+        broker.accept("useAuthenticatedPrincipalForJMSXUserID", "true");
         tables.extend(users.into_iter().filter_map(user));
     }
     for plugin in broker.all("plugins/authorizationPlugin") {
