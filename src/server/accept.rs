@@ -46,6 +46,7 @@ impl Server {
         let url = listener.url.clone();
         match listener.socket.accept() {
             Ok((stream, peer)) => {
+                listener.is_failing = false;
                 // A dual-stack socket shows its IPv4 peers as mapped addresses.
                 let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
                 if let Err(cause) = self.check_room(number).and_then(|()| self.open(number, stream, peer)) {
@@ -57,7 +58,9 @@ impl Server {
             Err(error) => {
                 listener.is_ready = false;
                 cx.alarms.set((cx.clock.now() + 1).next_multiple_of(RETRY_DELAY), Alarm::Accept);
-                cx.complain(format_args!("cannot accept on {url} for now: {error}"));
+                if !std::mem::replace(&mut listener.is_failing, true) {
+                    cx.complain(format_args!("cannot accept on {url} for now: {error}"));
+                }
             }
         }
     }

@@ -64,7 +64,7 @@ impl Server {
     }
 
     fn start(settings: Settings, may_stand_by: bool) -> Result<Self, ServerError> {
-        check(&settings)?;
+        check_settings(&settings)?;
         settings.warnings().iter().for_each(|warning| log::warn!("{warning}"));
         let mut server = Self {
             poll: Poll::new().map_err(|error| system_error("create a poll", error))?,
@@ -206,7 +206,7 @@ impl Server {
     pub fn reload(&mut self, settings: &Settings) -> Result<(), ServerError> {
         let mut merged = self.settings.clone();
         (merged.access, merged.tls) = (settings.access.clone(), settings.tls.clone());
-        check(&merged)?;
+        check_settings(&merged)?;
         #[cfg(feature = "tls")]
         {
             let listeners = &mut self.links.cx.listeners;
@@ -221,6 +221,7 @@ impl Server {
         if let Some(admin) = &mut self.core.admin {
             admin.reload(&merged);
         }
+        merged.warnings().iter().for_each(|warning| log::warn!("{warning}"));
         if merged.access.is_open() && !self.settings.access.is_open() {
             log::warn!("there are no users any more: every client may do everything");
         }
@@ -276,7 +277,7 @@ fn system_error(action: impl fmt::Display, error: io::Error) -> ServerError {
 }
 
 /// Finds at once what a standby would otherwise find only when it takes over.
-fn check(settings: &Settings) -> Result<(), ServerError> {
+pub fn check_settings(settings: &Settings) -> Result<(), ServerError> {
     settings.validate().map_err(|error| ServerErrorKind::Settings.because(error))?;
     #[cfg(feature = "tls")]
     for uri in settings.listen.iter().map(Some).chain([None]) {

@@ -34,6 +34,8 @@ pub struct Listener {
     pub service: Service,
     pub connections: usize,
     pub is_ready: bool,
+    /// The last accept failed, and that has been logged.
+    pub is_failing: bool,
     #[cfg(feature = "tls")]
     pub tls: Option<Arc<rustls::ServerConfig>>,
     #[cfg(feature = "websocket")]
@@ -88,6 +90,7 @@ impl Listener {
             service,
             connections: 0,
             is_ready: false,
+            is_failing: false,
             #[cfg(feature = "tls")]
             tls: None,
             #[cfg(feature = "websocket")]

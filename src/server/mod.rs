@@ -35,6 +35,8 @@ use mio::{Events, Interest, Poll, Registry, Token};
 
 use self::core::Core;
 pub use self::error::{ServerError, ServerErrorKind};
+#[cfg(feature = "cli")]
+pub(crate) use self::lifecycle::check_settings;
 #[cfg(all(feature = "websocket", fuzzing))]
 pub(crate) use self::transport::websocket::fuzz_websocket;
 use crate::config::Settings;
