@@ -14,6 +14,7 @@ import javax.jms.TextMessage;
 import org.apache.activemq.ActiveMQConnection;
 import org.apache.activemq.command.ActiveMQMessage;
 import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.command.ActiveMQTempQueue;
 import org.apache.activemq.command.ActiveMQTopic;
 import org.apache.activemq.command.ConnectionInfo;
 
@@ -111,6 +112,9 @@ public final class SecurityChecks {
         send(root, queue("payroll"), "first");
         denied(() -> send(shop, queue("orders.mixed,payroll"), "smuggled"));
         denied(() -> send(shop, queue("orders.mixed,topic://payroll"), "smuggled"));
+        String own = shop.createTemporaryQueue().getQueueName();
+        fails(JMSException.class, () -> send(shop, new ActiveMQTempQueue(own + ",queue://payroll"), "smuggled"));
+        fails(JMSException.class, () -> shop.createConsumer(new ActiveMQTempQueue(own + ",queue://payroll")));
         fails(JMSException.class, () -> send(shop, queue(">"), "smuggled"));
         for (String name : new String[] {">", "*", "*.mixed", "orders.mixed,payroll"}) {
             denied(() -> billing.createConsumer(queue(name)));
