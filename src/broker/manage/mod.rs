@@ -1,20 +1,20 @@
-//! What operators see and do.
+//! What operators see and do. Whatever grows with the broker is a value that its caller steps once per turn.
 
-use super::{Broker, LinkId};
-use crate::command::Message;
+#[cfg(feature = "admin")]
+mod diagnosis;
+mod load;
+#[cfg(feature = "admin")]
+mod messages;
+#[cfg(feature = "admin")]
+mod orders;
+mod statistics;
+#[cfg(feature = "admin")]
+mod views;
 
-#[derive(Default)]
-pub struct State {}
-
-impl State {
-    pub(super) fn is_busy(&self) -> bool {
-        false
-    }
-}
-
-pub(super) fn work(_: &mut Broker) {}
-
-/// Called for each permitted send that has a `reply_to`. Whether it was a request to the broker, and is dealt with.
-pub(super) fn statistics(_: &mut Broker, _: LinkId, _: &Message) -> bool {
-    false
-}
+pub(super) use self::statistics::{State, answer_statistics, is_statistics, statistics, work};
+#[cfg(feature = "admin")]
+pub use self::{
+    messages::{Browse, Choice, Fate, Found, Sweep},
+    orders::Unscheduling,
+    views::*,
+};

@@ -1,0 +1,170 @@
+//! An operator's changes, other than those to a queue's messages. No permission limits them.
+
+use std::ops::Bound;
+
+use super::views::JobRank;
+use crate::broker::backlog::key_hash;
+use crate::broker::place::checked_members;
+use crate::broker::schedule::{JOB_ID, Timing};
+use crate::broker::table::PlaceKey;
+use crate::broker::{Broker, Closing, check_name};
+use crate::command::primitive::Primitive;
+use crate::command::{ConnectionId, Destination, Failure, FailureKind, Message, MessageId, Text};
+use crate::store::{Mark, StoreError};
+
+const JOBS_PER_SLICE: usize = 4096;
+
+impl Broker {
+    /// Has the next commit sync, and gives the point that covers all changes so far.
+    pub fn request_sync(&mut self) -> Mark {
+        self.gate.ask_for_sync();
+        self.store.mark()
+    }
+
+    pub fn is_durable(&self, mark: Mark) -> bool {
+        mark <= self.store.durable()
+    }
+
+    pub fn next_message_id(&mut self) -> MessageId {
+        self.voice.next_message_id()
+    }
+
+    /// Like a client's send, but refused where that would be held back.
+    pub fn send_as_operator(&mut self, mut message: Box<Message>) -> Result<(), Failure> {
+        message.group_id.take_if(|group| group.is_empty());
+        message
+            .group_id
+            .iter()
+            .try_for_each(|group| check_name(group, "group id", FailureKind::MessageFormat))?;
+        let timing = Timing::of(&message)?;
+        timing.iter().try_for_each(|timing| self.check_job(timing))?;
+        message.destination.iter().try_for_each(|destination| self.open_as_operator(destination))?;
+        let targets = self.find_targets(&message);
+        self.check_room_as_operator(&targets, &message, timing.as_ref().map(|_| 0))?;
+        match timing {
+            Some(timing) => self.add_new_job(message, &timing),
+            None => self.route(message),
+        }
+        Ok(())
+    }
+
+    /// Creates the members that are missing.
+    pub fn open_as_operator(&mut self, destination: &Destination) -> Result<(), Failure> {
+        for member in checked_members(destination)? {
+            if member.is_wildcard() || member.is_advisory() || *member.normalized() != member {
+                let reason = format_args!(
+                    "{member} is a wildcard, an advisory topic or has options, so it cannot take messages"
+                );
+                return Err(FailureKind::InvalidDestination.because(reason));
+            }
+            if self.places.find(&member).is_none() {
+                self.check_room_for_place()?;
+                self.ensure_place(&member);
+            }
+            self.existing_place(&member)?;
+        }
+        Ok(())
+    }
+
+    pub fn remove_as_operator(&mut self, destination: &Destination) -> Result<(), Failure> {
+        let key = self.existing_place(destination)?;
+        if self.consumer_count(key) > 0 {
+            return Err(FailureKind::General
+                .because(format_args!("{destination} still has consumers or durable subscriptions")));
+        }
+        self.remove_place(key);
+        Ok(())
+    }
+
+    pub fn pause_as_operator(&mut self, queue: &Destination, is_paused: bool) -> Result<(), Failure> {
+        let key = self.backlog_of(queue)?;
+        let backlog = &mut self.backlogs[key];
+        backlog.is_paused = is_paused;
+        self.agenda.touch(key, backlog);
+        let place = backlog.place;
+        if self.places[place].is_stored {
+            self.store_place(place);
+        }
+        Ok(())
+    }
+
+    pub fn close_as_operator(&mut self, connection: &Text) -> Result<(), Failure> {
+        let link = self.clients.by_connection.get(&ConnectionId::new(connection.clone())).copied();
+        let link = link.ok_or_else(|| {
+            FailureKind::IllegalState.because(format_args!("There is no connection {connection}"))
+        })?;
+        if self.clients[link].peer.is_trusted {
+            return Err(
+                FailureKind::General.because("This connection belongs to the program that hosts the broker")
+            );
+        }
+        self.close_link(link, Closing::Dismissed("an operator closed it".into()));
+        Ok(())
+    }
+
+    pub fn unsubscribe_as_operator(&mut self, client_id: &Text, name: &Text) -> Result<(), Failure> {
+        let Some(&key) = self.durables.subscriptions.get(&(client_id.clone(), name.clone())) else {
+            return Err(
+                FailureKind::IllegalState.because(format_args!("{client_id} has no subscription {name}"))
+            );
+        };
+        if !self.backlogs[key].seating.is_empty() {
+            return Err(FailureKind::General.because(format_args!(
+                "The subscription {name} has a consumer: close its connection first"
+            )));
+        }
+        self.remove_durable(key);
+        Ok(())
+    }
+
+    pub(super) fn check_room_as_operator(
+        &mut self,
+        targets: &[PlaceKey],
+        message: &Message,
+        promised: Option<usize>,
+    ) -> Result<(), Failure> {
+        let Some(shortage) = self.shortage(targets, message, promised) else { return Ok(()) };
+        let name =
+            shortage.place.map_or("The broker".into(), |place| self.places[place].destination.to_string());
+        Err(FailureKind::ResourceAllocation
+            .because(format_args!("{name} takes no more messages: {}", shortage.cause)))
+    }
+}
+
+/// A search for a job by its id, which a job keeps when it repeats.
+pub struct Unscheduling {
+    id: Text,
+    start: Bound<JobRank>,
+    has_found: bool,
+}
+
+impl Unscheduling {
+    pub fn of(id: Text) -> Self {
+        Self { id, start: Bound::Unbounded, has_found: false }
+    }
+
+    /// One slice. Whether all is done.
+    pub fn step(&mut self, broker: &mut Broker) -> Result<bool, Failure> {
+        let unreadable = |error: StoreError| FailureKind::General.because(error);
+        let jobs: Vec<JobRank> = broker
+            .schedule
+            .jobs
+            .range((self.start, Bound::Unbounded))
+            .take(JOBS_PER_SLICE)
+            .copied()
+            .collect();
+        let Some(&last) = jobs.last() else {
+            let unknown = || FailureKind::IllegalState.because(format_args!("There is no job {}", self.id));
+            return self.has_found.then_some(true).ok_or_else(unknown);
+        };
+        self.start = Bound::Excluded(last);
+        for job in broker.jobs_with_hash(jobs, key_hash(self.id.as_bytes())).map_err(unreadable)? {
+            let message = broker.read_job(job.1).map_err(unreadable)?;
+            if message.property(JOB_ID.as_bytes()) == Some(Primitive::String(self.id.as_bytes())) {
+                broker.remove_job(job);
+                self.has_found = true;
+            }
+        }
+        Ok(false)
+    }
+}
