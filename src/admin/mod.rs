@@ -1,1 +1,176 @@
-//! The admin.
+//! The admin port: health, metrics, the JSON API, Jolokia and the console, over HTTP/1.1.
+//!
+//! Nothing here touches a socket or a clock. A request becomes a [`job::Job`], and each turn of the loop
+//! advances one connection's job by one slice, so no request makes a turn long, however much it covers.
+
+mod api;
+mod compose;
+mod console;
+mod guard;
+mod job;
+mod jolokia;
+mod listing;
+mod metrics;
+mod preview;
+mod request;
+mod response;
+mod route;
+mod rows;
+mod session;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, VecDeque};
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+
+use self::guard::Guard;
+#[cfg(any(test, fuzzing))]
+pub use self::request::Request;
+use self::session::{Need, Session};
+use crate::broker::{Broker, LinkId};
+use crate::command::Millis;
+use crate::config::Settings;
+
+/// Past this many connections the longest idle one makes room, so that a health check always gets in.
+const CONNECTIONS_KEPT: usize = Admin::CONNECTIONS_MAX - 32;
+
+/// What the caller is to do with a link.
+#[derive(Debug, PartialEq)]
+pub enum Output {
+    Bytes(Bytes),
+    /// [`Admin::wants_input`] has turned true again.
+    Resume,
+    /// Write what is pending, then close. The link is forgotten.
+    Close,
+    /// Close at once. The link is forgotten.
+    Abort,
+}
+
+pub struct Admin {
+    guard: Guard,
+    sessions: HashMap<LinkId, Session>,
+    /// The sessions that can go on, each once.
+    ready: VecDeque<LinkId>,
+    /// No session has an earlier alarm.
+    alarm: Option<Millis>,
+    output: VecDeque<(LinkId, Output)>,
+    now: Millis,
+}
+
+impl Admin {
+    pub const CONNECTIONS_MAX: usize = 256;
+
+    /// `bound` is the listener's own address.
+    pub fn new(settings: &Settings, bound: SocketAddr, now: Millis) -> Self {
+        Self {
+            guard: Guard::new(settings, bound.ip().to_canonical().is_loopback()),
+            sessions: HashMap::new(),
+            ready: VecDeque::new(),
+            alarm: None,
+            output: VecDeque::new(),
+            now,
+        }
+    }
+
+    pub fn reload(&mut self, settings: &Settings) {
+        self.guard.access = settings.access.clone();
+    }
+
+    pub fn open(&mut self, link: LinkId, peer: SocketAddr, now: Millis) {
+        self.now = now;
+        if self.sessions.len() >= CONNECTIONS_KEPT {
+            let idle =
+                self.sessions.iter().filter_map(|(link, session)| Some((session.waits_since()?, *link)));
+            if let Some((_, link)) = idle.min() {
+                self.forget(link, Output::Abort);
+            }
+        }
+        self.sessions.insert(link, Session::new(link, peer, now));
+        self.wake(link, |_| {});
+    }
+
+    /// If not, the link is to stay unread until [`Output::Resume`].
+    pub fn wants_input(&self, link: LinkId) -> bool {
+        self.sessions.get(&link).is_some_and(Session::wants_input)
+    }
+
+    pub fn receive(&mut self, link: LinkId, bytes: &[u8]) {
+        self.wake(link, |session| session.receive(bytes));
+    }
+
+    /// The peer sends no more. What it has asked is still answered.
+    pub fn end_of_input(&mut self, link: LinkId) {
+        self.wake(link, Session::end_of_input);
+    }
+
+    /// All of the link's output is written. The next part of a long response waits for this.
+    pub fn drained(&mut self, link: LinkId) {
+        self.wake(link, Session::drained);
+    }
+
+    /// A change that the link has begun is still carried through.
+    pub fn disconnect(&mut self, link: LinkId) {
+        if self.sessions.get_mut(&link).is_some_and(|session| !session.outlives_peer()) {
+            self.sessions.remove(&link);
+        }
+    }
+
+    /// Does one slice of work. `broker` is the reason why there is none, on a standby or during recovery.
+    pub fn turn(&mut self, now: Millis, broker: Result<&mut Broker, &str>) {
+        self.now = now;
+        if self.alarm.is_some_and(|alarm| alarm <= now) {
+            self.ring_alarms();
+        }
+        let Some(link) = self.ready.pop_front() else { return };
+        let Some(session) = self.sessions.get_mut(&link) else { return };
+        let was_full = !session.wants_input();
+        let need = session.advance(now, &self.guard, broker, &mut self.output);
+        if was_full && session.wants_input() {
+            self.output.push_back((link, Output::Resume));
+        }
+        session.is_ready = need == Need::Turn;
+        match need {
+            Need::Turn => self.ready.push_back(link),
+            Need::Event { until } => {
+                session.alarm = until;
+                self.alarm = Some(self.alarm.map_or(until, |alarm| alarm.min(until)));
+            }
+            Need::Close => self.forget(link, Output::Close),
+            Need::Abort => self.forget(link, Output::Abort),
+        }
+    }
+
+    pub fn poll_output(&mut self) -> Option<(LinkId, Output)> {
+        self.output.pop_front()
+    }
+
+    pub fn next_deadline(&self) -> Option<Millis> {
+        if self.ready.is_empty() && self.output.is_empty() { self.alarm } else { Some(self.now) }
+    }
+
+    fn wake(&mut self, link: LinkId, event: impl FnOnce(&mut Session)) {
+        let Some(session) = self.sessions.get_mut(&link) else { return };
+        event(session);
+        if !std::mem::replace(&mut session.is_ready, true) {
+            self.ready.push_back(link);
+        }
+    }
+
+    fn ring_alarms(&mut self) {
+        for (link, session) in &mut self.sessions {
+            if !session.is_ready && session.alarm <= self.now {
+                session.is_ready = true;
+                self.ready.push_back(*link);
+            }
+        }
+        self.alarm =
+            self.sessions.values().filter(|session| !session.is_ready).map(|session| session.alarm).min();
+    }
+
+    fn forget(&mut self, link: LinkId, farewell: Output) {
+        self.sessions.remove(&link);
+        self.output.push_back((link, farewell));
+    }
+}

@@ -1,0 +1,68 @@
+// Dialogs, and the notes that follow them.
+
+import { describe } from "./api.js";
+import { button, find, html } from "./dom.js";
+
+/** @typedef {import("./dom.js").Child} Child */
+
+const TOAST_MILLIS = 5000;
+
+/**
+ * Opens a modal dialog, which is removed when it closes.
+ * @param {string} title
+ * @param {Child[]} content
+ * @param {(close: () => void) => Child[]} buttons
+ * @param {string} [style]
+ */
+export function open(title, content, buttons, style) {
+  const form = html("form", { submit: (event) => event.preventDefault() }, html("h2", {}, title), ...content);
+  const dialog = html("dialog", { class: style, "aria-label": title }, form);
+  dialog.addEventListener("close", () => dialog.remove());
+  form.append(html("div", { class: "actions" }, ...buttons(() => dialog.close())));
+  document.body.append(dialog);
+  dialog.showModal();
+  return { dialog, form };
+}
+
+/**
+ * Asks before a change. The dialog stays open until the broker has answered, and shows a refusal.
+ * @param {object} options
+ * @param {string} options.title
+ * @param {Child[]} options.content
+ * @param {string} options.verb
+ * @param {boolean} [options.destroys]
+ * @param {(fields: Record<string, string>) => Promise<string>} options.act gives the words for its outcome
+ */
+export function confirm({ title, content, verb, destroys, act }) {
+  const problem = html("p", { class: "problem", role: "alert", hidden: true });
+  const submit = html("button", { class: `solid ${destroys ? "bad" : "accent"}` }, verb);
+  const { dialog, form } = open(title, [...content, problem], (close) => [button("Cancel", close), submit]);
+  form.addEventListener("submit", async () => {
+    [submit.disabled, submit.textContent] = [true, "Working…"];
+    try {
+      toast(await act(Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, `${value}`]))));
+      dialog.close();
+      document.dispatchEvent(new Event("changed"));
+    } catch (error) {
+      [problem.hidden, problem.textContent] = [false, describe(error)];
+      if (!dialog.open) toast(describe(error));
+      [submit.disabled, submit.textContent] = [false, verb];
+    }
+  });
+}
+
+/**
+ * @param {string} label
+ * @param {string} name
+ * @param {import("./dom.js").Attributes} [attributes]
+ */
+export function field(label, name, attributes) {
+  return html("label", {}, label, html("input", { name, autocomplete: "off", spellcheck: "false", ...attributes }));
+}
+
+/** @param {string} text */
+export function toast(text) {
+  const note = html("p", {}, text);
+  find("#toasts").append(note);
+  setTimeout(() => note.remove(), TOAST_MILLIS);
+}

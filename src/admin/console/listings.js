@@ -1,0 +1,205 @@
+// The tables of destinations, clients, subscriptions and jobs.
+
+import { remove } from "./actions.js";
+import { get, qualified } from "./api.js";
+import { History } from "./chart.js";
+import { badge, button, html, muted } from "./dom.js";
+import { count, duration, instant, rate } from "./format.js";
+import { table } from "./table.js";
+
+/** @typedef {import("./api.js").Destination} Destination */
+/** @typedef {import("./table.js").Column<any>} Column */
+
+const PAGE_ROWS = 50;
+
+/** @type {Record<string, [label: string, tone: string]>} */
+const STATES = {
+  idle: ["Idle", "calm"],
+  flowing: ["Flowing", "good"],
+  paused: ["Paused", "warn"],
+  no_consumer: ["No consumer", "bad"],
+  prefetch_full: ["Prefetch full", "warn"],
+  no_match: ["No selector matches", "bad"],
+  group_busy: ["Group owner busy", "warn"],
+  unacknowledged: ["Unacknowledged", "warn"],
+};
+
+/** @param {Destination} destination */
+export const stateOf = ({ state }) => STATES[state] ?? [state, "warn"];
+
+/**
+ * @param {string | null} destination as in `queue://orders`
+ * @param {string | null} label
+ */
+function link(destination, label = destination) {
+  if (destination === null) return muted("Any");
+  const isPattern = /,|(\/\/|\.)[*>](\.|$)/.test(destination);
+  return isPattern ? label : html("a", { href: `#/destination/${encodeURIComponent(destination)}`, title: destination }, label);
+}
+
+/** @type {(label: string, name: string) => Column} */
+const number = (label, name) =>
+  ({ label, sort: name, style: "number", cell: (row) => (row[name] ? count(row[name]) : muted("0")) });
+
+/** @type {(label: string, name: string, style?: string) => Column} */
+const text = (label, name, style) =>
+  ({ label, sort: name, cell: (row) => (row[name] ? html("span", { class: style, title: row[name] }, row[name]) : muted("–")) });
+
+/** @type {(verb: string, removal: (row: any) => {what: string, effect: string, path: string}) => Column} */
+const remover = (verb, removal) =>
+  ({ label: "", style: "number change", cell: (row) => button(verb, () => remove({ verb, ...removal(row) }), "bad") });
+
+/** @type {Column} */
+const DESTINATION = { label: "Destination", sort: "destination", cell: (row) => link(row.destination) };
+/** @type {Column} */
+const SELECTOR = { ...text("Selector", "selector", "mono"), sort: undefined };
+/** @type {Column} */
+const NAME = { label: "Name", sort: "name", cell: (row) => link(qualified(row), row.name) };
+/** @type {Column} */
+const STATE = { label: "State", cell: (row) => badge(...stateOf(row)) };
+
+/**
+ * @param {string} title
+ * @param {Record<string, string | number | undefined>} filter read anew at each refresh
+ * @param {{sort: string, search?: string, tools?: Element[], empty: string}} options
+ */
+export function destinations(title, filter, options) {
+  /** @type {Map<string, History>} */
+  let histories = new Map();
+  /** @type {(label: string, name: "sent" | "taken") => Column} */
+  const speed = (label, name) => ({
+    label,
+    style: "number",
+    cell: (row) => {
+      const value = histories.get(qualified(row))?.samples.at(-1)?.[name];
+      return value ? rate(value) : muted("–");
+    },
+  });
+  return table({
+    title,
+    ...options,
+    key: qualified,
+    columns: [
+      NAME, STATE, number("Depth", "depth"), number("In flight", "in_flight"),
+      number("Producers", "producers"), number("Consumers", "consumers"),
+      speed("In", "sent"), speed("Out", "taken"), number("Enqueued", "enqueued"),
+    ],
+    load: async (query) => {
+      /** @type {import("./api.js").Listing<Destination>} */
+      const listing = await get("destinations", { limit: PAGE_ROWS, ...filter, ...query });
+      histories = new Map(listing.items.map((item) => {
+        const history = histories.get(qualified(item)) ?? new History();
+        history.record(listing.time, item);
+        return [qualified(item), history];
+      }));
+      return listing;
+    },
+  });
+}
+
+export function stalledQueues() {
+  return table({
+    title: "Not moving",
+    empty: "Every queue with messages is moving.",
+    sort: "-depth",
+    key: qualified,
+    columns: [NAME, STATE, number("Depth", "depth"), { label: "Why", style: "words", cell: (row) => row.reason }],
+    load: (query) => get("destinations", { stalled: "true", limit: 5, ...query }),
+  });
+}
+
+/**
+ * @param {string} path
+ * @param {{title: string, empty: string, columns: Column[], sort?: string, key?: (row: any) => string}} options
+ * @param {string} [destination] only what belongs to it, in a smaller table
+ */
+function listing(path, options, destination) {
+  return table({
+    key: (row) => row.id,
+    search: destination || !options.sort ? undefined : `Search ${path}`,
+    load: (query) => get(path, { limit: destination ? 10 : PAGE_ROWS, destination, ...query }),
+    ...options,
+  });
+}
+
+export const connections = () => listing("connections", {
+  title: "Open connections",
+  empty: "No client is connected.",
+  sort: "client_id",
+  columns: [
+    text("Client id", "client_id"), text("Address", "address", "mono"), text("User", "user"),
+    { label: "Since", sort: "connected", cell: (row) => instant(row.connected) },
+    number("Producers", "producers"), number("Consumers", "consumers"),
+    remover("Close", (row) => ({
+      what: `the connection from ${row.address}`,
+      effect: "Its unacknowledged messages are delivered again and its open transactions roll back. The client may reconnect.",
+      path: `connections/${encodeURIComponent(row.id)}`,
+    })),
+  ],
+});
+
+/** @param {string} [destination] */
+export const producers = (destination) => listing("producers", {
+  title: destination ? "Producers" : "Live producers",
+  empty: "No producer is open.",
+  sort: "client_id",
+  columns: [text("Client id", "client_id"), text("Address", "address", "mono"), DESTINATION, text("Id", "id", "mono")],
+}, destination);
+
+/** @param {{browser: boolean, full: boolean, in_flight: number, exclusive: boolean}} consumer */
+function consumerState({ browser, full, in_flight: inFlight, exclusive }) {
+  if (browser) return badge("Browsing", "calm");
+  if (full && inFlight > 0) return badge("Full", "warn");
+  return badge(exclusive ? "Exclusive" : "Ready", "good");
+}
+
+/** @param {string} [destination] */
+export const consumers = (destination) => listing("consumers", {
+  title: destination ? "Consumers" : "Live consumers",
+  empty: "No consumer is open.",
+  sort: "client_id",
+  columns: [
+    text("Client id", "client_id"), text("Address", "address", "mono"), ...(destination ? [] : [DESTINATION]), SELECTOR,
+    { label: "State", cell: consumerState },
+    number("In flight", "in_flight"), number("Prefetch", "prefetch"), number("Acknowledged", "acknowledged"),
+    { label: "No ack for", sort: "silent_for", style: "number", cell: (row) => (row.silent_for >= 1000 ? duration(row.silent_for) : muted("–")) },
+  ],
+}, destination);
+
+/** @param {string} [destination] */
+export const subscriptions = (destination) => listing("subscriptions", {
+  title: "Durable subscriptions",
+  empty: "There is no durable subscription.",
+  sort: "client_id",
+  key: (row) => JSON.stringify([row.client_id, row.name]),
+  columns: [
+    text("Client id", "client_id"), text("Name", "name"), DESTINATION, SELECTOR,
+    { label: "State", cell: (row) => (row.active ? badge("Online", "good") : badge("Offline", "calm")) },
+    number("Depth", "depth"),
+    remover("Delete", (row) => ({
+      what: `the subscription ${row.name} of ${row.client_id}`,
+      effect: "The messages that it has not acknowledged are lost to it.",
+      path: `subscriptions?${new URLSearchParams({ client_id: row.client_id, name: row.name })}`,
+    })),
+  ],
+}, destination);
+
+/** @param {{cron: string | null, period: number, repeat: number}} job */
+function recurrence({ cron, period, repeat }) {
+  if (cron) return html("code", {}, cron);
+  if (repeat === 0) return muted("Once");
+  return `Every ${duration(period)}, ${repeat < 0 ? "for ever" : `${count(repeat)} more`}`;
+}
+
+export const jobs = () => listing("jobs", {
+  title: "Scheduled messages",
+  empty: "Nothing is scheduled.",
+  key: (row) => `${row.id} ${row.due}`,
+  columns: [
+    { ...DESTINATION, sort: undefined },
+    { label: "Due", cell: (row) => instant(row.due) },
+    { label: "Repeats", cell: recurrence },
+    { ...text("Job id", "id", "mono"), sort: undefined },
+    remover("Delete", (row) => ({ what: `the job ${row.id}`, effect: "It will not fire again.", path: `jobs/${encodeURIComponent(row.id)}` })),
+  ],
+});

@@ -1,0 +1,164 @@
+// Pages by the URL's fragment, refreshed every second while they are in view.
+
+import { create } from "./actions.js";
+import { describe, get } from "./api.js";
+import { charts, History } from "./chart.js";
+import { destinationPage } from "./destination.js";
+import { button, find, html, showTiles, svg } from "./dom.js";
+import { bytes, compact, count, counted, duration } from "./format.js";
+import { handleKey, showKeys } from "./keys.js";
+import * as listings from "./listings.js";
+
+/** @typedef {import("./api.js").Broker} Broker */
+/**
+ * @typedef {object} Page
+ * @property {string} title
+ * @property {Element[]} content
+ * @property {(broker: Broker, isRoutine: boolean) => Promise<unknown>} refresh
+ * @property {string} [parent] the entry of the menu that it belongs to
+ */
+
+const REFRESH_MILLIS = 1000;
+const history = new History();
+
+/** @returns {Page} */
+function overview() {
+  const tiles = html("dl", { class: "tiles" });
+  const graphs = charts(history);
+  const stalled = listings.stalledQueues();
+  const busiest = listings.destinations("Busiest destinations", { limit: 6 }, {
+    sort: "-enqueued",
+    empty: "Queues and topics appear when a client first uses them.",
+  });
+  return {
+    title: "Overview",
+    content: [html("header", {}, html("h1", {}, "Overview")), tiles, graphs.element, stalled.element, busiest.element],
+    refresh: (broker) => {
+      showTiles(tiles, [
+        ["Messages", count(broker.depth), `${count(broker.in_flight)} in flight`],
+        ["Producers", count(broker.producers), `${compact(broker.enqueued)} enqueued`],
+        ["Consumers", count(broker.consumers), `${compact(broker.dequeued)} dequeued`],
+        ["Connections", count(broker.connections), `${counted(broker.queues, "queue")}, ${counted(broker.topics, "topic")}`],
+        ["Memory", bytes(broker.memory.used), `of ${bytes(broker.memory.limit)}`],
+        ["Store", bytes(broker.store.used), `of ${bytes(broker.store.limit)}`],
+      ]);
+      graphs.draw();
+      return Promise.all([stalled.refresh(), busiest.refresh()]);
+    },
+  };
+}
+
+/** @type {(title: string, part: import("./table.js").Part, action?: Element) => Page} */
+const tablePage = (title, { element, refresh }, action) =>
+  ({ title, content: [html("header", {}, html("h1", {}, title), action), element], refresh });
+
+/**
+ * @param {string} title
+ * @param {string} kind
+ */
+function destinationsPage(title, kind) {
+  const filter = { kind, stalled: "", advisories: "" };
+  const toggle = kind === "queue" ? "stalled" : "advisories";
+  const box = html("input", { type: "checkbox" });
+  const table = listings.destinations(`All ${kind}s`, filter, {
+    sort: "name",
+    search: `Search ${kind}s`,
+    empty: `There is no ${kind} to show.`,
+    tools: [html("label", { class: "actions muted" }, box, kind === "queue" ? "Only those not moving" : "With advisories")],
+  });
+  box.addEventListener("change", () => {
+    filter[toggle] = `${box.checked}`;
+    table.rewind();
+  });
+  return tablePage(title, table, button(`New ${kind}`, () => create(kind), "change"));
+}
+
+/** @type {[path: string, title: string, icon: string, page: (title: string) => Page][]} */
+const MENU = [
+  ["", "Overview", "M2 10h3.5l2.5-6 4 12 2.5-6H18", overview],
+  ["queues", "Queues", "M3 5v10M7.5 5v10M12 5v10M15.5 7.5L18 10l-2.5 2.5", (title) => destinationsPage(title, "queue")],
+  ["topics", "Topics", "M2 10h16M7 10c4 0 3-6 11-6M7 10c4 0 3 6 11 6", (title) => destinationsPage(title, "topic")],
+  ["connections", "Connections", "M7 2v4M13 2v4M4 6h12v3a6 6 0 0 1-12 0zM10 15v3", (title) => tablePage(title, listings.connections())],
+  ["producers", "Producers", "M10 13V3M6 7l4-4 4 4M3 13v4h14v-4", (title) => tablePage(title, listings.producers())],
+  ["consumers", "Consumers", "M10 3v10M6 9l4 4 4-4M3 13v4h14v-4", (title) => tablePage(title, listings.consumers())],
+  ["subscriptions", "Subscriptions", "M5 3h10v14l-5-4-5 4z", (title) => tablePage(title, listings.subscriptions())],
+  ["jobs", "Scheduled", "M10 6v4l3 2M2.5 10a7.5 7.5 0 1 0 15 0a7.5 7.5 0 1 0-15 0", (title) => tablePage(title, listings.jobs())],
+];
+
+const menu = MENU.map(([path, title, icon]) => {
+  const tally = html("small");
+  const picture = svg("svg", { viewBox: "0 0 20 20", "aria-hidden": "true" }, svg("path", { d: icon }));
+  return { path, tally, link: html("a", { href: `#/${path}` }, picture, title, tally) };
+});
+
+/** @returns {Page} */
+function pageOfLocation() {
+  const [path, name] = location.hash.slice("#/".length).split("/");
+  if (path === "destination" && name) return destinationPage(new URLSearchParams(`name=${name}`).get("name") ?? "");
+  const [, title, , page] = MENU.find(([known]) => known === path) ?? MENU[0];
+  return { parent: `#/${path}`, ...page(title) };
+}
+
+/** @param {Broker} broker */
+function showBroker(broker) {
+  history.record(broker.time, broker);
+  document.body.classList.toggle("may-change", broker.may_change);
+  if (find("#broker").textContent !== broker.name) find("#broker").textContent = broker.name;
+  const login = [broker.user, !broker.may_change && "read-only"].filter(Boolean).join(", ");
+  find("#about").textContent = `${broker.version} · up ${duration(broker.time - broker.started)}\n${login}`;
+  for (const { path, tally } of menu) {
+    const total = broker[/** @type {keyof Broker} */ (path)];
+    tally.textContent = typeof total === "number" && total > 0 ? compact(total) : "";
+  }
+}
+
+/** @type {Page} */
+let page;
+
+async function refresh(isRoutine = false) {
+  let trouble = "";
+  try {
+    const broker = await get("broker");
+    showBroker(broker);
+    await page.refresh(broker, isRoutine);
+  } catch (error) {
+    trouble = `${describe(error)} What you see may be out of date.`;
+  }
+  if (find("#trouble").textContent !== trouble) find("#trouble").textContent = trouble;
+  find("#trouble").hidden = !trouble;
+  find("#broker").className = trouble ? "bad" : "good";
+}
+
+function navigate() {
+  page = pageOfLocation();
+  document.title = `${page.title} · wireloop`;
+  for (const { link } of menu) link.ariaCurrent = link.getAttribute("href") === page.parent ? "page" : null;
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  find("main").replaceChildren(...page.content);
+  find("main").focus({ preventScroll: true });
+  scrollTo(0, 0);
+  refresh();
+}
+
+/** One refresh at a time, so that a busy broker is asked less often. */
+async function poll() {
+  if (!document.hidden) await refresh(true);
+  setTimeout(poll, REFRESH_MILLIS);
+}
+
+function switchTheme() {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem("theme", dataset.theme);
+}
+
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
+find("nav").append(...menu.map(({ link }) => link));
+find("#theme").addEventListener("click", switchTheme);
+find("#keys").addEventListener("click", showKeys);
+document.addEventListener("keydown", handleKey);
+document.addEventListener("changed", () => refresh());
+addEventListener("hashchange", navigate);
+navigate();
+setTimeout(poll, REFRESH_MILLIS);

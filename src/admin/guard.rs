@@ -1,0 +1,127 @@
+//! Who may look, and who may change.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::request::Request;
+use super::response::{Problem, Status};
+use crate::broker::{Broker, Login};
+use crate::command::Destination;
+use crate::config::{Access, Right, Settings, User};
+
+pub struct Guard {
+    pub access: Access,
+    is_loopback: bool,
+    allowed_hosts: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    /// `None` where no login is needed.
+    pub user: Option<Arc<User>>,
+    pub may_change: bool,
+}
+
+impl Guard {
+    pub fn new(settings: &Settings, is_loopback: bool) -> Self {
+        let allowed_hosts = settings.admin.iter().flat_map(|admin| admin.allowed_hosts.clone()).collect();
+        Self { access: settings.access.clone(), is_loopback, allowed_hosts }
+    }
+
+    /// Lets a request in. `None` asks for another try soon, because costly password checks are rationed.
+    pub fn admit(
+        &self,
+        request: &Request,
+        changes: bool,
+        broker: &mut Broker,
+    ) -> Result<Option<Caller>, Problem> {
+        self.check_host(request)?;
+        if changes {
+            check_origin(request)?;
+        }
+        let caller = if self.access.console_needs_login() {
+            let (name, password) =
+                credentials(request).ok_or_else(|| Status::Unauthorized.because("this needs a login"))?;
+            match broker.check_login(&name, &password) {
+                Login::Accepted(user) => Caller { may_change: user.is_admin(), user: Some(user) },
+                Login::Refused => return Err(Status::Unauthorized.because("wrong user name or password")),
+                Login::Busy => return Ok(None),
+            }
+        } else {
+            Caller { user: None, may_change: self.is_loopback }
+        };
+        match caller {
+            Caller { may_change: false, user: Some(_) } if changes => {
+                Err(Status::Forbidden.because("changes need a user of the group admins"))
+            }
+            Caller { may_change: false, user: None } if changes => Err(Status::Forbidden.because(
+                "beyond loopback, changes need a login: define a user of the group admins, \
+                 or set ACTIVEMQ_WEB_USER and ACTIVEMQ_WEB_PASSWORD",
+            )),
+            _ => Ok(Some(caller)),
+        }
+    }
+
+    /// The admin port is no way around the permissions on a queue's messages.
+    pub fn check_browsing(&self, caller: &Caller, queue: &Destination) -> Result<(), Problem> {
+        match caller.user.as_ref().or(self.access.anonymous()) {
+            _ if caller.may_change => Ok(()),
+            Some(user) if !queue.is_temporary() && self.access.allows(user, Right::Read, queue) => Ok(()),
+            _ => Err(Status::Forbidden
+                .because(format!("browsing {queue} needs the right to read it, or the group admins"))),
+        }
+    }
+
+    /// A web page can point its own name at 127.0.0.1, and the browser then takes this port for part of that page.
+    fn check_host(&self, request: &Request) -> Result<(), Problem> {
+        // No browser leaves the header out.
+        let Some(authority) = request.header("host") else { return Ok(()) };
+        let host = match authority.strip_prefix('[') {
+            Some(bracketed) => bracketed.split(']').next(),
+            None => authority.split(':').next(),
+        };
+        let host = host.unwrap_or_default().trim_end_matches('.').to_ascii_lowercase();
+        let is_checked = self.is_loopback || !self.allowed_hosts.is_empty();
+        let is_own_address = |ip: IpAddr| !self.is_loopback || ip.to_canonical().is_loopback();
+        if !is_checked
+            || host == "localhost"
+            || host.parse().is_ok_and(is_own_address)
+            || self.allowed_hosts.contains(&host)
+        {
+            return Ok(());
+        }
+        Err(Status::Forbidden
+            .because(format!("this port does not answer to the host {host:?}: add it to allowed_hosts")))
+    }
+}
+
+/// Browsers say where a request comes from. Other programs need not.
+fn check_origin(request: &Request) -> Result<(), Problem> {
+    let is_own = match (request.header("sec-fetch-site"), request.header("origin")) {
+        // The browser's own comparison also holds behind a proxy that rewrites the host.
+        (Some(site), _) => site == "same-origin",
+        (None, Some(origin)) => {
+            let authority = origin.strip_prefix("http://").or(origin.strip_prefix("https://"));
+            authority
+                .zip(request.header("host"))
+                .is_some_and(|(theirs, ours)| theirs.eq_ignore_ascii_case(ours))
+        }
+        (None, None) => true,
+    };
+    if is_own {
+        Ok(())
+    } else {
+        Err(Status::Forbidden.because("a page of another origin may change nothing"))
+    }
+}
+
+fn credentials(request: &Request) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = request.header("authorization")?.split_once(' ')?;
+    let mut name = STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let password = name.split_off(name.iter().position(|&byte| byte == b':')? + 1);
+    name.pop();
+    Some((String::from_utf8(name).ok()?, password))
+}

@@ -1,0 +1,135 @@
+//! HTTP responses, to bytes.
+
+use std::fmt;
+
+use crate::command::{Failure, FailureKind};
+
+pub const JSON: &str = "application/json";
+pub const TEXT: &str = "text/plain; charset=utf-8";
+
+/// On every response: nothing is cached, sniffed, framed, or loaded from elsewhere, and no string becomes markup.
+const PROTECTION: &str = "Cache-Control: no-store\r\n\
+    X-Content-Type-Options: nosniff\r\n\
+    Referrer-Policy: same-origin\r\n\
+    Cross-Origin-Resource-Policy: same-origin\r\n\
+    Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'\r\n";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Ok,
+    BadRequest,
+    Unauthorized,
+    Forbidden,
+    NotFound,
+    /// With the methods that the route has.
+    WrongMethod(&'static str),
+    TimedOut,
+    Conflict,
+    TooLarge,
+    HeadTooLarge,
+    Unavailable,
+    NoSpace,
+}
+
+impl Status {
+    pub fn because(self, reason: impl fmt::Display) -> Problem {
+        Problem { status: self, reason: reason.to_string() }
+    }
+
+    fn line(self) -> &'static str {
+        match self {
+            Self::Ok => "200 OK",
+            Self::BadRequest => "400 Bad Request",
+            Self::Unauthorized => "401 Unauthorized",
+            Self::Forbidden => "403 Forbidden",
+            Self::NotFound => "404 Not Found",
+            Self::WrongMethod(_) => "405 Method Not Allowed",
+            Self::TimedOut => "408 Request Timeout",
+            Self::Conflict => "409 Conflict",
+            Self::TooLarge => "413 Content Too Large",
+            Self::HeadTooLarge => "431 Request Header Fields Too Large",
+            Self::Unavailable => "503 Service Unavailable",
+            Self::NoSpace => "507 Insufficient Storage",
+        }
+    }
+}
+
+/// Why a request was refused.
+#[derive(Debug, PartialEq)]
+pub struct Problem {
+    pub status: Status,
+    pub reason: String,
+}
+
+impl Problem {
+    pub fn to_json(&self) -> Vec<u8> {
+        format!("{}\n", serde_json::json!({ "error": self.reason })).into_bytes()
+    }
+}
+
+impl From<Failure> for Problem {
+    fn from(failure: Failure) -> Self {
+        let status = match failure.kind {
+            FailureKind::NoSuchDestination | FailureKind::IllegalState => Status::NotFound,
+            FailureKind::InvalidDestination | FailureKind::InvalidSelector | FailureKind::MessageFormat => {
+                Status::BadRequest
+            }
+            FailureKind::ResourceAllocation => Status::NoSpace,
+            FailureKind::Security => Status::Forbidden,
+            _ => Status::Conflict,
+        };
+        status.because(failure)
+    }
+}
+
+/// How a request wants to be answered.
+#[derive(Clone, Copy, Default)]
+pub struct Manner {
+    pub keeps_alive: bool,
+    pub knows_chunks: bool,
+    /// It was a `HEAD`.
+    pub omits_body: bool,
+}
+
+impl Manner {
+    pub fn whole(self, status: Status, content_type: &str, body: &[u8]) -> Vec<u8> {
+        let head = self.head(status, content_type, &format!("Content-Length: {}\r\n", body.len()));
+        [&head[..], if self.omits_body { &[] } else { body }].concat()
+    }
+
+    /// The head of a response whose length is not known yet. Without chunks, closing ends it.
+    pub fn opening(self, content_type: &str) -> Vec<u8> {
+        self.head(
+            Status::Ok,
+            content_type,
+            if self.knows_chunks { "Transfer-Encoding: chunked\r\n" } else { "" },
+        )
+    }
+
+    /// An empty part is the last.
+    pub fn part(self, part: &[u8]) -> Vec<u8> {
+        match self {
+            Self { omits_body: true, .. } => Vec::new(),
+            Self { knows_chunks: true, .. } => {
+                [format!("{:x}\r\n", part.len()).as_bytes(), part, b"\r\n"].concat()
+            }
+            _ => part.to_vec(),
+        }
+    }
+
+    fn head(self, status: Status, content_type: &str, framing: &str) -> Vec<u8> {
+        let advice = match status {
+            Status::Unauthorized => "WWW-Authenticate: Basic realm=\"wireloop\", charset=\"UTF-8\"\r\n",
+            Status::WrongMethod(methods) => &format!("Allow: {methods}\r\n"),
+            _ => "",
+        };
+        let closing = if self.keeps_alive { "" } else { "Connection: close\r\n" };
+        let line = status.line();
+        format!(
+            "HTTP/1.1 {line}\r\nContent-Type: {content_type}\r\n{framing}{advice}{closing}{PROTECTION}\r\n"
+        )
+        .into_bytes()
+    }
+}

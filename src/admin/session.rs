@@ -1,0 +1,337 @@
+//! One connection: its requests in turn, each from its first byte to the last of its response.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::net::SocketAddr;
+
+use bytes::{Buf, BytesMut};
+
+use super::Output;
+use super::guard::{Caller, Guard};
+use super::job::{Job, Step};
+use super::request::{HEAD_LEN_MAX, Request};
+use super::response::{JSON, Manner, Problem, Status, TEXT};
+use super::route::{Route, Target};
+use crate::broker::{Broker, LinkId};
+use crate::command::Millis;
+use crate::store::Mark;
+
+/// From a request's first byte, or from the start of the connection, to its last.
+pub const REQUEST_MILLIS_MAX: Millis = 10_000;
+pub const IDLE_MILLIS_MAX: Millis = 60_000;
+/// For the peer to take one part of a response.
+pub const WRITE_MILLIS_MAX: Millis = 30_000;
+/// Between looks at a rationed login or at an unfinished sync.
+const RETRY_MILLIS: Millis = 5;
+/// A response that grows beyond this leaves in parts.
+const PART_LEN: usize = 64 * 1024;
+
+/// What a session needs in order to go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Turn,
+    Event { until: Millis },
+    Close,
+    Abort,
+}
+
+enum Phase {
+    /// Between requests.
+    Idle,
+    Head,
+    Login(Request, Target),
+    Body {
+        request: Request,
+        target: Target,
+        caller: Caller,
+        body: Vec<u8>,
+    },
+    Working(Work),
+    /// A change is made, and its confirmation waits for the disk.
+    Confirming {
+        body: Vec<u8>,
+        mark: Mark,
+    },
+    Finished,
+}
+
+struct Work {
+    job: Job,
+    content_type: &'static str,
+    changes: bool,
+    body: Vec<u8>,
+    has_begun_response: bool,
+}
+
+pub struct Session {
+    pub is_ready: bool,
+    pub alarm: Millis,
+    link: LinkId,
+    peer: SocketAddr,
+    phase: Phase,
+    /// When the present wait for the peer began.
+    since: Millis,
+    manner: Manner,
+    input: BytesMut,
+    has_input_ended: bool,
+    unsent: Vec<u8>,
+    is_writing: bool,
+    is_peer_gone: bool,
+}
+
+impl Session {
+    pub fn new(link: LinkId, peer: SocketAddr, now: Millis) -> Self {
+        Self {
+            is_ready: false,
+            alarm: now,
+            link,
+            peer,
+            phase: Phase::Head,
+            since: now,
+            manner: Manner::default(),
+            input: BytesMut::new(),
+            has_input_ended: false,
+            unsent: Vec::new(),
+            is_writing: false,
+            is_peer_gone: false,
+        }
+    }
+
+    pub fn wants_input(&self) -> bool {
+        let body_len_max =
+            if let Phase::Body { target, .. } = &self.phase { target.body_len_max() } else { 0 };
+        !self.has_input_ended && self.input.len() < HEAD_LEN_MAX + body_len_max
+    }
+
+    pub fn receive(&mut self, bytes: &[u8]) {
+        self.input.extend_from_slice(bytes);
+    }
+
+    pub fn end_of_input(&mut self) {
+        self.has_input_ended = true;
+    }
+
+    pub fn drained(&mut self) {
+        self.is_writing = false;
+    }
+
+    /// Notes that the peer is gone, and tells whether a change is under way that has to be finished.
+    pub fn outlives_peer(&mut self) -> bool {
+        self.is_peer_gone = true;
+        matches!(self.phase, Phase::Working(Work { changes: true, .. }))
+    }
+
+    /// Since when it has been waiting for a request.
+    pub fn waits_since(&self) -> Option<Millis> {
+        matches!(self.phase, Phase::Idle | Phase::Head).then_some(self.since)
+    }
+
+    /// Goes on until it has to wait, or has done one slice of a job.
+    pub fn advance(
+        &mut self,
+        now: Millis,
+        guard: &Guard,
+        mut broker: Result<&mut Broker, &str>,
+        output: &mut VecDeque<(LinkId, Output)>,
+    ) -> Need {
+        if self.is_writing {
+            let until = self.since + WRITE_MILLIS_MAX;
+            return if now < until { Need::Event { until } } else { Need::Abort };
+        }
+        let need = loop {
+            match self.step(now, guard, broker.as_deref_mut().map_err(|reason| *reason)) {
+                Ok(None) => {}
+                Ok(Some(need)) => break need,
+                Err(problem) => break self.respond(now, problem.status, JSON, &problem.to_json()),
+            }
+        };
+        if self.is_peer_gone {
+            return if self.outlives_peer() { need } else { Need::Abort };
+        }
+        if !self.unsent.is_empty() {
+            self.is_writing = true;
+            output.push_back((self.link, Output::Bytes(mem::take(&mut self.unsent).into())));
+        }
+        need
+    }
+
+    /// `None` has entered a phase that can begin at once.
+    fn step(
+        &mut self,
+        now: Millis,
+        guard: &Guard,
+        broker: Result<&mut Broker, &str>,
+    ) -> Result<Option<Need>, Problem> {
+        let unavailable = broker.as_ref().err().map(|reason| Status::Unavailable.because(reason));
+        let (phase, need) = match (mem::replace(&mut self.phase, Phase::Finished), broker) {
+            (Phase::Finished, _) => (Phase::Finished, Some(Need::Close)),
+            (Phase::Idle, _) if self.input.is_empty() => {
+                let until = self.since + IDLE_MILLIS_MAX;
+                (
+                    Phase::Idle,
+                    Some(if self.has_input_ended || now >= until {
+                        Need::Close
+                    } else {
+                        Need::Event { until }
+                    }),
+                )
+            }
+            (Phase::Idle, _) => {
+                (self.since, self.manner) = (now, Manner::default());
+                (Phase::Head, None)
+            }
+            (Phase::Head, _) => return self.read_head(now, unavailable),
+            (Phase::Working(Work { has_begun_response: true, .. }), Err(_)) => {
+                (Phase::Finished, Some(Need::Abort))
+            }
+            (_, Err(reason)) => return Err(Status::Unavailable.because(reason)),
+            (Phase::Login(request, target), Ok(broker)) => {
+                self.log_in(now, request, target, guard, broker)?
+            }
+            (Phase::Body { mut request, target, caller, mut body }, Ok(broker)) => {
+                if request.framing.take(&mut self.input, &mut body, target.body_len_max())? {
+                    self.manner.keeps_alive = request.keeps_alive();
+                    let job = target.start(&request, &body, &caller, guard, broker)?;
+                    if target.changes() {
+                        let user = caller.user.as_ref().map_or("anonymous", |user| &user.name);
+                        let path = request.path.escape_debug();
+                        log::info!("admin: {} {path} by {user:?} from {}", request.method, self.peer);
+                    }
+                    let (content_type, changes) = (target.content_type(), target.changes());
+                    (
+                        Phase::Working(Work {
+                            job,
+                            content_type,
+                            changes,
+                            body: Vec::new(),
+                            has_begun_response: false,
+                        }),
+                        None,
+                    )
+                } else {
+                    (Phase::Body { request, target, caller, body }, Some(self.await_input(now)?))
+                }
+            }
+            (Phase::Working(work), Ok(broker)) => return self.work(now, work, broker).map(Some),
+            (Phase::Confirming { body, mark }, Ok(broker)) if broker.is_durable(mark) => {
+                return Ok(Some(self.respond(now, Status::Ok, JSON, &body)));
+            }
+            (confirming @ Phase::Confirming { .. }, Ok(_)) => {
+                (confirming, Some(Need::Event { until: now + RETRY_MILLIS }))
+            }
+        };
+        self.phase = phase;
+        Ok(need)
+    }
+
+    fn read_head(&mut self, now: Millis, unavailable: Option<Problem>) -> Result<Option<Need>, Problem> {
+        let Some((request, len)) = Request::parse(&self.input)? else {
+            self.phase = Phase::Head;
+            // A peer that has said nothing, such as a probe of the port, is owed no answer.
+            return match self.await_input(now) {
+                Err(_) if self.input.is_empty() => Ok(Some(Need::Close)),
+                need => need.map(Some),
+            };
+        };
+        self.input.advance(len);
+        self.manner = Manner {
+            // An unread body would be taken for the next request.
+            keeps_alive: request.keeps_alive() && !request.has_body(),
+            knows_chunks: !request.is_old,
+            omits_body: request.method == "HEAD",
+        };
+        let (status, words) = match (Route::of(&request)?, unavailable) {
+            (Route::Live, _) => (Status::Ok, "live".to_owned()),
+            (Route::Ready, None) => (Status::Ok, "ready".to_owned()),
+            (Route::Ready, Some(problem)) => (problem.status, problem.reason),
+            (Route::Guarded(target), _) => {
+                self.phase = Phase::Login(request, target);
+                return Ok(None);
+            }
+        };
+        Ok(Some(self.respond(now, status, TEXT, format!("{words}\n").as_bytes())))
+    }
+
+    /// Comes before the body is read, so that a stranger cannot make the broker hold one.
+    fn log_in(
+        &mut self,
+        now: Millis,
+        request: Request,
+        target: Target,
+        guard: &Guard,
+        broker: &mut Broker,
+    ) -> Result<(Phase, Option<Need>), Problem> {
+        let admitted = guard.admit(&request, target.changes(), broker).inspect_err(|problem| {
+            if problem.status == Status::Unauthorized && request.header("authorization").is_some() {
+                log::warn!("admin: a login from {} was refused", self.peer);
+                self.manner.keeps_alive = false;
+            }
+        });
+        Ok(match admitted? {
+            None if now >= self.since + REQUEST_MILLIS_MAX => {
+                return Err(Status::Unavailable.because("too many logins are waiting to be checked"));
+            }
+            None => (Phase::Login(request, target), Some(Need::Event { until: now + RETRY_MILLIS })),
+            Some(caller) => {
+                if request.expects_continue() && request.framing.fits(target.body_len_max()) {
+                    self.unsent.extend_from_slice(b"HTTP/1.1 100 Continue\r\n\r\n");
+                }
+                (Phase::Body { request, target, caller, body: Vec::new() }, None)
+            }
+        })
+    }
+
+    fn work(&mut self, now: Millis, mut work: Work, broker: &mut Broker) -> Result<Need, Problem> {
+        let is_done = match (work.job)(broker, &mut work.body) {
+            Ok(step) => step == Step::Done,
+            Err(_) if work.has_begun_response => return Ok(Need::Abort),
+            Err(problem) => return Err(problem),
+        };
+        if is_done && work.content_type == JSON {
+            work.body.push(b'\n');
+        }
+        if is_done && work.changes {
+            self.phase = Phase::Confirming { body: work.body, mark: broker.request_sync() };
+            return Ok(Need::Turn);
+        }
+        if is_done && !work.has_begun_response {
+            return Ok(self.respond(now, Status::Ok, work.content_type, &work.body));
+        }
+        if work.body.len() >= PART_LEN || (is_done && !work.body.is_empty()) {
+            if !mem::replace(&mut work.has_begun_response, true) {
+                self.unsent.extend(self.manner.opening(work.content_type));
+            }
+            self.unsent.extend(self.manner.part(&mem::take(&mut work.body)));
+            self.since = now;
+        }
+        if is_done {
+            self.unsent.extend(self.manner.part(&[]));
+            return Ok(self.finish(now));
+        }
+        self.phase = Phase::Working(work);
+        Ok(Need::Turn)
+    }
+
+    fn await_input(&self, now: Millis) -> Result<Need, Problem> {
+        match self.since + REQUEST_MILLIS_MAX {
+            _ if self.has_input_ended => Err(Status::BadRequest.because("the request is cut short")),
+            until if now < until => Ok(Need::Event { until }),
+            _ => Err(Status::TimedOut.because(format!("a request may take {} s", REQUEST_MILLIS_MAX / 1000))),
+        }
+    }
+
+    fn respond(&mut self, now: Millis, status: Status, content_type: &str, body: &[u8]) -> Need {
+        self.unsent.extend(self.manner.whole(status, content_type, body));
+        self.finish(now)
+    }
+
+    fn finish(&mut self, now: Millis) -> Need {
+        self.since = now;
+        self.phase = if self.manner.keeps_alive { Phase::Idle } else { Phase::Finished };
+        if self.input.is_empty() {
+            // The buffer never shrinks by itself.
+            self.input = BytesMut::new();
+        }
+        Need::Turn
+    }
+}
