@@ -1,8 +1,0 @@
-//! `wireloop stat`.
-
-#[derive(Debug, clap::Args)]
-pub struct Args {}
-
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not available yet")
-}
