@@ -18,7 +18,6 @@ mod transform;
 mod writer;
 
 pub use error::Fatal;
-pub use handshake::HeartBeats;
 pub use session::Session;
 
 /// What a listener's URI can set. The defaults are ActiveMQ's.

@@ -8,8 +8,8 @@ use super::parser::{Frame, Verb};
 use super::session::{Purpose, SESSION, Session};
 use super::subscriptions::{AckMode, Subscription, Ticket, Unacked};
 use crate::command::{
-    Cacheable, ConnectionInfo, ConsumerInfo, Destination, DestinationInfo, FailureKind, FlushCommand,
-    MessageAck, MessageId, Millis, RemoveInfo, RemoveSubscriptionInfo, Text, TransactionId, TransactionInfo,
+    Cacheable, ConnectionInfo, ConsumerInfo, Destination, DestinationInfo, FlushCommand, MessageAck,
+    MessageId, Millis, RemoveInfo, RemoveSubscriptionInfo, Text, TransactionId, TransactionInfo,
 };
 
 const PREFETCH_MAX: i32 = 100_000;
@@ -206,10 +206,7 @@ impl Session {
     }
 
     fn dead_letter(&mut self, nacked: &[Unacked]) {
-        self.commands.extend(nacked.iter().map(|unacked| {
-            let poison_cause = Some(FailureKind::General.because("a STOMP client sent NACK").to_throwable());
-            MessageAck { poison_cause, ..unacked.delivered.ack(MessageAck::POISON) }.into()
-        }));
+        self.commands.extend(nacked.iter().map(|unacked| unacked.delivered.ack(MessageAck::POISON).into()));
     }
 
     /// Has the frame's receipt sent once all that came before is done.

@@ -14,8 +14,8 @@ use super::subscriptions::{AckMode, Delivered, Subscriptions};
 use super::writer::FrameWriter;
 use super::{Options, Version};
 use crate::command::{
-    Command, ConnectionId, ConsumerControl, ConsumerId, Delivery, Failure, FlushCommand, Header, MessageAck,
-    Millis, Outbound, ProducerId, ShutdownInfo, Throwable,
+    Command, ConnectionId, ConsumerControl, Delivery, Failure, FlushCommand, Header, MessageAck, Millis,
+    Outbound, ProducerId, ShutdownInfo, Throwable,
 };
 
 /// The broker has this session for every connection, unasked.
@@ -68,6 +68,8 @@ pub(super) enum Purpose {
     Connect,
     /// With the prefetch to open once the receipt is out.
     Subscribe(i64, Option<i32>),
+    /// The end of a browse, which must not overtake the receipt for its beginning.
+    EndBrowse(i64),
     Disconnect,
     /// An error that must not overtake the answers to earlier frames.
     Refuse(Refusal),
@@ -167,7 +169,10 @@ impl Session {
                     let (redeliveries, departure) = (dispatch.redelivery_counter, message.broker_out_time);
                     self.deliver(Delivery { consumer, message, redeliveries, departure }, out);
                 }
-                (Some(consumer), None) => self.end_browse(consumer, out),
+                (Some(consumer), None) if self.awaited.is_empty() => self.end_browse(consumer.value(), out),
+                (Some(consumer), None) => {
+                    self.request(FlushCommand::default(), Purpose::EndBrowse(consumer.value()), None)
+                }
                 (None, _) => {}
             },
             Command::ConsumerControl(ConsumerControl {
@@ -314,8 +319,9 @@ impl Session {
             }
             (Purpose::Subscribe(consumer, _), Err(_)) => _ = self.forget_subscription(consumer),
             (Purpose::Subscribe(consumer, Some(prefetch)), Ok(())) => self.open_prefetch(consumer, prefetch),
+            (Purpose::EndBrowse(consumer), Ok(())) => self.end_browse(consumer, out),
             (Purpose::Disconnect, _) => self.commands.push_back(ShutdownInfo::default().into()),
-            (Purpose::Subscribe(_, None) | Purpose::Receipt, _) => {}
+            (Purpose::Subscribe(_, None) | Purpose::EndBrowse(_) | Purpose::Receipt, _) => {}
         }
         match (outcome, receipt) {
             (Err(reason), _) => self.write_error(&reason, receipt, out),
@@ -342,8 +348,8 @@ impl Session {
         self.commands.push_back(control.into());
     }
 
-    fn end_browse(&self, consumer: &ConsumerId, out: &mut Outbound) {
-        let Some(browser) = self.subscriptions.get(consumer.value()).filter(|it| it.is_browser) else {
+    fn end_browse(&self, consumer: i64, out: &mut Outbound) {
+        let Some(browser) = self.subscriptions.get(consumer).filter(|it| it.is_browser) else {
             return;
         };
         let mut frame = FrameWriter::new("MESSAGE", self.version(), out);

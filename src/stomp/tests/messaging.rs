@@ -102,6 +102,18 @@ fn dispatch_begins_after_the_receipt_of_a_subscription() {
 }
 
 #[test]
+fn activemqs_headers_reach_the_consumer() {
+    let commands = Peer::connected("1.2").feed(
+        "SUBSCRIBE\nid:1\ndestination:/topic/a\nactivemq.retroactive:true\nactivemq.exclusive:TRUE\n\
+         activemq.subscriptionName:d\nactivemq.priority:3\nselector:n > 1\n\n\0",
+    );
+    let [Command::ConsumerInfo(info)] = &commands[..] else { panic!("{commands:?}") };
+    assert!(info.retroactive && info.exclusive && !info.no_local);
+    assert_eq!((info.priority, info.prefetch_size, &info.subscription_name), (3, 100, &Some("d".into())));
+    assert_eq!(info.selector, Some("convert_string_expressions:n > 1".into()));
+}
+
+#[test]
 fn a_subscription_that_the_broker_refuses_is_forgotten() {
     let mut peer = Peer::connected("1.2");
     let commands = peer.feed("SUBSCRIBE\nid:1\ndestination:a\n\n\0");
