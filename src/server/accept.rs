@@ -69,14 +69,14 @@ impl Server {
         let listener = &self.links.cx.listeners[number];
         let maximum = listener.uri.as_ref().and_then(|uri| uri.maximum_connections);
         let sockets_max = match listener.service {
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Service::Admin if listener.connections >= crate::admin::Admin::CONNECTIONS_MAX => {
                 return Err(io::Error::other(format!(
                     "the admin port has {} connections",
                     listener.connections
                 )));
             }
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Service::Admin => self.sockets_max,
             _ => self.sockets_max - DESCRIPTORS_FOR_ADMIN.min(self.sockets_max / 4),
         };
@@ -103,7 +103,7 @@ impl Server {
         let protocol = match &listener.service {
             Service::OpenWire(terms) => Protocol::OpenWire(OpenWire::new(terms, &mut transport)),
             Service::Stomp(options) => Protocol::Stomp(Stomp::new(self.ids.connection(), options)),
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Service::Admin => {
                 self.core.admin.iter_mut().for_each(|admin| admin.open(id, peer, cx.clock.wall()));
                 Protocol::Http

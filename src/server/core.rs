@@ -1,7 +1,7 @@
 //! The parts that know no sockets, which the connections feed.
 
 use super::protocol::Protocol;
-#[cfg(any())]
+#[cfg(feature = "admin")]
 use crate::admin::Admin;
 use crate::broker::{Broker, LinkId};
 use crate::command::Millis;
@@ -10,7 +10,7 @@ use crate::command::Millis;
 pub struct Core {
     /// `None` on standby, and after a stop.
     pub broker: Option<Broker>,
-    #[cfg(any())]
+    #[cfg(feature = "admin")]
     pub admin: Option<Admin>,
 }
 
@@ -21,7 +21,7 @@ impl Core {
             Protocol::OpenWire(_) | Protocol::Stomp(_) => {
                 self.broker.as_ref().is_some_and(|broker| broker.accepts_input(link))
             }
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Protocol::Http => self.admin.as_ref().is_some_and(|admin| admin.wants_input(link)),
         }
     }
@@ -34,9 +34,9 @@ impl Core {
 
     /// All output of the link is written.
     #[inline]
-    #[cfg_attr(not(any()), expect(unused_variables, reason = "only the admin port streams"))]
+    #[cfg_attr(not(feature = "admin"), expect(unused_variables, reason = "only the admin port streams"))]
     pub fn drained(&mut self, link: LinkId, protocol: &Protocol) {
-        #[cfg(any())]
+        #[cfg(feature = "admin")]
         if let (Protocol::Http, Some(admin)) = (protocol, &mut self.admin) {
             admin.drained(link);
         }
@@ -46,7 +46,7 @@ impl Core {
         if let Some(broker) = &mut self.broker {
             broker.disconnect(link);
         }
-        #[cfg(any())]
+        #[cfg(feature = "admin")]
         if let Some(admin) = &mut self.admin {
             admin.disconnect(link);
         }
@@ -54,7 +54,7 @@ impl Core {
 
     pub fn next_deadline(&self) -> Option<Millis> {
         let deadline = self.broker.as_ref().and_then(Broker::next_deadline);
-        #[cfg(any())]
+        #[cfg(feature = "admin")]
         let deadline = deadline.into_iter().chain(self.admin.as_ref().and_then(Admin::next_deadline)).min();
         deadline
     }

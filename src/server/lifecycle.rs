@@ -153,7 +153,7 @@ impl Server {
         Ok(())
     }
 
-    #[cfg(any())]
+    #[cfg(feature = "admin")]
     fn open_admin_port(&mut self, patience: Instant) -> Result<(), ServerError> {
         let Some(admin) = self.settings.admin.clone().filter(|_| self.core.admin.is_none()) else {
             return Ok(());
@@ -166,7 +166,7 @@ impl Server {
         Ok(())
     }
 
-    #[cfg(not(any()))]
+    #[cfg(not(feature = "admin"))]
     fn open_admin_port(&mut self, _: Instant) -> Result<(), ServerError> {
         Ok(())
     }
@@ -217,7 +217,7 @@ impl Server {
         if let Some(broker) = &mut self.core.broker {
             broker.set_access(merged.access.clone());
         }
-        #[cfg(any())]
+        #[cfg(feature = "admin")]
         if let Some(admin) = &mut self.core.admin {
             admin.reload(&merged);
         }
@@ -287,7 +287,7 @@ pub fn check_settings(settings: &Settings) -> Result<(), ServerError> {
     let uses_tls =
         settings.listen.iter().any(|uri| uri.tls) || settings.admin.as_ref().is_some_and(|admin| admin.tls);
     let features = [
-        ("admin", true, settings.admin.is_some()),
+        ("admin", cfg!(feature = "admin"), settings.admin.is_some()),
         ("tls", cfg!(feature = "tls"), uses_tls),
         ("websocket", cfg!(feature = "websocket"), uses_websocket),
     ];

@@ -69,7 +69,7 @@ impl Listener {
         Ok(listener)
     }
 
-    #[cfg(any())]
+    #[cfg(feature = "admin")]
     pub fn bind_admin(admin: &crate::config::Admin) -> io::Result<Self> {
         const BACKLOG: i32 = 1024;
         let socket = bind(&admin.address)?;

@@ -1,7 +1,7 @@
 //! The loop: listeners, connections, buffers and timers around the broker. Start reading at [`turn`].
 
 mod accept;
-#[cfg(any())]
+#[cfg(feature = "admin")]
 mod admin_port;
 mod budget;
 #[cfg(feature = "tls")]

@@ -42,7 +42,7 @@ impl Server {
 
         self.ring_alarms()?;
         self.with_broker(Broker::work)?;
-        #[cfg(any())]
+        #[cfg(feature = "admin")]
         self.serve_admin();
 
         // What does not depend on the disk leaves before the sync, and what does, right after it.

@@ -99,7 +99,7 @@ impl Connection {
     /// Makes one read, and hands over the frames that it completes.
     fn receive(&mut self, core: &mut Core, cx: &mut Context, scratch: &mut [u8]) -> Result<(), Ending> {
         let room = if cx.input.is_spent() { ALLOWANCE } else { READ_LEN };
-        #[cfg(any())]
+        #[cfg(feature = "admin")]
         if let (Protocol::Http, Some(admin)) = (&self.protocol, &mut core.admin) {
             match self.transport.read(&mut scratch[..room]) {
                 Ok(count) => admin.receive(self.id, &scratch[..count]),

@@ -41,7 +41,7 @@ enum Pause {
     /// It waits for its turn in the input budget.
     Memory,
     /// Its requests are over, and the admin port is still answering them.
-    #[cfg(any())]
+    #[cfg(feature = "admin")]
     Answers,
 }
 

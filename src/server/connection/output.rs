@@ -48,7 +48,7 @@ impl Connection {
         if self.is_congested { Flow::Congested } else { Flow::Open }
     }
 
-    #[cfg(any())]
+    #[cfg(feature = "admin")]
     pub fn send_bytes(&mut self, bytes: &bytes::Bytes, cx: &mut Context) {
         if self.phase <= Phase::Ending {
             self.borrow_buffer(cx);

@@ -20,7 +20,7 @@ pub use self::stomp::Stomp;
 pub enum Service {
     OpenWire(openwire::Terms),
     Stomp(crate::stomp::Options),
-    #[cfg(any())]
+    #[cfg(feature = "admin")]
     Admin,
 }
 
@@ -84,7 +84,7 @@ pub enum Protocol {
     OpenWire(OpenWire),
     Stomp(Box<Stomp>),
     /// The admin port keeps the state of its own connections.
-    #[cfg(any())]
+    #[cfg(feature = "admin")]
     Http,
 }
 
@@ -100,7 +100,7 @@ impl Protocol {
         match self {
             Self::OpenWire(session) => session.consume(input, line, broker),
             Self::Stomp(session) => session.consume(input, line, broker, now),
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Self::Http => Ok((input.len(), Stop::Incomplete(None))),
         }
     }
@@ -125,7 +125,7 @@ impl Protocol {
         match self {
             Self::OpenWire(session) => session.send(&command, line.transport),
             Self::Stomp(session) => session.send(command, line.transport)?,
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Self::Http => {}
         }
         Ok(())
@@ -139,7 +139,7 @@ impl Protocol {
         match self {
             Self::OpenWire(session) => session.deliver(delivery, line),
             Self::Stomp(stomp) => line.transport.put_frame(|out| stomp.session.deliver(delivery, out)),
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Self::Http => {}
         }
     }
@@ -164,7 +164,7 @@ impl Protocol {
         match self {
             Self::OpenWire(session) => session.pulse.take().map(|pulse| *pulse),
             Self::Stomp(session) => session.take_pulse(),
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Self::Http => None,
         }
     }
@@ -173,7 +173,7 @@ impl Protocol {
         match self {
             Self::OpenWire(session) => session.send(&Command::KeepAliveInfo(Default::default()), transport),
             Self::Stomp(_) => transport.put_frame(|out| out.put(crate::stomp::Session::HEART_BEAT)),
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Self::Http => {}
         }
     }
@@ -183,7 +183,7 @@ impl Protocol {
         match self {
             Self::OpenWire(session) => session.dismiss(reason, transport),
             Self::Stomp(stomp) => transport.put_frame(|out| stomp.session.dismiss(reason, out)),
-            #[cfg(any())]
+            #[cfg(feature = "admin")]
             Self::Http => {}
         }
     }
