@@ -1,8 +1,108 @@
 //! `wireloop store`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::io::{self, Write};
+use std::path::PathBuf;
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not available yet")
+use anyhow::bail;
+
+use crate::store::{self, Repair, Report};
+
+const EXAMPLES: &str = "\
+Examples:
+  wireloop store check /var/lib/wireloop     verify every record, and change nothing
+  wireloop store repair /var/lib/wireloop    save what can be saved, and keep the original
+
+Stop the broker first.";
+
+/// Of a reader's lost sequences, so that one line stays a line.
+const RUNS_LISTED_MAX: usize = 20;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Verifies a data directory without changing it, and fails if it is damaged
+    Check(Directory),
+    /// Saves what can be saved of a damaged data directory, keeps the original and lists what was lost
+    Repair {
+        #[command(flatten)]
+        directory: Directory,
+        /// Write the repaired store to this new directory, and leave the damaged one as it is
+        #[arg(long, value_name = "DIR")]
+        to: Option<PathBuf>,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+struct Directory {
+    /// The data directory
+    #[arg(value_name = "DIR", default_value = "wireloop-data")]
+    directory: PathBuf,
+    /// The same, as `wireloop serve` takes it
+    #[arg(long, value_name = "DIR", conflicts_with = "directory")]
+    data: Option<PathBuf>,
+}
+
+impl Directory {
+    fn path(self) -> PathBuf {
+        self.data.unwrap_or(self.directory)
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let out = &mut io::stdout().lock();
+    match args.action {
+        Action::Check(directory) => check(directory.path(), out),
+        Action::Repair { directory, to } => repair(directory.path(), to, out),
+    }
+}
+
+fn check(path: PathBuf, out: &mut impl Write) -> anyhow::Result<()> {
+    let (report, path) = (store::check(&path)?, path.display());
+    print_findings(&report, out)?;
+    if !report.is_sound() {
+        bail!("{path} is damaged; `wireloop store repair {path}` would save {} message(s)", report.messages);
+    }
+    Ok(writeln!(out, "{path} is sound: {} message(s) in {} segment(s)", report.messages, report.segments)?)
+}
+
+fn repair(path: PathBuf, to: Option<PathBuf>, out: &mut impl Write) -> anyhow::Result<()> {
+    let Repair { report, original } = store::repair(&path, to.as_deref())?;
+    match report {
+        Some(report) if original.is_none() && to.is_none() => {
+            print_findings(&report, out)?;
+            writeln!(out, "{} is sound, and was left as it is", path.display())?;
+        }
+        Some(report) => {
+            print_findings(&report, out)?;
+            let lost = report.lost.iter().fold(0, |count: u64, (_, seqs)| count.saturating_add(seqs.len()));
+            writeln!(
+                out,
+                "saved {} message(s) in {}, lost {lost}",
+                report.messages,
+                to.unwrap_or(path).display()
+            )?;
+        }
+        None => writeln!(out, "finished a repair that was interrupted")?,
+    }
+    original.map_or(Ok(()), |original| Ok(writeln!(out, "the original is kept in {}", original.display())?))
+}
+
+fn print_findings(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    report.damage.iter().try_for_each(|damage| writeln!(out, "{damage}"))?;
+    for (reader, seqs) in &report.lost {
+        let runs = seqs.runs_from(0).take(RUNS_LISTED_MAX).map(|run| match run.end - run.start {
+            1 => run.start.to_string(),
+            _ => format!("{}-{}", run.start, run.end - 1),
+        });
+        let more = (seqs.run_count() > RUNS_LISTED_MAX).then(|| "...".to_owned());
+        let listed = runs.chain(more).collect::<Vec<_>>().join(", ");
+        writeln!(out, "lost: {} message(s) of {reader}, at sequence {listed}", seqs.len())?;
+    }
+    report.notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))
 }

@@ -27,6 +27,8 @@ pub use fact::{Fact, TransactionState};
 pub use journal::Journal;
 #[cfg(any(test, fuzzing))]
 pub use journal::fuzz_recovery;
+#[cfg(feature = "cli")]
+pub use journal::{Repair, Report, check, repair};
 pub use memory::MemoryStore;
 #[cfg(test)]
 pub use seeds::for_seeds;

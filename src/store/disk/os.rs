@@ -56,6 +56,7 @@ impl OsDisk {
     }
 
     /// Changes nothing, and keeps brokers out meanwhile.
+    #[cfg(feature = "cli")]
     pub fn inspect(path: &Path) -> Result<Self, StoreError> {
         let lock = match File::open(path.join(FileName::LOCK)) {
             Ok(file) => Some(Lock::take(file, path, File::try_lock_shared)?),

@@ -11,6 +11,9 @@ use super::{Disk, FileName, Space};
 /// Smaller than any real one, so that short records are torn too.
 const SECTOR: usize = 64;
 
+/// The unit in which files take room.
+const PAGE: u64 = 4096;
+
 /// Clones share the disk, so a test can keep one while a journal has another.
 #[derive(Clone)]
 pub struct SimulatedDisk(Arc<Mutex<State>>);
@@ -115,7 +118,7 @@ impl SimulatedDisk {
     }
 
     pub fn used_bytes(&self) -> u64 {
-        self.state().own_bytes()
+        self.files().values().map(|bytes| bytes.len() as u64).sum()
     }
 
     pub fn files(&self) -> BTreeMap<FileName, Vec<u8>> {
@@ -181,7 +184,7 @@ fn resize(bytes: &mut Vec<u8>, len: usize) {
 
 impl State {
     fn own_bytes(&self) -> u64 {
-        self.names.values().map(|inode| self.inodes[inode].cached.len() as u64).sum()
+        self.names.values().map(|inode| (self.inodes[inode].cached.len() as u64).next_multiple_of(PAGE)).sum()
     }
 
     fn free_bytes(&self) -> u64 {
@@ -217,7 +220,7 @@ impl State {
         if len <= before {
             return Ok(());
         }
-        let possible = len.min(before + self.free_bytes());
+        let possible = len.min(before.next_multiple_of(PAGE).saturating_add(self.free_bytes() / PAGE * PAGE));
         resize(&mut self.inode(name)?.cached, possible as usize);
         if possible == len { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }

@@ -9,8 +9,8 @@ use super::record::Key;
 use crate::store::StoreError;
 use crate::store::disk::{Disk, FileName, Space};
 
-/// The least that is taken from the reserve at a time, so that little lies free for others to take.
-const RESERVE_STEP: u64 = 64 * 1024;
+/// File systems hand out room in multiples of this.
+pub const PAGE_LEN: u64 = 4096;
 
 pub struct Files {
     disk: Box<dyn Disk>,
@@ -75,7 +75,9 @@ impl Files {
             match self.on_file(action, file, &mut operation) {
                 Err(error) if error.is_out_of_space() && self.reserve > 0 => {
                     self.drew_on_reserve = true;
-                    self.shrink_reserve(self.reserve.saturating_sub(RESERVE_STEP.max(len as u64)))?;
+                    // No more than is needed, since whoever has filled the disk would take the rest.
+                    let wanted = (len as u64 + 1).next_multiple_of(PAGE_LEN);
+                    self.shrink_reserve(self.reserve.saturating_sub(wanted))?;
                 }
                 outcome => return outcome,
             }

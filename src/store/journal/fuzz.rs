@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use super::Journal;
+use super::files::Files;
 use super::record::{self, Key};
 use crate::store::disk::{FileName, SimulatedDisk};
 use crate::store::{Durability, Store, StoreError, samples};
@@ -51,7 +52,7 @@ pub fn fill(journal: &mut Journal) -> Result<(), StoreError> {
     journal.commit(true)
 }
 
-/// Damages a sample store as `data` says, opens it, and uses what it holds. It panics only on a bug.
+/// Damages a sample store as `data` says, repairs it, opens it, and uses what it holds. It panics only on a bug.
 ///
 /// Each five bytes are one edit: its kind, a file, an offset and a value. An edit may be given a valid
 /// checksum, so that it reaches the decoders.
@@ -79,6 +80,9 @@ pub fn fuzz_recovery(data: &[u8]) {
         }
     }
     files.into_iter().for_each(|(name, content)| disk.set_file(name, content));
+    if let Ok(mut copy) = Journal::simulate(&SimulatedDisk::new(0, u64::MAX), u64::MAX, SEGMENT_LEN) {
+        let _ = super::salvage::examine(&mut Files::new(Box::new(disk.clone()), 0), Some(&mut copy));
+    }
     if let Ok(journal) = Journal::simulate(&disk, u64::MAX, SEGMENT_LEN) {
         let _ = exercise(journal);
     }

@@ -14,6 +14,8 @@ mod reclaim;
 mod record;
 mod recovery;
 mod room;
+#[cfg(any(test, fuzzing, feature = "cli"))]
+mod salvage;
 mod scanner;
 mod segment;
 mod sizes;
@@ -24,6 +26,7 @@ mod volume;
 mod window;
 
 use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 
@@ -35,6 +38,8 @@ use self::read::{ReadBuffers, for_prefix};
 use self::record::Kind;
 use self::recovery::Recovery;
 use self::room::Room;
+#[cfg(feature = "cli")]
+pub use self::salvage::{Repair, Report, check, repair};
 use self::sizes::Sizes;
 use self::upkeep::Upkeep;
 use self::volume::{Draft, Volume};
@@ -45,6 +50,9 @@ use crate::command::{Message, Millis};
 
 /// The persistent one of [`Journal::volumes`].
 const JOURNAL: usize = Durability::Persistent as usize;
+
+/// The subdirectory in which a repair is under way.
+const WORKSHOP: &str = "repair";
 
 pub struct Journal {
     files: Files,
@@ -90,6 +98,10 @@ impl Journal {
     ) -> Result<Self, StoreError> {
         let files =
             Files::new(Box::new(OsDisk::open(directory)?), RandomState::new().hash_one(directory) as u32);
+        if directory.join(WORKSHOP).exists() {
+            let advice = io::Error::other("a repair was interrupted; run `wireloop store repair` again");
+            return Err(StoreError::io("use", directory)(advice));
+        }
         Self::recover(files, limit_bytes, Sizes::SEGMENT_MAX, progress)
     }
 

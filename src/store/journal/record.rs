@@ -49,6 +49,7 @@ impl Key {
     }
 
     /// The salt under which `record` would be a sound first record of `file`.
+    #[cfg(any(test, fuzzing, feature = "cli"))]
     pub fn infer_salt(file: FileName, record: &[u8]) -> Option<u32> {
         let (stored, rest) = record.split_first_chunk::<CHECKSUM_LEN>()?;
         Some(u32::from_le_bytes(*stored) ^ Self::new(0, file).mask(0, crc32c::crc32c(rest)))

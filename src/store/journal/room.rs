@@ -1,6 +1,7 @@
 //! Whether more messages fit, and the room that is claimed for them ahead of time.
 
 use super::Journal;
+use super::files::PAGE_LEN;
 use crate::store::disk::FileName;
 use crate::store::{Durability, StoreError};
 
@@ -48,7 +49,8 @@ impl Journal {
     #[inline]
     pub(super) fn is_within_limit(&self, bytes: u64) -> bool {
         // The reserve and what is allocated ahead are in the directory too.
-        let held_back = self.sizes.reserve_max() + self.sizes.step();
+        let held_back =
+            self.sizes.reserve_max() + self.upkeep.checkpoint_len + PAGE_LEN + 2 * self.sizes.step();
         (self.used_bytes() + held_back).saturating_add(bytes) <= self.limit_bytes
     }
 
@@ -95,8 +97,20 @@ impl Journal {
         Ok(true)
     }
 
-    pub(super) fn reserve_wanted(&self) -> u64 {
-        self.sizes.reserve(self.used_bytes()) + self.upkeep.checkpoint_len.next_multiple_of(4096)
+    /// Room that was freed goes to the reserve before others can take it. A reserve that has become too large
+    /// for the store is cut back.
+    pub(super) fn adjust_reserve(&mut self, freed: u64) -> Result<(), StoreError> {
+        let (reserve, wanted) = (self.files.reserve(), self.reserve_wanted());
+        if reserve > 2 * wanted {
+            self.files.shrink_reserve(wanted)?;
+        } else if (1..wanted).contains(&reserve) && freed > 0 {
+            self.files.grow_reserve(wanted.min(reserve + freed))?;
+        }
+        Ok(())
+    }
+
+    fn reserve_wanted(&self) -> u64 {
+        self.sizes.reserve(self.used_bytes()) + self.upkeep.checkpoint_len.next_multiple_of(PAGE_LEN)
     }
 
     /// Overwriting a page is quicker to sync than writing it for the first time.

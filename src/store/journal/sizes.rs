@@ -10,6 +10,8 @@ impl Sizes {
     /// A restart replays one segment, which takes some ten milliseconds at this size.
     pub const SEGMENT_MAX: u64 = 32 << 20;
     const SEGMENT_MIN: u64 = 4096;
+    /// A page for each file that upkeep may write before it frees one.
+    const RESERVE_MIN: u64 = 32 * 1024;
     /// Bounds the replay of small messages, and the index in memory.
     pub const SEGMENT_MESSAGES_MAX: usize = 1 << 17;
 
@@ -50,11 +52,11 @@ impl Sizes {
 
     /// The room to hold back for what cannot be refused, beside a checkpoint, in a store of that size.
     pub fn reserve(self, used: u64) -> u64 {
-        used.max(self.segment / 32).next_power_of_two().min(self.reserve_max())
+        used.max(self.segment / 32).max(Self::RESERVE_MIN).next_power_of_two().min(self.reserve_max())
     }
 
     /// Enough for the broker to move a backlog, while the segments that it has moved are reclaimed.
     pub fn reserve_max(self) -> u64 {
-        2 * self.segment
+        Self::RESERVE_MIN.max(2 * self.segment)
     }
 }

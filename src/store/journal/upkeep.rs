@@ -286,10 +286,7 @@ impl Journal {
             left = 0;
         }
         garbage.bytes -= len - left;
-        let wanted = self.reserve_wanted();
-        if self.files.reserve() > 2 * wanted {
-            self.files.shrink_reserve(wanted)?;
-        }
+        self.adjust_reserve(len - left)?;
         Ok(READ_COST + (len - left) / 4)
     }
 

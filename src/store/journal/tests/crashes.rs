@@ -36,7 +36,7 @@ struct Run {
 impl Run {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let capacity = *random.choice(&[100_000, u64::MAX, u64::MAX]).unwrap();
+        let capacity = *random.choice(&[200_000, u64::MAX, u64::MAX]).unwrap();
         Self {
             disk: SimulatedDisk::new(seed, capacity),
             segment_len: *random.choice(&[1024, 4096, 16_384]).unwrap(),
@@ -201,11 +201,9 @@ impl Run {
         let mut journal = self.recover().unwrap();
         self.model.readers.keys().for_each(|&reader| journal.close_reader(reader));
         settle(&mut journal, self.now);
-        assert!(
-            self.disk.used_bytes() < 12_000 + self.segment_len / 2,
-            "{} bytes stay",
-            self.disk.used_bytes()
-        );
+        let mut files = self.disk.files();
+        files.remove(&FileName::Reserve);
+        assert!(files.values().map(Vec::len).sum::<usize>() < 4000, "these stay: {:?}", files.keys());
     }
 }
 

@@ -1,13 +1,50 @@
+mod costs;
 mod crashes;
+mod damage;
+mod directory;
+mod space;
 
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::store::disk::SimulatedDisk;
+use crate::command::Destination;
+use crate::store::disk::{FileName, SimulatedDisk};
 use crate::store::samples;
 
+const LOG: Id = 1;
+const READER: Id = 2;
+const SEGMENT: u64 = 128 * 1024;
+
+type Contents = BTreeMap<(Id, Seq), Message>;
+
+fn fresh(segment_len: u64) -> (SimulatedDisk, Journal) {
+    let disk = SimulatedDisk::new(0, u64::MAX);
+    let journal = Journal::simulate(&disk, u64::MAX, segment_len).unwrap();
+    (disk, with_queue(journal))
+}
+
+fn with_queue(mut journal: Journal) -> Journal {
+    journal.define(LOG, Fact::Destination { destination: Destination::queue("queue.1"), paused: false });
+    journal.open_reader(READER, LOG, Some(LOG), None);
+    journal.commit(true).unwrap();
+    journal
+}
+
+/// One synced batch.
+fn send(journal: &mut Journal, seqs: Range<Seq>, body_len: usize) {
+    for (summary, message) in seqs.map(|seq| samples::message(LOG, seq, body_len)) {
+        journal.append(LOG, summary, &message, Durability::Persistent, &[READER]);
+    }
+    journal.commit(true).unwrap();
+}
+
+fn send_and_maintain(journal: &mut Journal, seqs: Range<Seq>, body_len: usize) {
+    send(journal, seqs, body_len);
+    journal.maintain(0).unwrap();
+}
+
 /// Every message that a durable reader needs, by log and sequence.
-fn contents(journal: &mut Journal) -> Result<BTreeMap<(Id, Seq), Message>, StoreError> {
+fn contents(journal: &mut Journal) -> Result<Contents, StoreError> {
     let mut contents = BTreeMap::new();
     for reader in journal.recovered().readers {
         let (seqs, mut messages): (Vec<_>, _) = (reader.needs.iter_from(0).collect(), Vec::new());

@@ -1,0 +1,153 @@
+//! Makes the facts and the readers fit each other again, and finds a place for messages that have lost theirs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::history::History;
+use super::{Report, copy_message, describe};
+use crate::command::{Destination, Message, Text};
+use crate::store::encoding::encode_fact;
+use crate::store::{Fact, Id, Journal, Recovered, Seq, SeqSet, Store, StoreError, Summary};
+
+const SHELTER_PREFIX: &str = "salvaged.";
+/// Lost records may have used ids that no sound one shows, but never this many.
+const ID_MARGIN: u64 = 1 << 40;
+
+#[derive(Default)]
+pub struct Mender {
+    /// Everything else stays unset for a store that has lost only messages.
+    broker_id: Option<Text>,
+    next_id: Id,
+    forgotten: BTreeSet<Id>,
+    /// By log, what was needed by readers whose owners are lost.
+    strays: BTreeMap<Id, SeqSet>,
+    /// By the log that they take messages from: a new queue's id, its name and its depth.
+    shelters: BTreeMap<Id, (Id, Destination, u64)>,
+    names: Vec<Destination>,
+}
+
+impl Mender {
+    pub fn new(history: &mut History, report: &mut Report) -> Self {
+        if !history.is_doubtful {
+            return Self::default();
+        }
+        report
+            .notes
+            .push("records other than messages may be lost, so consumed messages may come again".into());
+        let Recovered { facts, readers } = history.catalog.recovered();
+        let facts: BTreeMap<Id, Fact> = facts.into_iter().collect();
+        let (broker_id, ceiling) = match facts.get(&0) {
+            Some(Fact::Broker { broker_id, ceiling }) => (broker_id.clone(), *ceiling),
+            _ => ("ID:repaired".into(), 0),
+        };
+        let highest =
+            readers.iter().map(|reader| reader.id).chain(facts.keys().copied()).fold(ceiling, u64::max);
+        let (next_id, forgotten) =
+            (highest.saturating_add(ID_MARGIN), std::mem::take(&mut history.forgotten));
+        let mut mender = Self { broker_id: Some(broker_id), next_id, forgotten, ..Self::default() };
+        let mut logs: Vec<(Id, Destination)> = Vec::new();
+        for (&id, fact) in &facts {
+            if let Fact::Destination { destination, .. } = fact {
+                logs.push((id, destination.clone()));
+            }
+        }
+
+        for reader in &readers {
+            match facts.get(&reader.owner).map(topic_of) {
+                None => {
+                    mender.strays.entry(reader.log).or_default().extend(reader.needs.runs_from(0));
+                    history.catalog.close(reader.id);
+                }
+                Some(Some(topic)) if logs.iter().all(|(log, _)| *log != reader.log) => {
+                    let mut encoded = Vec::new();
+                    encode_fact(
+                        &Fact::Destination { destination: topic.clone(), paused: false },
+                        &mut encoded,
+                    );
+                    history.catalog.define(reader.log, &encoded);
+                    logs.push((reader.log, topic.clone()));
+                }
+                Some(_) => {}
+            }
+        }
+        let owners: BTreeSet<Id> = readers.iter().map(|reader| reader.owner).collect();
+        for (&id, fact) in facts.iter().filter(|(id, _)| !owners.contains(id)) {
+            let log = match (fact, topic_of(fact)) {
+                (Fact::Destination { destination, .. }, _) if destination.is_queue() => Some(id),
+                (Fact::Schedule | Fact::Transaction { .. }, _) => Some(id),
+                (_, Some(topic)) => logs.iter().find(|(_, name)| name == topic).map(|(log, _)| *log),
+                (_, None) => continue,
+            };
+            if let Some(log) = log {
+                history.catalog.open(id, log, Some(id), None);
+                history.suspects.insert(id);
+            } else {
+                report.notes.push(format!("{} is lost", describe(fact)));
+                history.catalog.forget(id);
+            }
+        }
+        mender.names = logs.into_iter().map(|(_, name)| name).collect();
+        mender
+    }
+
+    /// Whether somebody who is lost may have needed the message. A log `is_unread` if it has no reader left.
+    pub fn takes(&mut self, log: Id, seq: Seq, is_unread: bool) -> bool {
+        match self.strays.get_mut(&log) {
+            Some(needs) => needs.remove(seq),
+            None => is_unread && self.broker_id.is_some() && !self.forgotten.contains(&log),
+        }
+    }
+
+    /// Not into the queue that the message names: it may have been uncommitted, or scheduled for later.
+    pub fn shelter(
+        &mut self,
+        mut copy: Option<&mut Journal>,
+        log: Id,
+        summary: Summary,
+        mut message: Message,
+    ) -> Result<(), StoreError> {
+        let (id, queue, depth) = self.shelters.entry(log).or_insert_with(|| {
+            let origin = message
+                .destination
+                .as_ref()
+                .map(|origin| origin.name().to_str().replace([',', '*', '>'], "_"));
+            let name = format!("{SHELTER_PREFIX}{}", origin.unwrap_or_default());
+            let (id, mut queue) = (self.next_id, Destination::queue(name.as_str()));
+            if self.names.contains(&queue) {
+                queue = Destination::queue(format!("{name}.{id}"));
+            }
+            self.names.push(queue.clone());
+            self.next_id = id.saturating_add(1);
+            if let Some(copy) = &mut copy {
+                copy.define(id, Fact::Destination { destination: queue.clone(), paused: false });
+                copy.open_reader(id, id, Some(id), None);
+            }
+            (id, queue, 0)
+        });
+        *depth += 1;
+        message.original_destination = message.destination.replace(queue.clone());
+        // A scheduled message's deadline was when it was due.
+        let summary = Summary { deadline: message.expiration.max(0), ..summary };
+        copy.map_or(Ok(()), |copy| copy_message(copy, *id, summary, &message, &[*id]))
+    }
+
+    pub fn finish(self, copy: Option<&mut Journal>, highest_seq: Option<Seq>, report: &mut Report) {
+        for (_, queue, depth) in self.shelters.values() {
+            report
+                .notes
+                .push(format!("{depth} message(s) whose place is lost are saved by a repair in {queue}"));
+        }
+        let lost = self.strays.into_iter().filter(|(_, needs)| !needs.is_empty());
+        report.lost.extend(lost.map(|(log, needs)| (format!("an unknown reader of log {log}"), needs)));
+        if let Some((copy, broker_id)) = copy.zip(self.broker_id) {
+            let ceiling = self.next_id.max(highest_seq.unwrap_or(0).saturating_add(ID_MARGIN));
+            copy.define(0, Fact::Broker { broker_id, ceiling });
+        }
+    }
+}
+
+fn topic_of(fact: &Fact) -> Option<&Destination> {
+    match fact {
+        Fact::Subscription { destination: topic, .. } | Fact::Position { topic, .. } => Some(topic),
+        _ => None,
+    }
+}

@@ -1,0 +1,151 @@
+//! Reads a directory past any damage: to report on it, or to copy what is sound into a new store.
+
+mod history;
+mod mend;
+#[cfg(feature = "cli")]
+mod swap;
+
+use std::collections::BTreeMap;
+
+use self::history::{History, scan};
+use self::mend::Mender;
+#[cfg(feature = "cli")]
+pub use self::swap::{Repair, check, repair};
+use super::Journal;
+use super::files::Files;
+use super::index::{Entry, IndexBuilder};
+use super::record::Kind;
+use crate::command::{Message, RecentAtoms};
+use crate::store::disk::{FileName, SegmentId};
+use crate::store::encoding::decode_message;
+use crate::store::{Durability, Fact, Id, Recovered, SeqSet, Store, StoreError, Summary};
+
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Each with its file and offset.
+    pub damage: Vec<StoreError>,
+    /// What is worth knowing and costs nothing that was confirmed.
+    pub notes: Vec<String>,
+    /// Messages that somebody still needed and that cannot be read: who, and their sequences.
+    pub lost: Vec<(String, SeqSet)>,
+    /// Sound messages that somebody still needs.
+    pub messages: u64,
+    pub segments: usize,
+}
+
+impl Report {
+    pub fn is_sound(&self) -> bool {
+        self.damage.is_empty() && self.lost.is_empty()
+    }
+}
+
+/// With a `copy`, which must be empty, also puts all that can be saved there.
+pub(super) fn examine(files: &mut Files, mut copy: Option<&mut Journal>) -> Result<Report, StoreError> {
+    let mut report = Report::default();
+    let mut history = History::read(files, &mut report)?;
+    let mut mender = Mender::new(&mut history, &mut report);
+    let Recovered { facts, readers } = history.catalog.recovered();
+    if let Some(copy) = &mut copy {
+        facts.iter().for_each(|(id, fact)| copy.define(*id, fact.clone()));
+        readers.iter().for_each(|reader| copy.open_reader(reader.id, reader.log, Some(reader.owner), None));
+    }
+
+    // Each message that is found is struck off its readers' needs, so what remains of those is lost.
+    let mut last_seqs = BTreeMap::new();
+    for (id, len) in std::mem::take(&mut history.segments) {
+        let was_read = history.replayed.contains(&id);
+        read_segment(files, id, len, was_read, &mut report, |log, summary, message| {
+            // Without a checkpoint, a message may be found both before and after its compaction.
+            if last_seqs.get(&log).is_some_and(|&last| last >= summary.seq) {
+                return Ok(false);
+            }
+            last_seqs.insert(log, summary.seq);
+            let mut takers: Vec<Id> = history.catalog.readers_of(log).map(|(reader, _)| reader).collect();
+            let is_unread = takers.is_empty();
+            takers.retain(|&reader| {
+                let was_needed =
+                    history.catalog.persistent_needs(reader).is_some_and(|needs| needs.remove(summary.seq));
+                was_needed || history.suspects.contains(&reader)
+            });
+            if let Some(copy) = copy.as_mut().filter(|_| !takers.is_empty()) {
+                copy_message(copy, log, summary, &message, &takers)?;
+            }
+            let is_stray = mender.takes(log, summary.seq, is_unread);
+            if is_stray {
+                mender.shelter(copy.as_deref_mut(), log, summary, message)?;
+            }
+            Ok(is_stray || !takers.is_empty())
+        })?;
+    }
+
+    let facts: BTreeMap<_, _> = facts.into_iter().collect();
+    for reader in history.catalog.recovered().readers.into_iter().filter(|reader| !reader.needs.is_empty()) {
+        report.lost.push((facts.get(&reader.owner).map(describe).unwrap_or_default(), reader.needs));
+    }
+    mender.finish(copy, last_seqs.into_values().max(), &mut report);
+    Ok(report)
+}
+
+fn copy_message(
+    copy: &mut Journal,
+    log: Id,
+    summary: Summary,
+    message: &Message,
+    readers: &[Id],
+) -> Result<(), StoreError> {
+    copy.append(log, summary, message, Durability::Persistent, readers);
+    copy.maintain(0).map(drop)
+}
+
+/// Hands each sound message to `take`, which says whether it was needed. `was_read` leaves out the damage, as known.
+fn read_segment(
+    files: &mut Files,
+    id: SegmentId,
+    len: Option<u64>,
+    was_read: bool,
+    report: &mut Report,
+    mut take: impl FnMut(Id, Summary, Message) -> Result<bool, StoreError>,
+) -> Result<(), StoreError> {
+    let (file, mut index, mut atoms) =
+        (FileName::Segment(id), IndexBuilder::new(files, id), RecentAtoms::default());
+    let (mut undecodable, mut end) = (Vec::new(), 0);
+    let gaps = scan(files, file, len, |record| {
+        end = record.end();
+        if record.kind == Kind::Message {
+            let decoded = record.message().and_then(|(log, summary, input)| {
+                index.add(log, Entry::new(summary, record.offset..record.end()));
+                Ok((log, summary, decode_message(input, None, &mut atoms)?))
+            });
+            match decoded {
+                Ok((log, summary, message)) => report.messages += u64::from(take(log, summary, message)?),
+                Err(why) => undecodable.push((record.offset, why)),
+            }
+        }
+        Ok(())
+    })?;
+    report.segments += 1;
+    report.damage.extend(undecodable.into_iter().map(|(offset, why)| files.damaged(file, offset, why)));
+    if !was_read && gaps.is_empty() {
+        let expected = index.finish(end).bytes;
+        let actual = files.read_span(FileName::Index(id), 0..expected.len() as u64 + 1);
+        if actual.ok() != Some(expected) {
+            report.notes.push(format!("{} is missing or damaged, and will be rebuilt", FileName::Index(id)));
+        }
+    } else if !was_read {
+        report.damage.extend(gaps.into_iter().map(|gap| gap.error));
+    }
+    Ok(())
+}
+
+fn describe(fact: &Fact) -> String {
+    match fact {
+        Fact::Destination { destination, .. } => destination.to_string(),
+        Fact::Subscription { client_id, name, destination, .. } => {
+            format!("the subscription {name} of {client_id} to {destination}")
+        }
+        Fact::Position { queue, topic, .. } => format!("the position of {queue} in {topic}"),
+        Fact::Schedule => "the scheduler".into(),
+        Fact::Transaction { id, .. } => format!("the transaction {id}"),
+        Fact::Broker { .. } | Fact::Producer { .. } => "the broker".into(),
+    }
+}

@@ -1,0 +1,108 @@
+//! Puts a repaired store in the place of a damaged one, within its directory, which may be a mount point.
+//!
+//! The work is done in a subdirectory, which keeps brokers out for as long as it exists. The name of the new store
+//! inside it tells how far the work has come, so a repair that was interrupted can be run again.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::{Report, examine};
+use crate::store::disk::{FileName, OsDisk};
+use crate::store::journal::WORKSHOP;
+use crate::store::journal::files::Files;
+use crate::store::{Journal, Store, StoreError};
+
+const BUILDING: &str = "new.building";
+const BUILT: &str = "new.built";
+const MOVING: &str = "new.moving";
+
+pub struct Repair {
+    /// Of the damaged store. `None` if an interrupted repair was only finished.
+    pub report: Option<Report>,
+    /// Where the damaged files are now, if they were replaced.
+    pub original: Option<PathBuf>,
+}
+
+/// Reads and verifies every record, and changes nothing.
+pub fn check(directory: &Path) -> Result<Report, StoreError> {
+    examine(&mut Files::new(Box::new(OsDisk::inspect(directory)?), 0), None)
+}
+
+/// With a `target`, the repaired store goes there and `directory` stays as it is. Otherwise it takes the place of
+/// the damaged one, unless that is sound.
+pub fn repair(directory: &Path, target: Option<&Path>) -> Result<Repair, StoreError> {
+    let mut files = Files::new(Box::new(OsDisk::inspect(directory)?), 0);
+    if let Some(target) = target {
+        if target.exists() && !is_empty(target) {
+            return Err(StoreError::io("write a new store to", target)(
+                io::ErrorKind::DirectoryNotEmpty.into(),
+            ));
+        }
+        return Ok(Repair { report: Some(build(&mut files, target)?), original: None });
+    }
+    let workshop = directory.join(WORKSHOP);
+    let is_built = workshop.exists() && !workshop.join(BUILDING).exists() && !is_empty(&workshop);
+    if !workshop.exists() {
+        let report = examine(&mut files, None)?;
+        if report.is_sound() {
+            return Ok(Repair { report: Some(report), original: None });
+        }
+    }
+    drop(files);
+    let mut files = Files::new(Box::new(OsDisk::open(directory)?), 0);
+    let report = if is_built { None } else { Some(build_in(&mut files, &workshop)?) };
+    let original =
+        swap(directory, &workshop).map_err(StoreError::io("put the repaired store in", directory))?;
+    Ok(Repair { report, original: Some(original) })
+}
+
+fn is_empty(directory: &Path) -> bool {
+    fs::read_dir(directory).is_ok_and(|mut entries| entries.next().is_none())
+}
+
+fn build(files: &mut Files, target: &Path) -> Result<Report, StoreError> {
+    let mut copy = Journal::open(target, u64::MAX)?;
+    let report = examine(files, Some(&mut copy))?;
+    copy.close().map(|()| report)
+}
+
+fn build_in(files: &mut Files, workshop: &Path) -> Result<Report, StoreError> {
+    let building = workshop.join(BUILDING);
+    let clear = || fs::remove_dir_all(&building).and_then(|()| fs::remove_dir(workshop));
+    if building.exists() {
+        clear().map_err(StoreError::io("remove", &building))?;
+    }
+    let report = build(files, &building).inspect_err(|_| _ = clear())?;
+    rename(&building, &workshop.join(BUILT)).map_err(StoreError::io("rename", &building))?;
+    Ok(report)
+}
+
+fn swap(directory: &Path, workshop: &Path) -> io::Result<PathBuf> {
+    let (built, moving) = (workshop.join(BUILT), workshop.join(MOVING));
+    if built.exists() {
+        move_store(directory, workshop)?;
+        rename(&built, &moving)?;
+    }
+    if moving.exists() {
+        move_store(&moving, directory)?;
+        fs::remove_dir_all(&moving)?;
+    }
+    let mut names = (1..).map(|number| directory.join(format!("original-{number}")));
+    let original = names.find(|path| !path.exists()).ok_or(io::ErrorKind::AlreadyExists)?;
+    rename(workshop, &original).map(|()| original)
+}
+
+fn move_store(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(from)?.collect::<io::Result<Vec<_>>>()? {
+        if entry.file_name().to_str().and_then(FileName::parse).is_some() {
+            fs::rename(entry.path(), to.join(entry.file_name()))?;
+        }
+    }
+    [to, from].into_iter().try_for_each(|directory| File::open(directory)?.sync_all())
+}
+
+fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)?;
+    File::open(to.join(".."))?.sync_all()
+}

@@ -1,0 +1,126 @@
+//! The journal in a real directory.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::*;
+use crate::store::journal::fuzz::{self, SEGMENT_LEN};
+
+fn write_out(disk: &SimulatedDisk, directory: &Path) {
+    disk.files().iter().for_each(|(name, bytes)| fs::write(directory.join(name.to_string()), bytes).unwrap());
+}
+
+fn read_in(directory: &Path) -> BTreeMap<FileName, Vec<u8>> {
+    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    paths
+        .filter_map(|path| Some((FileName::parse(path.file_name()?.to_str()?)?, fs::read(&path).unwrap())))
+        .collect()
+}
+
+#[test]
+fn a_second_opener_is_refused_until_the_first_is_gone() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("new/data");
+    let mut first = with_queue(Journal::open(&path, u64::MAX).unwrap());
+    send(&mut first, 1..2, 10);
+    assert!(matches!(Journal::open(&path, u64::MAX), Err(StoreError::Locked { .. })));
+    drop(first);
+    assert_eq!(contents(&mut Journal::open(&path, u64::MAX).unwrap()).unwrap().len(), 1);
+}
+
+#[test]
+fn a_lock_file_that_is_gone_or_replaced_stops_the_store_before_it_writes() {
+    for is_replaced in [false, true] {
+        let directory = tempfile::tempdir().unwrap();
+        let mut journal = with_queue(Journal::open(directory.path(), u64::MAX).unwrap());
+        fs::remove_file(directory.path().join("lock")).unwrap();
+        let _successor = is_replaced.then(|| Journal::open(directory.path(), u64::MAX).unwrap());
+        let before = read_in(directory.path());
+        journal.define(5, Fact::Schedule);
+        assert!(matches!(journal.commit(true), Err(StoreError::LockLost { .. })));
+        assert!(matches!(journal.close(), Err(StoreError::Stopped { .. })));
+        assert!(read_in(directory.path()) == before);
+    }
+}
+
+#[test]
+fn a_failed_sync_stops_the_store_for_good() {
+    let (disk, mut journal) = fresh(SEGMENT);
+    disk.fail_sync_after(0);
+    journal.define(5, Fact::Schedule);
+    assert!(journal.commit(true).is_err() && journal.commit(true).is_err() && journal.maintain(0).is_err());
+    assert!(journal.durable() < journal.mark());
+}
+
+#[test]
+fn a_lost_lock_is_noticed_without_a_change() {
+    let (disk, mut journal) = fresh(SEGMENT);
+    let now = settle(&mut journal, 0);
+    disk.lose_lock();
+    assert!(matches!(journal.maintain(now + 1000), Err(StoreError::LockLost { .. })));
+}
+
+/// Format 1 is supported for good, so these files never change.
+#[test]
+fn the_committed_directory_of_format_1_opens_with_everything_in_it() {
+    let committed = read_in(&PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/data/format-1"));
+    let (directory, disk) = (tempfile::tempdir().unwrap(), SimulatedDisk::new(0, u64::MAX));
+    committed.iter().for_each(|(name, bytes)| disk.set_file(*name, Some(bytes.clone())));
+    write_out(&disk, directory.path());
+
+    let mut kinds = std::collections::BTreeSet::new();
+    for mut rest in committed.values().map(Vec::as_slice) {
+        while let Some((kind, len)) = record::peek(rest).filter(|(_, len)| *len <= rest.len()) {
+            kinds.insert(kind);
+            rest = &rest[len..];
+        }
+    }
+    assert!(kinds.into_iter().eq(Kind::ALL));
+    assert!(committed.keys().any(|name| name.segment().is_some_and(|id| id.generation > 0)));
+
+    let mut journal = Journal::open(directory.path(), u64::MAX).unwrap();
+    let Recovered { facts, readers } = journal.recovered();
+    assert!(facts.into_iter().eq((1..).zip(samples::facts())));
+    let kept = (1..=100).filter(|seq| seq % 10 == 0 || *seq >= 50);
+    let (topic, queue): (Vec<Seq>, Vec<Seq>) = kept.partition(|seq| seq % 4 == 0);
+    let subscribed = [&topic[..], &[101]].concat();
+    let found =
+        readers.iter().map(|reader| (reader.id, reader.log, reader.needs.iter_from(0).collect::<Vec<_>>()));
+    assert!(found.eq([(2, 2, queue), (3, 20, subscribed.clone()), (4, 20, subscribed)]));
+    for ((log, seq), message) in contents(&mut journal).unwrap() {
+        assert_eq!(
+            message,
+            if seq == 101 { samples::full_message() } else { samples::message(log, seq, 60).1 }
+        );
+    }
+}
+
+#[cfg(feature = "cli")]
+#[test]
+fn a_repair_replaces_the_store_and_keeps_the_original() {
+    use crate::store::{check, repair};
+
+    let (directory, disk) = (tempfile::tempdir().unwrap(), fuzz::sample_disk());
+    let (path, mut expected) =
+        (directory.path(), contents(&mut Journal::simulate(&disk, u64::MAX, SEGMENT_LEN).unwrap()).unwrap());
+    write_out(&disk, path);
+    assert!(check(path).unwrap().is_sound() && repair(path, None).unwrap().original.is_none());
+
+    for (name, mut bytes) in disk.files() {
+        if let Some(at) = bytes.windows(5).position(|window| window == b"2/97 ") {
+            bytes[at] = b'?';
+            fs::write(path.join(name.to_string()), bytes).unwrap();
+        }
+    }
+    let damaged = read_in(path);
+    assert!(Journal::open(path, u64::MAX).is_err_and(|error| error.is_damage()));
+    assert_eq!(check(path).unwrap().lost, [("queue://orders".into(), [97].into_iter().collect())]);
+    assert!(read_in(path) == damaged);
+
+    // As an interrupted repair leaves it.
+    fs::create_dir_all(path.join("repair/new.building")).unwrap();
+    assert!(Journal::open(path, u64::MAX).is_err_and(|error| error.to_string().contains("store repair")));
+    assert!(read_in(&repair(path, None).unwrap().original.unwrap()) == damaged);
+    expected.remove(&(2, 97));
+    assert!(contents(&mut Journal::open(path, u64::MAX).unwrap()).unwrap() == expected);
+}
