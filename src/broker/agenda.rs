@@ -34,6 +34,8 @@ pub struct Agenda {
     /// Consumers whose pull is answered as soon as nothing more can be found.
     pub pulling: Vec<ConsumerKey>,
     chores: BTreeSet<(Millis, Chore)>,
+    /// What was due when the clock was set back, and must not wait for it to catch up.
+    overdue: Vec<(Millis, Chore)>,
 }
 
 impl Agenda {
@@ -67,12 +69,16 @@ impl Agenda {
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
-        self.chores.first().map(|(at, _)| *at)
+        if self.overdue.is_empty() { self.chores.first().map(|(at, _)| *at) } else { Some(0) }
+    }
+
+    pub fn note_clock_set_back(&mut self, from: Millis) {
+        self.overdue = self.take_due(from, usize::MAX);
     }
 
     /// Takes out what is due, so that a chore that plans itself again waits for the next turn.
     pub fn take_due(&mut self, now: Millis, count_max: usize) -> Vec<(Millis, Chore)> {
         let next = || if self.chores.first()?.0 <= now { self.chores.pop_first() } else { None };
-        std::iter::from_fn(next).take(count_max).collect()
+        self.overdue.drain(..).chain(std::iter::from_fn(next).take(count_max)).collect()
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use crate::command::{IdMap, ProducerId};
+use crate::command::{Destination, IdMap, Message, MessageId, ProducerId};
 use crate::store::{Fact, Id, SeqSet, Store};
 
 const PRODUCERS_MAX: usize = 65_536;
@@ -15,6 +15,8 @@ const RUNS_MAX: usize = 16;
 
 struct Record {
     seen: SeqSet,
+    /// Where all of those went, if that is one place and known. The same id on its way elsewhere is no resend.
+    destination: Option<Destination>,
     fact: Id,
     is_stored: bool,
     is_unsaved: bool,
@@ -35,14 +37,16 @@ impl Audit {
         self.uses += 1;
         self.records.insert(
             producer,
-            Record { seen, fact, is_stored: true, is_unsaved: false, last_used: self.uses },
+            Record { seen, destination: None, fact, is_stored: true, is_unsaved: false, last_used: self.uses },
         );
     }
 
     /// Notes a send, and tells whether it is new. `fresh_id` is used if this is the producer's first.
     #[inline]
-    pub fn admit(&mut self, producer: &ProducerId, sequence: i64, is_persistent: bool, fresh_id: Id) -> bool {
-        let Ok(sequence) = u64::try_from(sequence) else { return true };
+    pub fn admit(&mut self, message: &Message, fresh_id: Id) -> bool {
+        let Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }) = &message.message_id else {
+            return true;
+        };
         self.uses += 1;
         let record = match self.records.get_mut(producer) {
             Some(record) => record,
@@ -50,21 +54,27 @@ impl Audit {
                 if self.records.len() >= PRODUCERS_MAX {
                     self.forget_least_used();
                 }
-                let seen = SeqSet::default();
+                let (seen, destination) = (SeqSet::default(), message.destination.clone());
                 let record =
-                    Record { seen, fact: fresh_id, is_stored: false, is_unsaved: false, last_used: 0 };
+                    Record { seen, destination, fact: fresh_id, is_stored: false, is_unsaved: false, last_used: 0 };
                 self.records.entry(producer.clone()).or_insert(record)
             }
         };
         record.last_used = self.uses;
-        if !record.seen.insert(sequence) {
-            return false;
+        let goes_elsewhere = record.destination.is_some() && record.destination != message.destination;
+        match (record.seen.insert(*sequence as u64), goes_elsewhere) {
+            (true, false) => {}
+            (true, true) => record.destination = None,
+            (false, false) => return false,
+            (false, true) => {
+                (record.seen, record.destination) = (SeqSet::from_iter([*sequence as u64]), message.destination.clone());
+            }
         }
         if record.seen.run_count() > RUNS_MAX {
             let oldest = record.seen.runs_from(0).next().unwrap_or_default();
             record.seen.remove_run(oldest);
         }
-        if is_persistent && !std::mem::replace(&mut record.is_unsaved, true) {
+        if message.persistent && !std::mem::replace(&mut record.is_unsaved, true) {
             self.unsaved.push(producer.clone());
         }
         true

@@ -135,7 +135,6 @@ impl Broker {
     pub(super) fn set_prefetch(&mut self, link: LinkId, control: &ConsumerControl) -> Result<(), Failure> {
         // A fail-over client may restore a consumer that it has closed since.
         if let Some(key) = self.clients[link].consumer(required(&control.consumer_id, "consumer id")?) {
-            self.end_pull(key);
             self.apply_prefetch(key, control.prefetch);
             self.wake(key);
         }

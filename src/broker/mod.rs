@@ -13,7 +13,9 @@ mod backlog;
 mod browse;
 mod client;
 mod commands;
+mod connection;
 mod consumer;
+mod counters;
 mod cron;
 mod dead_letter;
 mod dispatch;
@@ -26,6 +28,8 @@ mod link;
 pub mod manage;
 mod memory;
 mod place;
+mod place_control;
+mod place_life;
 mod recover;
 mod replay;
 mod retention;
@@ -85,7 +89,7 @@ pub struct Broker {
     /// What the broker's own messages come from.
     voice: advisory::Voice,
     /// Over all places, also those that are gone.
-    totals: place::Counters,
+    totals: counters::Counters,
     started_at: Millis,
     scratch: Scratch,
     manage: manage::State,
@@ -113,6 +117,9 @@ impl Ids {
 
 impl Broker {
     pub fn set_time(&mut self, now: Millis) {
+        if now < self.now {
+            self.agenda.note_clock_set_back(self.now);
+        }
         self.now = now;
     }
 

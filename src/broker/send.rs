@@ -160,11 +160,7 @@ impl Broker {
     ) {
         let id = self.next_id();
         let is_audited = targets.iter().any(|target| self.places[*target].policy.enable_audit);
-        if let Some(message_id) = message.message_id.as_ref().filter(|_| is_audited)
-            && let Some(producer) = &message_id.producer_id
-            && !self.audit.admit(producer, message_id.producer_sequence_id, message.persistent, id)
-        {
-            log::debug!("{message_id} was sent again, and is dropped");
+        if is_audited && !self.audit.admit(&message, id) {
             // Its receipt stands for the original, which may not be durable yet.
             sender.into_iter().for_each(|link| self.note_change(link));
             self.scratch.targets = targets;

@@ -195,9 +195,12 @@ impl Broker {
             Some(place) => of_policy(&self.places[place].policy),
             None => of_policy(&self.settings.policies.resolve(&consumer.destination)),
         };
-        if prefetch == 0 {
+        // The extension means one thing with a window and another without.
+        if (prefetch == 0) != (consumer.prefetch == 0) {
             consumer.extension = 0;
+            self.end_pull(key);
         }
+        let consumer = &mut self.consumers[key];
         (consumer.prefetch, consumer.info.prefetch_size) =
             (prefetch, prefetch.try_into().unwrap_or(i32::MAX));
         if prefetch != requested {

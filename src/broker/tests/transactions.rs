@@ -96,3 +96,26 @@ fn another_connection_cannot_touch_a_local_transaction() {
     );
     assert!(rig.call(owner, commit(&id)).is_ok());
 }
+
+#[test]
+fn the_same_id_sent_to_another_queue_is_no_resend() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let message = rig.stamped(client, text("a", "x"));
+    for queue in ["a", "b", "b"] {
+        rig.call(client, Message { destination: Some(destination(queue)), ..message.clone() }).unwrap();
+    }
+    assert_eq!([rig.empty("a").len(), rig.empty("b").len()], [1, 1]);
+}
+
+#[test]
+fn a_large_commit_finishes_although_the_clock_is_set_back() {
+    let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
+    let client = rig.client();
+    let id = rig.begin(client);
+    rig.send_all(client, (0..9000).map(|n| within(&id, text("q", n))));
+    let asked = rig.ask(client, commit(&id));
+    rig.now -= 3_600_000;
+    rig.settle();
+    assert!(rig.answer(client, asked).unwrap().is_ok());
+}

@@ -1,0 +1,71 @@
+//! Clients' requests to add and remove destinations.
+
+use super::place::{Place, checked_members};
+use super::table::PlaceKey;
+use super::{Broker, LinkId, required};
+use crate::command::{Destination, DestinationInfo, Failure, FailureKind};
+use crate::config::Right;
+
+impl Broker {
+    pub(super) fn control_destination(
+        &mut self,
+        link: LinkId,
+        info: &DestinationInfo,
+    ) -> Result<(), Failure> {
+        let members = checked_members(&required(&info.destination, "destination")?.normalized())?;
+        members.iter().try_for_each(|destination| match info.operation_type {
+            DestinationInfo::REMOVE => self.destroy(link, destination),
+            _ if destination.is_wildcard() => {
+                Err(FailureKind::InvalidDestination.because(format_args!("{destination} is a wildcard")))
+            }
+            DestinationInfo::ADD if destination.is_temporary() => self.add_temporary(link, destination),
+            DestinationInfo::ADD if self.places.find(destination).is_some() => Ok(()),
+            DestinationInfo::ADD => {
+                self.check_right(link, Right::Admin, destination)?;
+                self.open_place(link, destination).map(drop)
+            }
+            DestinationInfo::RETAIN => {
+                self.check_right(link, Right::Write, destination)?;
+                self.open_retained(link, destination).map(drop)
+            }
+            other => Err(FailureKind::General.because(format_args!("Invalid destination operation {other}"))),
+        })
+    }
+
+    fn add_temporary(&mut self, link: LinkId, destination: &Destination) -> Result<(), Failure> {
+        match self.places.find(destination) {
+            Some(key) => self.check_owner(link, key),
+            None => {
+                self.check_room_for_place()?;
+                self.create_place(destination, Some(link));
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn check_owner(&self, link: LinkId, key: PlaceKey) -> Result<(), Failure> {
+        let Place { owner, destination, .. } = &self.places[key];
+        if owner.is_none_or(|owner| owner == link) {
+            return Ok(());
+        }
+        Err(FailureKind::InvalidDestination
+            .because(format_args!("{destination} belongs to another connection")))
+    }
+
+    fn destroy(&mut self, link: LinkId, destination: &Destination) -> Result<(), Failure> {
+        self.check_right(link, Right::Admin, destination)?;
+        let mut doomed = self.places.covered_by(destination);
+        doomed.retain(|key| self.places[*key].is_listed());
+        for &key in &doomed {
+            self.check_owner(link, key)?;
+            let Place { destination, owner, .. } = &self.places[key];
+            if owner.is_none() && self.consumer_count(key) > 0 {
+                let reason = format_args!("Destination still has an active subscription: {destination}");
+                return Err(FailureKind::General.because(reason));
+            }
+        }
+        doomed.into_iter().for_each(|key| self.remove_place(key));
+        Ok(())
+    }
+
+}

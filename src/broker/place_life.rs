@@ -1,0 +1,281 @@
+//! How places and their backlogs come to be, and how they go.
+
+use super::agenda::Chore;
+use super::backlog::{Backlog, Role};
+use super::counters::Counters;
+use super::place::Place;
+use super::table::{BacklogKey, PlaceKey};
+use super::virtual_topic::Feed;
+use super::{Broker, LinkId, check_limit, millis};
+use crate::command::{Destination, DestinationInfo, Failure, FailureKind, Millis};
+use crate::config::Right;
+use crate::store::{Fact, Id};
+
+impl Broker {
+    /// The place of a name that a client uses, made on the spot if the client may do that.
+    pub(super) fn open_place(
+        &mut self,
+        link: LinkId,
+        destination: &Destination,
+    ) -> Result<PlaceKey, Failure> {
+        if let Some(key) = self.places.find(destination) {
+            return Ok(key);
+        }
+        if destination.is_temporary() {
+            return Err(FailureKind::NoSuchDestination.because(destination));
+        }
+        if !is_pattern(destination) && !destination.is_advisory() && !self.is_virtual_topic(destination) {
+            self.check_right(link, Right::Admin, destination)?;
+        }
+        self.check_room_for_place()?;
+        Ok(self.create_place(destination, None))
+    }
+
+    pub(super) fn check_room_for_place(&self) -> Result<(), Failure> {
+        check_limit(self.places.table.len(), self.settings.limits.destinations, "destinations")
+    }
+
+    /// For the broker's own sends. `None` for a temporary destination that is gone.
+    #[inline]
+    pub(super) fn ensure_place(&mut self, destination: &Destination) -> Option<PlaceKey> {
+        let known = self.places.find(destination);
+        known.or_else(|| (!destination.is_temporary()).then(|| self.create_place(destination, None)))
+    }
+
+    pub(super) fn create_place(&mut self, destination: &Destination, owner: Option<LinkId>) -> PlaceKey {
+        let log = self.next_id();
+        let key = self.insert_place(destination, log, owner);
+        if self.places[key].is_listed() && owner.is_none() {
+            self.store_place(key);
+        }
+        if destination.is_queue() {
+            self.open_backlog(key, log, Role::Queue, owner.is_none().then_some(log), None);
+        }
+        self.furnish_place(key);
+        if self.places[key].is_listed() {
+            self.advise_destination(key, DestinationInfo::ADD);
+        }
+        key
+    }
+
+    /// Enters a place, new or recovered, that has no backlog yet.
+    pub(super) fn insert_place(
+        &mut self,
+        destination: &Destination,
+        log: Id,
+        owner: Option<LinkId>,
+    ) -> PlaceKey {
+        let is_pattern = is_pattern(destination);
+        let key = self.places.table.insert(Place {
+            destination: destination.clone(),
+            log,
+            // Each message draws an id, so no earlier run has come this far in any log.
+            next_seq: self.ids.next,
+            policy: self.settings.policies.resolve(destination),
+            backlogs: Vec::new(),
+            history: None,
+            is_pattern,
+            is_advisory: destination.is_advisory(),
+            patterns: if is_pattern { Vec::new() } else { self.places.patterns_over(destination).collect() },
+            composite: self
+                .settings
+                .composites
+                .iter()
+                .position(|composite| composite.from.matches(destination)),
+            is_virtual_topic: self.is_virtual_topic(destination),
+            feed: self.feed_of(destination),
+            owner,
+            is_stored: false,
+            browsers: 0,
+            is_full: false,
+            warned_at: None,
+            last_active: self.now,
+            collect_at: None,
+            trim_at: None,
+            counters: Counters::default(),
+        });
+        self.places.by_name.insert(destination.clone(), key);
+        if let Some(owner) = owner {
+            self.places.temporaries.insert(log, key);
+            self.clients[owner].temporaries.insert(key);
+        }
+        if let Some(topic) = self.places[key].feed.as_ref().map(|feed| feed.topic.clone()) {
+            self.places.fed_by.entry(topic).or_default().push(key);
+        }
+        if is_pattern {
+            self.places
+                .covered_by(destination)
+                .into_iter()
+                .for_each(|topic| self.places[topic].patterns.push(key));
+            self.places.patterns.push((key, destination.members()));
+        }
+        key
+    }
+
+    /// Gives a place what its policy and the open wildcards call for.
+    pub(super) fn furnish_place(&mut self, key: PlaceKey) {
+        let place = &self.places[key];
+        if !place.is_listed() || place.owner.is_some() {
+            return;
+        }
+        if place.destination.is_queue() {
+            self.seat_roamers(key);
+        } else {
+            if place.policy.retention.is_some() {
+                self.retain(key);
+            }
+            self.create_queues_for_roamers(key);
+        }
+        self.plan_collection(key, self.now);
+    }
+
+    pub(super) fn store_place(&mut self, key: PlaceKey) {
+        let place = &mut self.places[key];
+        place.is_stored = true;
+        let paused =
+            place.destination.is_queue() && place.backlogs.iter().any(|it| self.backlogs[*it].is_paused);
+        self.store.define(place.log, Fact::Destination { destination: place.destination.clone(), paused });
+    }
+
+    /// A backlog with an `owner`, the id of a fact, survives a restart. It starts with what the history `like` has.
+    pub(super) fn open_backlog(
+        &mut self,
+        place: PlaceKey,
+        reader: Id,
+        role: Role,
+        owner: Option<Id>,
+        like: Option<BacklogKey>,
+    ) -> BacklogKey {
+        self.store.open_reader(
+            reader,
+            self.places[place].log,
+            owner,
+            like.map(|like| self.backlogs[like].reader),
+        );
+        let key = self.insert_backlog(place, reader, role);
+        if let Some(history) = like {
+            self.inherit(key, history);
+        }
+        key
+    }
+
+    pub(super) fn insert_backlog(&mut self, key: PlaceKey, reader: Id, role: Role) -> BacklogKey {
+        let place = &mut self.places[key];
+        let is_history = matches!(role, Role::History);
+        let backlog = self.backlogs.insert(Backlog::new(key, place.log, reader, role, place.policy.clone()));
+        place.backlogs.push(backlog);
+        if is_history {
+            place.history = Some(backlog);
+        }
+        backlog
+    }
+
+    /// Discards a subscription's backlog, and with the last one a place that only subscriptions had a use for.
+    pub(super) fn close_subscription(&mut self, key: BacklogKey) {
+        let Some(&Backlog { place: place_key, reader, .. }) = self.backlogs.get(key) else { return };
+        let place = &mut self.places[place_key];
+        if let Ok(position) =
+            place.backlogs.binary_search_by_key(&reader, |other| self.backlogs[*other].reader)
+        {
+            place.backlogs.remove(position);
+        }
+        place.last_active = self.now;
+        let is_spent = place.backlogs.is_empty() && !place.is_listed();
+        self.drop_backlog(key);
+        if is_spent {
+            self.remove_place(place_key);
+        }
+    }
+
+    fn drop_backlog(&mut self, key: BacklogKey) {
+        let Some(mut backlog) = self.backlogs.remove(key) else { return };
+        self.agenda.withdraw(&mut backlog.expiry.planned, Chore::Expire(key));
+        self.store.close_reader(backlog.reader);
+        if matches!(backlog.role, Role::Durable(_) | Role::Position { .. }) {
+            self.store.forget(backlog.reader);
+            self.durables.remove(&backlog);
+        }
+        for consumer in backlog.seating.consumers() {
+            self.consumers[consumer].seats.retain(|(seated_at, _)| *seated_at != key);
+        }
+        self.note_room();
+    }
+
+    /// With all its messages and subscriptions, whoever uses it.
+    pub(super) fn remove_place(&mut self, key: PlaceKey) {
+        if self.places[key].is_listed() {
+            self.advise_destination(key, DestinationInfo::REMOVE);
+        }
+        let Some(mut place) = self.places.table.remove(key) else { return };
+        self.places.by_name.remove(&place.destination);
+        self.agenda.withdraw(&mut place.collect_at, Chore::Collect(key));
+        self.agenda.withdraw(&mut place.trim_at, Chore::Trim(key));
+        place.backlogs.into_iter().for_each(|backlog| self.drop_backlog(backlog));
+        if place.is_stored {
+            self.store.forget(place.log);
+        }
+        if let Some(owner) = place.owner {
+            self.places.temporaries.remove(&place.log);
+            self.clients[owner].temporaries.remove(&key);
+        }
+        if let Some(Feed { topic, .. }) = place.feed
+            && let Some(mut queues) = self.places.fed_by.remove(&topic)
+        {
+            queues.retain(|queue| *queue != key);
+            self.places.fed_by.extend((!queues.is_empty()).then_some((topic, queues)));
+        }
+        if place.is_pattern {
+            self.places.patterns.retain(|(pattern, _)| *pattern != key);
+            for topic in self.places.covered_by(&place.destination) {
+                self.places[topic].patterns.retain(|pattern| *pattern != key);
+            }
+        }
+    }
+
+    /// Browsers and offline durable subscriptions count.
+    pub(super) fn consumer_count(&self, key: PlaceKey) -> usize {
+        let place = &self.places[key];
+        let seated = |backlog: &BacklogKey| self.backlogs[*backlog].seating.seats.len();
+        if place.destination.is_queue() {
+            return place.browsers + place.backlogs.iter().map(seated).sum::<usize>();
+        }
+        let direct = match place.history {
+            None => place.backlogs.len(),
+            Some(_) => (place.backlogs.iter())
+                .map(|key| if matches!(self.backlogs[*key].role, Role::Durable(_)) { 1 } else { seated(key) })
+                .sum(),
+        };
+        direct + place.patterns.iter().map(|pattern| self.places[*pattern].backlogs.len()).sum::<usize>()
+    }
+
+    fn plan_collection(&mut self, key: PlaceKey, idle_since: Millis) {
+        let place = &mut self.places[key];
+        if place.policy.gc_inactive_destinations && !self.settings.destinations.contains(&place.destination) {
+            let timeout = millis(place.policy.inactive_timeout_before_gc).max(super::RETRY_DELAY);
+            self.agenda.plan_once(
+                &mut place.collect_at,
+                idle_since.saturating_add(timeout),
+                Chore::Collect(key),
+            );
+        }
+    }
+
+    pub(super) fn collect_if_inactive(&mut self, key: PlaceKey) {
+        let Some(place) = self.places.table.get_mut(key) else { return };
+        place.collect_at = None;
+        let place = &self.places[key];
+        let is_in_use = self.consumer_count(key) > 0
+            || self.clients.producer_count(&place.destination) > 0
+            || place.backlogs.iter().any(|backlog| self.backlogs[*backlog].depth() > 0);
+        let idle_since = if is_in_use { self.now } else { place.last_active };
+        if is_in_use || self.now - idle_since < millis(place.policy.inactive_timeout_before_gc) {
+            return self.plan_collection(key, idle_since);
+        }
+        log::info!("{} is removed, being empty and unused", place.destination);
+        self.remove_place(key);
+    }
+}
+
+fn is_pattern(destination: &Destination) -> bool {
+    destination.is_composite() || destination.is_wildcard()
+}
