@@ -37,14 +37,23 @@ impl Audit {
         self.uses += 1;
         self.records.insert(
             producer,
-            Record { seen, destination: None, fact, is_stored: true, is_unsaved: false, last_used: self.uses },
+            Record {
+                seen,
+                destination: None,
+                fact,
+                is_stored: true,
+                is_unsaved: false,
+                last_used: self.uses,
+            },
         );
     }
 
     /// Notes a send, and tells whether it is new. `fresh_id` is used if this is the producer's first.
     #[inline]
     pub fn admit(&mut self, message: &Message, fresh_id: Id) -> bool {
-        let Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }) = &message.message_id else {
+        let Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }) =
+            &message.message_id
+        else {
             return true;
         };
         self.uses += 1;
@@ -55,8 +64,14 @@ impl Audit {
                     self.forget_least_used();
                 }
                 let (seen, destination) = (SeqSet::default(), message.destination.clone());
-                let record =
-                    Record { seen, destination, fact: fresh_id, is_stored: false, is_unsaved: false, last_used: 0 };
+                let record = Record {
+                    seen,
+                    destination,
+                    fact: fresh_id,
+                    is_stored: false,
+                    is_unsaved: false,
+                    last_used: 0,
+                };
                 self.records.entry(producer.clone()).or_insert(record)
             }
         };
@@ -67,7 +82,8 @@ impl Audit {
             (true, true) => record.destination = None,
             (false, false) => return false,
             (false, true) => {
-                (record.seen, record.destination) = (SeqSet::from_iter([*sequence as u64]), message.destination.clone());
+                (record.seen, record.destination) =
+                    (SeqSet::from_iter([*sequence as u64]), message.destination.clone());
             }
         }
         if record.seen.run_count() > RUNS_MAX {

@@ -52,7 +52,7 @@ pub struct Producer {
 
 impl Client {
     pub fn new(link: LinkId, peer: Peer, opened_at: Millis) -> Self {
-Self {
+        Self {
             link,
             peer,
             opened_at,
@@ -71,7 +71,7 @@ Self {
             temporaries: BTreeSet::new(),
             transactions: Vec::new(),
         }
-}
+    }
 
     pub fn connection_id(&self) -> Option<&ConnectionId> {
         self.info.as_ref()?.connection_id.as_ref()
@@ -190,4 +190,3 @@ impl IndexMut<LinkId> for Clients {
         self.get_mut(link).expect("a live link")
     }
 }
-

@@ -6,7 +6,7 @@ use super::agenda::Chore;
 use super::client::{Client, Producer};
 use super::gate::Output;
 use super::table::ConsumerKey;
-use super::{Broker, Closing, LinkId, Peer, check_limit, check_name, required};
+use super::{Broker, Closing, LinkId, Peer, check_limit, check_name, manage, required};
 use crate::command::{
     BrokerInfo, Cacheable, ConnectionControl, ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure,
     FailureKind, Millis, ObjectId, ProducerId, ProducerInfo, RemoveInfo, SessionId, SessionInfo, Text,
@@ -173,7 +173,9 @@ impl Broker {
         info.broker_path = None;
         if let Some(destination) = &mut info.destination {
             *destination = destination.normalized().into_owned();
-            self.open_for_sending(link, destination)?;
+            if !manage::is_statistics(destination) {
+                self.open_for_sending(link, destination)?;
+            }
             for member in destination.members() {
                 *self.clients.producer_counts.entry(member).or_default() += 1;
             }

@@ -51,5 +51,4 @@ impl Broker {
             update(&mut self.totals);
         }
     }
-
 }

@@ -24,6 +24,7 @@ mod expiry;
 mod flow;
 mod gate;
 mod jobs;
+mod last_value;
 mod link;
 pub mod manage;
 mod memory;

@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 pub use super::counters::{Counters, Waits};
+use super::memory::Held;
 use super::table::{BacklogKey, ConsumerKey, OfPlace, PlaceKey, Table};
 use super::virtual_topic::Feed;
 use super::{LinkId, check_name};
@@ -21,6 +22,8 @@ pub struct Place {
     /// A queue's one, or a topic's subscriptions and history, in the order of their readers' ids.
     pub backlogs: Vec<BacklogKey>,
     pub history: Option<BacklogKey>,
+    /// The last message that was marked `ActiveMQ.Retain`.
+    pub last_value: Option<Held>,
     /// A wildcard or composite topic that somebody subscribes to. Nothing is sent to it: it gets a copy from each
     /// topic that it covers, so that its subscribers see them all in one order.
     pub is_pattern: bool,
@@ -132,4 +135,3 @@ pub fn checked_members(destination: &Destination) -> Result<Vec<Destination>, Fa
         false => Ok(members),
     }
 }
-

@@ -67,5 +67,4 @@ impl Broker {
         doomed.into_iter().for_each(|key| self.remove_place(key));
         Ok(())
     }
-
 }

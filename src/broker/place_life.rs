@@ -74,6 +74,7 @@ impl Broker {
             policy: self.settings.policies.resolve(destination),
             backlogs: Vec::new(),
             history: None,
+            last_value: None,
             is_pattern,
             is_advisory: destination.is_advisory(),
             patterns: if is_pattern { Vec::new() } else { self.places.patterns_over(destination).collect() },

@@ -1,15 +1,11 @@
 //! Tells a new advisory subscriber, and it alone, of the connections, destinations and clients that there are.
 
-use std::sync::Arc;
-
 use super::Broker;
 use super::advisory::{advisory_topic, topic_about, topic_for_kind};
-use super::backlog::summary_of;
 use super::place::covers;
-use super::table::{BacklogKey, ConsumerKey, PlaceKey};
+use super::table::{ConsumerKey, PlaceKey};
 use crate::command::primitive::Primitive;
 use crate::command::{Command, Destination, DestinationInfo, DestinationKind};
-use crate::store::Durability;
 
 type Count = Option<(&'static str, Primitive<'static>)>;
 
@@ -27,7 +23,8 @@ impl Broker {
         self.replay_producers(&members, &mut replay);
         self.replay_consumers(&members, &mut replay);
         for (topic, payload, count) in replay {
-            self.tell(backlog, topic, payload, count);
+            let advisory = self.advisory(topic, Some(payload), count.as_slice());
+            self.tell(backlog, advisory);
         }
     }
 
@@ -90,26 +87,6 @@ impl Broker {
                 ));
             }
         }
-    }
-
-    /// Puts an advisory into one subscriber's backlog.
-    fn tell(&mut self, key: BacklogKey, topic: Destination, payload: Command, count: Count) {
-        let mut message = self.advisory(topic, Some(payload), count.as_slice());
-        let id = self.next_id();
-        self.stamp(&mut message, id);
-        let backlog = &mut self.backlogs[key];
-        if !backlog.filter.admits(&message) {
-            return;
-        }
-        let place = &mut self.places[backlog.place];
-        let summary = summary_of(place.next_seq, &message);
-        place.next_seq += 1;
-        let message = Arc::new(self.memory.hold(message));
-        let is_stored = !backlog.may_hold(message.charge(), &self.memory);
-        if is_stored {
-            self.store.append(place.log, summary, &message, Durability::Spilled, &[backlog.reader]);
-        }
-        backlog.push(backlog.slot_of(&summary), &message, is_stored, &self.memory);
     }
 }
 

@@ -112,6 +112,9 @@ impl Broker {
             return self.expire(key, message);
         }
 
+        if message.marshalled_properties.is_some() && self.places[key].destination.is_topic() {
+            self.keep_if_retained(key, &message);
+        }
         let message = Arc::new(self.memory.hold(message));
         self.enqueue(key, &message);
         for index in 0..self.places[key].patterns.len() {
@@ -174,6 +177,25 @@ impl Broker {
         if place.policy.retention.is_some() {
             self.plan_trim(key);
         }
+    }
+
+    /// Puts a message into one subscription's backlog alone, and not durably.
+    pub(super) fn tell(&mut self, key: BacklogKey, mut message: Box<Message>) {
+        let id = self.next_id();
+        self.stamp(&mut message, id);
+        let backlog = &mut self.backlogs[key];
+        if !backlog.filter.admits(&message) {
+            return;
+        }
+        let place = &mut self.places[backlog.place];
+        let summary = summary_of(place.next_seq, &message);
+        place.next_seq += 1;
+        let message = Arc::new(self.memory.hold(message));
+        let is_stored = !backlog.may_hold(message.charge(), &self.memory);
+        if is_stored {
+            self.store.append(place.log, summary, &message, Durability::Spilled, &[backlog.reader]);
+        }
+        backlog.push(backlog.slot_of(&summary), &message, is_stored, &self.memory);
     }
 }
 

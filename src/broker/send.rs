@@ -47,10 +47,10 @@ impl Broker {
     #[inline]
     fn try_send(&mut self, link: LinkId, mut message: Box<Message>) -> Result<Sent, Failure> {
         self.check_sender(link, &mut message)?;
-        self.check_destination(link, &mut message)?;
-        if message.reply_to.is_some() && manage::statistics(self, link, &message) {
+        if message.reply_to.is_some() && manage::answer_statistics(self, link, &message)? {
             return Ok(Sent::Now(Reply::Done));
         }
+        self.check_destination(link, &mut message)?;
         if message.marshalled_properties.is_some()
             && message.destination.as_ref().is_some_and(jobs::is_management_topic)
         {

@@ -131,6 +131,7 @@ impl Broker {
         if let Some(place) = self.places.find(topic) {
             self.trim_history(place);
         }
+        let first_new_reader = self.ids.next;
         let key = match &info.subscription_name {
             Some(name) => self.open_durable(link, topic, name, info)?,
             None => {
@@ -146,6 +147,10 @@ impl Broker {
                 .filter(|_| info.no_local)
                 .map(|id| id.name().clone()),
         };
+        let backlog = &self.backlogs[key];
+        if backlog.reader >= first_new_reader && (info.retroactive || backlog.policy.always_retroactive) {
+            self.replay_last_values(key, topic);
+        }
         Ok(key)
     }
 

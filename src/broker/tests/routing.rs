@@ -128,3 +128,20 @@ fn a_position_that_retention_overtakes_is_told_of_the_gap_also_after_a_restart()
     assert_eq!(fetch(&mut rig, &reader, 100), numbers(7..10));
     assert!(rig.commands(client).contains(&ControlCommand::gap(&reader.id, 7).into()));
 }
+
+#[test]
+fn retroactive_subscribers_get_the_last_message_marked_to_be_retained() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let marked = |to, body| with(text(to, body), &[("ActiveMQ.Retain", Primitive::Bool(true))]);
+    let (a, b) = ("topic://t.a", "topic://t.b");
+    rig.send_all(
+        client,
+        [marked(a, "old"), marked(a, "new"), text(a, "unmarked"), marked(b, "cleared"), marked(b, "")],
+    );
+    let (ordinary, retroactive) =
+        (rig.reader(client, a), rig.reader_with(client, "topic://t.*", |it| it.retroactive = true));
+    let messages = rig.take(&retroactive);
+    assert_eq!((bodies(&messages), rig.take(&ordinary)), (vec!["new".into()], vec![]));
+    assert_eq!(messages[0].property(b"ActiveMQ.Retained"), Some(Primitive::Bool(true)));
+}
