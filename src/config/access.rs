@@ -100,7 +100,8 @@ impl Access {
         self.web_user.as_ref().filter(|user| user.name == name).or_else(|| self.user(name))
     }
 
-    /// A wildcard needs one grant that covers all that it can match, and a composite needs one for each member.
+    /// A wildcard needs one grant that covers all that it can match, and a composite needs one for
+    /// each member.
     pub fn allows(&self, user: &User, right: Right, destination: &Destination) -> bool {
         let is_granted = |destination: &Destination| {
             self.grants.iter().any(|grant| {

@@ -95,15 +95,18 @@ const OPTIONS: Options<ClientUrl> = Options {
         Key("jms.userName", |u, v| text(v).map(|v| u.user = v)),
         Key("jms.password", |u, v| text(v).map(|v| u.password = v)),
         Key("jms.clientID", |u, v| text(v).map(|v| u.client_id = v)),
-        Key("connectionTimeout jms.connectResponseTimeout", |u, v| timeout(v).map(|v| u.connection_timeout = v)),
+        Key("connectionTimeout jms.connectResponseTimeout",
+            |u, v| timeout(v).map(|v| u.connection_timeout = v)),
         Key("jms.sendTimeout", |u, v| timeout(v).map(|v| u.send_timeout = v)),
         Key("jms.useCompression", |u, v| switch(v).map(|v| u.use_compression = v)),
         Key("jms.producerWindowSize", |u, v| prefetch(v).map(|v| u.producer_window_size = v)),
         Key("jms.prefetchPolicy.all", |u, v| prefetch(v).map(|v| u.prefetch_everywhere(v))),
         Key("jms.prefetchPolicy.queuePrefetch", |u, v| prefetch(v).map(|v| u.queue_prefetch = v)),
-        Key("jms.prefetchPolicy.queueBrowserPrefetch", |u, v| prefetch(v).map(|v| u.queue_browser_prefetch = v)),
+        Key("jms.prefetchPolicy.queueBrowserPrefetch",
+            |u, v| prefetch(v).map(|v| u.queue_browser_prefetch = v)),
         Key("jms.prefetchPolicy.topicPrefetch", |u, v| prefetch(v).map(|v| u.topic_prefetch = v)),
-        Key("jms.prefetchPolicy.durableTopicPrefetch", |u, v| prefetch(v).map(|v| u.durable_topic_prefetch = v)),
+        Key("jms.prefetchPolicy.durableTopicPrefetch",
+            |u, v| prefetch(v).map(|v| u.durable_topic_prefetch = v)),
         Key("wireFormat.version", |u, v| within(v, 1..=12).map(|v| u.version = v)),
         Key("wireFormat.tightEncodingEnabled", |u, v| switch(v).map(|v| u.tight_encoding = v)),
         Key("wireFormat.cacheEnabled", |u, v| switch(v).map(|v| u.cache_enabled = v)),
@@ -115,12 +118,15 @@ const OPTIONS: Options<ClientUrl> = Options {
         Key("tls.ca", |u, v| text(v).map(|v| u.ca_file = v)),
         Key("tls.certificate", |u, v| text(v).map(|v| u.certificate_file = v)),
         Key("tls.key", |u, v| text(v).map(|v| u.key_file = v)),
-        Key("initialReconnectDelay", |u, v| duration(v).and_then(|v| u.retry(|f| f.initial_reconnect_delay = v))),
+        Key("initialReconnectDelay",
+            |u, v| duration(v).and_then(|v| u.retry(|f| f.initial_reconnect_delay = v))),
         Key("maxReconnectDelay", |u, v| duration(v).and_then(|v| u.retry(|f| f.max_reconnect_delay = v))),
         Key("reconnectDelayExponent backOffMultiplier",
             |u, v| multiplier(v).and_then(|v| u.retry(|f| f.back_off_multiplier = v))),
-        Key("useExponentialBackOff", |u, v| switch(v).and_then(|v| u.retry(|f| f.use_exponential_back_off = v))),
-        Key("maxReconnectAttempts", |u, v| attempts(v).and_then(|v| u.retry(|f| f.max_reconnect_attempts = v))),
+        Key("useExponentialBackOff",
+            |u, v| switch(v).and_then(|v| u.retry(|f| f.use_exponential_back_off = v))),
+        Key("maxReconnectAttempts",
+            |u, v| attempts(v).and_then(|v| u.retry(|f| f.max_reconnect_attempts = v))),
         Key("startupMaxReconnectAttempts",
             |u, v| attempts(v).and_then(|v| u.retry(|f| f.startup_max_reconnect_attempts = v))),
         Key("timeout", |u, v| timeout(v).and_then(|v| u.retry(|f| f.timeout = v))),
@@ -129,22 +135,24 @@ const OPTIONS: Options<ClientUrl> = Options {
         Key("reconnectSupported", |u, v| switch(v).and_then(|v| u.retry(|f| f.reconnect_supported = v))),
     ],
     ignored: "soTimeout soWriteTimeout soLinger trace daemon ioBufferSize closeAsync useLocalHost diffServ
-        typeOfService trafficClass threadName stackSize logWriterName dynamicManagement startLogging jmxPort
-        useInactivityMonitor useKeepAlive keepAliveResponseRequired connectAttemptTimeout
-        minmumWireFormatVersion enabledProtocols enabledCipherSuites reconnectDelay backup backupPoolSize
-        trackMessages trackTransactionProducers maxCacheSize priorityBackup priorityURIs
-        updateURIsURL rebalanceUpdateURIs warnAfterReconnectAttempts
-        wireFormat.maxInactivityDuration wireFormat.maxInactivityDurationInitalDelay wireFormat.cacheSize
-        wireFormat.stackTraceEnabled wireFormat.sizePrefixDisabled wireFormat.maxFrameSizeEnabled
-        jms.closeTimeout jms.useAsyncSend jms.alwaysSyncSend jms.watchTopicAdvisories
-        jms.copyMessageOnSend jms.disableTimeStampsByDefault jms.optimizedMessageDispatch jms.sendAcksAsync
-        jms.useRetroactiveConsumer jms.exclusiveConsumer jms.messagePrioritySupported jms.dispatchAsync
+        typeOfService trafficClass threadName stackSize logWriterName dynamicManagement startLogging
+        jmxPort useInactivityMonitor useKeepAlive keepAliveResponseRequired connectAttemptTimeout
+        minmumWireFormatVersion enabledProtocols enabledCipherSuites reconnectDelay backup
+        backupPoolSize trackMessages trackTransactionProducers maxCacheSize priorityBackup
+        priorityURIs updateURIsURL rebalanceUpdateURIs warnAfterReconnectAttempts
+        wireFormat.maxInactivityDuration wireFormat.maxInactivityDurationInitalDelay
+        wireFormat.cacheSize wireFormat.stackTraceEnabled wireFormat.sizePrefixDisabled
+        wireFormat.maxFrameSizeEnabled jms.closeTimeout jms.useAsyncSend jms.alwaysSyncSend
+        jms.watchTopicAdvisories jms.copyMessageOnSend jms.disableTimeStampsByDefault
+        jms.optimizedMessageDispatch jms.sendAcksAsync jms.useRetroactiveConsumer
+        jms.exclusiveConsumer jms.messagePrioritySupported jms.dispatchAsync
         jms.objectMessageSerializationDefered jms.alwaysSessionAsync jms.optimizeAcknowledge
-        jms.optimizeAcknowledgeTimeOut jms.optimizedAckScheduledAckInterval jms.nestedMapAndListEnabled
-        jms.clientIDPrefix jms.connectionIDPrefix jms.statsEnabled jms.warnAboutUnstartedConnectionTimeout
-        jms.auditDepth jms.auditMaximumProducerNumber jms.useDedicatedTaskRunner jms.checkForDuplicates
-        jms.consumerFailoverRedeliveryWaitPeriod jms.transactedIndividualAck jms.nonBlockingRedelivery
-        jms.maxThreadPoolSize jms.rmIdFromConnectionId jms.consumerExpiryCheckEnabled jms.trustedPackages
+        jms.optimizeAcknowledgeTimeOut jms.optimizedAckScheduledAckInterval
+        jms.nestedMapAndListEnabled jms.clientIDPrefix jms.connectionIDPrefix jms.statsEnabled
+        jms.warnAboutUnstartedConnectionTimeout jms.auditDepth jms.auditMaximumProducerNumber
+        jms.useDedicatedTaskRunner jms.checkForDuplicates jms.consumerFailoverRedeliveryWaitPeriod
+        jms.transactedIndividualAck jms.nonBlockingRedelivery jms.maxThreadPoolSize
+        jms.rmIdFromConnectionId jms.consumerExpiryCheckEnabled jms.trustedPackages
         jms.trustAllPackages jms.xaAckMode jms.prefetchPolicy.optimizeDurableTopicPrefetch
         jms.prefetchPolicy.maximumPendingMessageLimit jms.redeliveryPolicy. jms.blobTransferPolicy.",
 };

@@ -98,7 +98,8 @@ pub(super) const OPTIONS: Options<ListenerUri> = Options {
         Key("wireFormat.maxInactivityDurationInitalDelay wireFormat.maxInactivityDurationInitialDelay
              maxInactivityDurationInitalDelay maxInactivityDurationInitialDelay",
             |l, v| duration(v).map(|v| l.inactivity_initial_delay = v)),
-        Key("minmumWireFormatVersion minimumWireFormatVersion", |l, v| within(v, 0..=12).map(|v| l.version_min = v)),
+        Key("minmumWireFormatVersion minimumWireFormatVersion",
+            |l, v| within(v, 0..=12).map(|v| l.version_min = v)),
         Key("wireFormat.version", |l, v| within(v, 1..=12).map(|v| l.version_max = v)),
         Key("wireFormat.tightEncodingEnabled", |l, v| switch(v).map(|v| l.tight_encoding = v)),
         Key("wireFormat.cacheEnabled", |l, v| switch(v).map(|v| l.cache_enabled = v)),
@@ -128,17 +129,18 @@ pub(super) const OPTIONS: Options<ListenerUri> = Options {
         Key("allowedOrigins allowedOrigin", |l, v| origins(v).map(|v| l.allowed_origins.extend(v))),
         Key("discoveryUri discovery", ListenerUri::announce_at),
     ],
-    ignored: "useQueueForAccept dynamicManagement logWriterName startLogging jmxPort daemon stackSize joinOnStop
-        ioBufferSize closeAsync useLocalHost diffServ typeOfService trafficClass threadName reuseAddress
-        receiveBufferSize sendBufferSize verifyHostName keepAliveResponseRequired readCheckTime writeCheckTime
-        initialDelayTime ignoreAllWireFormatInfo ignoreRemoteWireFormat allowLinkStealing name
-        disableAsyncDispatch updateClusterClients rebalanceClusterClients updateClusterClientsOnRemove
-        updateClusterFilter auditNetworkProducers warnOnRemoteClose displayStackTrace autoStart
-        maximumProducersAllowedPerConnection maximumConsumersAllowedPerConnection
-        maxConnectionThreadPoolSize protocolDetectionTimeOut enableTrace
-        wireFormat.sizePrefixDisabled wireFormat.maxFrameSizeEnabled wireFormat.host wireFormat.providerName
-        wireFormat.providerVersion wireFormat.platformDetails wireFormat.includePlatformDetails
-        wireFormat.stompVersion wireFormat.serverMode websocket. jetty. http.",
+    ignored: "useQueueForAccept dynamicManagement logWriterName startLogging jmxPort daemon stackSize
+        joinOnStop ioBufferSize closeAsync useLocalHost diffServ typeOfService trafficClass threadName
+        reuseAddress receiveBufferSize sendBufferSize verifyHostName keepAliveResponseRequired
+        readCheckTime writeCheckTime initialDelayTime ignoreAllWireFormatInfo ignoreRemoteWireFormat
+        allowLinkStealing name disableAsyncDispatch updateClusterClients rebalanceClusterClients
+        updateClusterClientsOnRemove updateClusterFilter auditNetworkProducers warnOnRemoteClose
+        displayStackTrace autoStart maximumProducersAllowedPerConnection
+        maximumConsumersAllowedPerConnection maxConnectionThreadPoolSize protocolDetectionTimeOut
+        enableTrace wireFormat.sizePrefixDisabled wireFormat.maxFrameSizeEnabled wireFormat.host
+        wireFormat.providerName wireFormat.providerVersion wireFormat.platformDetails
+        wireFormat.includePlatformDetails wireFormat.stompVersion wireFormat.serverMode websocket.
+        jetty. http.",
 };
 
 impl ListenerUri {

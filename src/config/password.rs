@@ -52,7 +52,8 @@ mod argon {
 
     use super::{Form, Password};
 
-    /// A check runs on the broker's one thread. This admits RFC 9106's 64 MiB with three passes, and PHP's four.
+    /// A check runs on the broker's one thread. This admits RFC 9106's 64 MiB with three passes,
+    /// and PHP's four.
     const KIB_PASSES_MAX: u64 = 256 * 1024;
 
     impl Password {

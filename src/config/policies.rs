@@ -61,7 +61,8 @@ impl Policies {
     }
 }
 
-/// Orders patterns that match one name: at the first segment where they differ, a word beats `*`, which beats `>`.
+/// Orders patterns that match one name: at the first segment where they differ, a word beats `*`,
+/// which beats `>`.
 pub fn specificity(pattern: &Destination) -> Vec<u8> {
     let rank = |segment: &[u8]| match segment {
         b">" => 0,

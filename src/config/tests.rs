@@ -124,6 +124,7 @@ fn a_bad_url_is_refused_without_its_password() {
         "tcp://me:hunter2?/@a:1",
         "tcp://a:1?jms.password=hunter2&timeout=1",
         "tcp://a:1&jms.password=hunter2",
+        "tcp://a:1?jms.password=a&hunter2",
         "failover:(tcp://a:1?jms.password=hunter2",
         "failover:()?jms.password=hunter2",
         "stomp://a:1?jms.password=hunter2",

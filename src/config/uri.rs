@@ -95,6 +95,7 @@ impl<T> Options<T> {
         let mut warnings = Vec::new();
         // A line that is pasted from activemq.xml still has its ampersands escaped.
         let options = query.split('&').map(|option| option.strip_prefix("amp;").unwrap_or(option).trim());
+        let mut follows_password = false;
         for option in options.filter(|option| !option.is_empty()) {
             let (full_name, value) = option.split_once('=').unwrap_or((option, ""));
             let full_name = full_name.trim();
@@ -107,10 +108,13 @@ impl<T> Options<T> {
                     .map_err(|problem| format!("{full_name}: {problem}"))?;
             } else if self.ignores(name) {
                 warnings.push(format!("the option {} has no effect in wireloop", full_name.escape_debug()));
+            } else if follows_password {
+                return Err("an unknown option follows the password; write `&` in a password as %26".into());
             } else {
                 let known = self.keys.iter().map(Key::name).chain(self.ignored.split_ascii_whitespace());
                 return Err(key::unknown("option", full_name, key::nearest(name, known)));
             }
+            follows_password = name.to_ascii_lowercase().ends_with("password");
         }
         Ok(warnings)
     }

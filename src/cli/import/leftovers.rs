@@ -27,7 +27,8 @@ const BLOCKERS: [(&str, &str); 8] = [
         "wireloop forms no network of brokers, so messages would no longer reach the others",
     ),
     (
-        "jdbcPersistenceAdapter journalPersistenceAdapterFactory journaledJDBC lease-database-locker database-locker",
+        "jdbcPersistenceAdapter journalPersistenceAdapterFactory journaledJDBC
+         lease-database-locker database-locker",
         "wireloop has no JDBC store or lock, and keeps its messages in a directory",
     ),
     ("replicatedLevelDB", "wireloop does not replicate its store"),

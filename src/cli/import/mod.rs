@@ -77,8 +77,8 @@ fn import(file: &Path, assignments: &[String], environment: Environment) -> anyh
     if !blockers.is_empty() {
         let blockers: Vec<_> = blockers.iter().map(located).collect();
         bail!(
-            "nothing is imported, because these are faulty or cannot be left out without weakening security or \
-             durability:\n{}",
+            "nothing is imported, because these are faulty or cannot be left out without weakening \
+             security or durability:\n{}",
             blockers.join("\n")
         );
     }
@@ -88,7 +88,8 @@ fn import(file: &Path, assignments: &[String], environment: Environment) -> anyh
     Ok(Import { settings, notes: notes.iter().map(located).chain([MESSAGES_STAY.into()]).collect() })
 }
 
-const MESSAGES_STAY: &str = "Old messages, durable subscriptions and scheduled jobs are not carried over: drain ActiveMQ before you switch.";
+const MESSAGES_STAY: &str = "Old messages, durable subscriptions and scheduled jobs are not carried over: \
+    drain ActiveMQ before you switch.";
 
 /// The keys at the top of the file, and then the tables.
 fn translate(root: Element, broker: Element) -> Vec<Table> {

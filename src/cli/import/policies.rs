@@ -170,7 +170,8 @@ impl<'a> Entry<'a> {
     fn read(&mut self, purges: bool) {
         let element = self.element;
         if !purges && element.switch("gcInactiveDestinations") == Some(true) {
-            let reason = "gcInactiveDestinations is left out: it had no effect without schedulePeriodForDestinationPurge";
+            let reason = "gcInactiveDestinations is left out: it had no effect without \
+                schedulePeriodForDestinationPurge";
             element.note("gcInactiveDestinations", reason);
         }
         for (key, _) in PLAIN_KEYS {

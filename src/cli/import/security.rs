@@ -79,8 +79,8 @@ fn permissions(plugin: Element, anonymous_group: Option<&str>) -> Vec<Table> {
             match RIGHTS.iter().all(|right| groups(entry, right).iter().any(|group| group == EVERYONE)) {
                 true => entry.mark_whole(),
                 false => entry.block(
-                    "<tempDestinationAuthorizationEntry>: in wireloop, every user may create temporary destinations \
-                     and send to them, and only the owner reads one",
+                    "<tempDestinationAuthorizationEntry>: in wireloop, every user may create temporary \
+                     destinations and send to them, and only the owner reads one",
                 ),
             }
         }

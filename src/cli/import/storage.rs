@@ -45,7 +45,8 @@ pub fn data_directory(broker: Element, broker_name: &str, top: &mut Table) {
     let Some(last) = directory.file_name() else {
         return origin.block("there is no place beside the store's directory");
     };
-    top.explain("Beside ActiveMQ's store, never in it. If a fail-over pair shares that disk, see that this is on it too.");
+    top.explain("Beside ActiveMQ's store, never in it.");
+    top.explain("If a fail-over pair shares the store's disk, see that this is on that disk too.");
     top.set(
         "data",
         quoted(&directory.with_file_name(format!("{}-wireloop", last.display())).to_string_lossy()),

@@ -43,7 +43,8 @@ const SECTIONS: [(&str, Section); 17] = [
 impl Settings {
     /// Reads a settings file. Relative paths in it start at its directory.
     ///
-    /// `environment` looks up the variables that `password_env` names: pass `|name| std::env::var(name).ok()`,
+    /// `environment` looks up the variables that `password_env` names: pass `|name|
+    /// std::env::var(name).ok()`,
     /// or `|_| None`.
     pub fn from_file(
         path: impl AsRef<Path>,
