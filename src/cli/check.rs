@@ -24,9 +24,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let mut settings = Settings::load(Some(&args.config), &|name| std::env::var(name).ok())?;
     settings.access.allow_anonymous |= args.allow_anonymous;
     settings.fill_default_endpoints();
-    settings.check_tls().map_err(anyhow::Error::msg)?;
 
     // Flags and variables can still supply what is missing, so an exposed port is no fault of the file.
+    crate::server::check_settings(&settings.clone().allow_anonymous(true))?;
     let exposure = settings
         .check_exposure()
         .err()

@@ -11,6 +11,7 @@ pub const EVERYONE: &str = "*";
 /// The name and the group of a client that does not log in.
 pub const ANONYMOUS: &str = "anonymous";
 /// The group that may change things through the admin port.
+#[cfg(feature = "admin")]
 pub const ADMINS: &str = "admins";
 
 /// What a permission grants on a destination, as in ActiveMQ.
@@ -37,6 +38,7 @@ impl User {
         group == EVERYONE || self.groups.iter().any(|ours| ours == group)
     }
 
+    #[cfg(feature = "admin")]
     pub fn is_admin(&self) -> bool {
         self.is_in(ADMINS)
     }
@@ -96,6 +98,7 @@ impl Access {
         self.web_user.is_some() || !self.users.is_empty()
     }
 
+    #[cfg(feature = "admin")]
     pub fn console_user(&self, name: &str) -> Option<&Arc<User>> {
         self.web_user.as_ref().filter(|user| user.name == name).or_else(|| self.user(name))
     }

@@ -3,6 +3,9 @@
 use super::key::Key;
 use super::value::{self, count};
 
+/// Less, as in `memory = 64`, can only be a forgotten unit.
+const SPACE_MIN: u64 = 16 << 10;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// In bytes, as is `disk`.
@@ -37,6 +40,18 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// For the bounds that were set as numbers, and not through [`KEYS`].
+    pub(super) fn check(&self) -> Result<(), String> {
+        match self.memory.min(self.disk) {
+            ..SPACE_MIN => {
+                Err("the limits on memory and disk count bytes, and must be at least 16 KiB".into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 #[rustfmt::skip]
 pub(super) const KEYS: &[Key<Limits>] = &[
     Key("memory memory_usage memory_limit", |l, v| space(v).map(|v| l.memory = v)),
@@ -54,10 +69,9 @@ pub(super) const KEYS: &[Key<Limits>] = &[
     Key("scheduled_jobs", |l, v| count(v).map(|v| l.scheduled_jobs = v)),
 ];
 
-/// Refuses `memory = 64`, which can only be a forgotten unit.
 fn space(text: &str) -> Result<u64, String> {
     match value::size(text)? {
-        ..0x4000 => Err("expected at least 16 KiB; a number without a unit counts bytes".into()),
+        ..SPACE_MIN => Err("expected at least 16 KiB; a number without a unit counts bytes".into()),
         bytes => Ok(bytes),
     }
 }

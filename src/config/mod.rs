@@ -28,26 +28,30 @@ mod uri;
 mod value;
 
 pub use access::{Access, Right, User};
-pub use client_url::{ClientUrl, Endpoint, Failover};
+pub use client_url::{ClientUrl, Endpoint};
 pub use discovery::Discovery;
 pub use error::SettingsError;
-pub use key::nearest;
 pub use limits::Limits;
 pub use listener::{ClientAuth, ListenerUri, Protocol};
 pub use password::Password;
 pub use policies::Policies;
 pub use policy::*;
-pub use routing::{Composite, Forward, VirtualTopic};
-pub use settings::{Admin, Settings, Storage, Tls};
+pub use routing::{Composite, VirtualTopic};
+#[cfg(feature = "admin")]
+pub use settings::Admin;
+#[cfg(feature = "tls")]
+pub use settings::Tls;
+pub use settings::{Settings, Storage};
 pub use uri::Address;
-pub use value::{duration as parse_duration, size as parse_size};
 
 #[cfg(feature = "cli")]
 pub use {
     access::{ADMINS, ANONYMOUS, EVERYONE},
     key::is_among,
     policies::specificity,
-    value::{pattern as parse_pattern, switch as parse_switch},
+    value::{
+        duration as parse_duration, pattern as parse_pattern, size as parse_size, switch as parse_switch,
+    },
 };
 
 /// Looks up an environment variable.

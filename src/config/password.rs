@@ -48,7 +48,7 @@ impl fmt::Debug for Password {
 
 #[cfg(feature = "password-hash")]
 mod argon {
-    use argon2::{Algorithm, Argon2, Params, PasswordHash, PasswordHasher, PasswordVerifier};
+    use argon2::{Algorithm, Argon2, Params, PasswordHash, PasswordVerifier};
 
     use super::{Form, Password};
 
@@ -73,8 +73,9 @@ mod argon {
         }
 
         /// An Argon2id hash with a fresh salt.
+        #[cfg(any(test, feature = "cli"))]
         pub fn hash(text: &str) -> Result<String, String> {
-            let hash = Argon2::default().hash_password(text.as_bytes());
+            let hash = argon2::PasswordHasher::hash_password(&Argon2::default(), text.as_bytes());
             hash.map(|hash| hash.to_string()).map_err(|error| error.to_string())
         }
     }

@@ -38,11 +38,7 @@ pub(super) const BROKER_WIDE_POLICY_KEYS: [&str; 3] =
 pub struct Settings {
     pub(crate) broker_name: String,
     pub(crate) listen: Vec<ListenerUri>,
-    /// Whether a file said `listen`, be it an empty list.
-    pub(super) names_listeners: bool,
     pub(crate) admin: Option<Admin>,
-    /// Whether a file said `admin`, be it `false`.
-    pub(super) names_admin: bool,
     pub(crate) storage: Storage,
     pub(crate) tls: Option<Tls>,
     pub(crate) limits: Limits,
@@ -53,6 +49,9 @@ pub struct Settings {
     pub(crate) destinations: Vec<Destination>,
     pub(crate) access: Access,
     pub(super) file_warnings: Vec<String>,
+    /// The keys at the top of the file, by their documented names, be their value empty or `false`.
+    #[cfg(feature = "cli")]
+    pub(super) file_keys: Vec<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,9 +102,7 @@ impl Default for Settings {
         Self {
             broker_name: "localhost".into(),
             listen: Vec::new(),
-            names_listeners: false,
             admin: None,
-            names_admin: false,
             storage: Storage::Directory("wireloop-data".into()),
             tls: None,
             limits: Limits::default(),
@@ -115,6 +112,8 @@ impl Default for Settings {
             destinations: Vec::new(),
             access: Access::default(),
             file_warnings: Vec::new(),
+            #[cfg(feature = "cli")]
+            file_keys: Vec::new(),
         }
     }
 }
@@ -222,11 +221,12 @@ impl Settings {
     }
 
     /// If no listener is named, opens the binary's usual ports on loopback.
+    #[cfg(feature = "cli")]
     pub(crate) fn fill_default_endpoints(&mut self) {
-        if self.listen.is_empty() && !self.names_listeners {
+        if self.listen.is_empty() && !self.file_keys.contains(&"listen") {
             let defaults = ["tcp://127.0.0.1:61616", "stomp://127.0.0.1:61613"];
             self.listen = defaults.into_iter().flat_map(str::parse).collect();
-            if !self.names_admin {
+            if !self.file_keys.contains(&"admin") {
                 self.admin.get_or_insert_default();
             }
         }
@@ -234,7 +234,7 @@ impl Settings {
 
     /// Checks what no single setting can tell.
     pub(crate) fn validate(&self) -> Result<(), SettingsError> {
-        self.check_tls().and_then(|()| self.check_exposure()).map_err(SettingsError::new)
+        self.limits.check().and(self.check_tls()).and(self.check_exposure()).map_err(SettingsError::new)
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {
@@ -264,7 +264,7 @@ impl Settings {
         }
     }
 
-    pub(crate) fn check_tls(&self) -> Result<(), String> {
+    fn check_tls(&self) -> Result<(), String> {
         let Some(tls) = &self.tls else {
             let listener = self.listen.iter().find(|listener| listener.tls).map(ListenerUri::to_string);
             let admin = self.admin.as_ref().filter(|admin| admin.tls).map(|_| "the admin port".to_owned());

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use super::client_url::Failover;
+use super::value::{duration as parse_duration, size as parse_size};
 use super::*;
 use crate::command::Destination;
 
@@ -223,6 +225,12 @@ fn a_port_beyond_loopback_needs_users_or_consent() {
         assert_eq!(settings.clone().allow_anonymous(true).validate(), Ok(()));
         assert_eq!(settings.user("a", "b", []).validate(), Ok(()));
     }
+}
+
+#[test]
+fn a_limit_in_the_wrong_unit_is_refused() {
+    assert!(Settings::default().memory_limit(64).validate().is_err());
+    assert!(Settings::default().disk_limit(100).validate().is_err());
 }
 
 #[test]

@@ -6,15 +6,10 @@ use std::path::Path;
 
 const LEN_MAX: u64 = 16 << 20;
 
-/// What to make of bytes that are not UTF-8.
-#[derive(Clone, Copy)]
-pub enum Fallback {
-    Refuse,
-    Latin1,
-}
-
 /// The text, from UTF-8 or UTF-16, without a byte order mark, and with `\n` at the end of each line.
-pub fn read(path: &Path, fallback: impl FnOnce(&[u8]) -> Fallback) -> io::Result<String> {
+///
+/// `is_latin1` is asked about bytes that are neither.
+pub fn read(path: &Path, is_latin1: fn(&[u8]) -> bool) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(LEN_MAX + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LEN_MAX {
@@ -24,13 +19,11 @@ pub fn read(path: &Path, fallback: impl FnOnce(&[u8]) -> Fallback) -> io::Result
         ([0xFF, 0xFE, ..] | [1..=0x7F, 0, ..], _) => utf16(&bytes, u16::from_le_bytes)?,
         ([0xFE, 0xFF, ..] | [0, 1..=0x7F, ..], _) => utf16(&bytes, u16::from_be_bytes)?,
         (_, Ok(text)) => text.into(),
-        (_, Err(error)) => match fallback(&bytes) {
-            Fallback::Latin1 => bytes.iter().copied().map(char::from).collect(),
-            Fallback::Refuse => {
-                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                return Err(io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8")));
-            }
-        },
+        _ if is_latin1(&bytes) => bytes.iter().copied().map(char::from).collect(),
+        (_, Err(error)) => {
+            let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+            return Err(io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8")));
+        }
     };
     Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n"))
 }

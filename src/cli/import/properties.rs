@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::xml::Element;
-use crate::config::text_file::{self, Fallback};
+use crate::config::text_file;
 
 pub fn load_named_files(root: Element) {
     let is_configurer = |element: &Element| {
@@ -57,7 +57,7 @@ fn values(element: Element<'_>) -> Option<&str> {
 }
 
 pub fn read(path: &Path) -> io::Result<HashMap<String, String>> {
-    text_file::read(path, |_| Fallback::Latin1).map(|text| parse(&text))
+    text_file::read(path, |_| true).map(|text| parse(&text))
 }
 
 fn parse(text: &str) -> HashMap<String, String> {

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use roxmltree::{Attribute, Document, Node, ParsingOptions};
 
 use super::placeholders::Placeholders;
-use crate::config::text_file::{self, Fallback, Lines};
+use crate::config::text_file::{self, Lines};
 use crate::config::{is_among, parse_switch};
 
 /// The parser recurses. Real files nest about ten deep.
@@ -19,12 +19,11 @@ const DEPTH_MAX: usize = 100;
 pub type Findings = Vec<(usize, String)>;
 
 pub fn read(path: &Path) -> anyhow::Result<String> {
-    let declared_encoding = |bytes: &[u8]| {
+    let declares_latin1 = |bytes: &[u8]| {
         let declaration = String::from_utf8_lossy(&bytes[..bytes.len().min(80)]).to_ascii_lowercase();
-        let is_latin = ["iso-8859-1", "latin1", "1252"].iter().any(|name| declaration.contains(name));
-        if is_latin { Fallback::Latin1 } else { Fallback::Refuse }
+        ["iso-8859-1", "latin1", "1252"].iter().any(|name| declaration.contains(name))
     };
-    text_file::read(path, declared_encoding).with_context(|| format!("cannot read {}", path.display()))
+    text_file::read(path, declares_latin1).with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn parse(text: &str) -> anyhow::Result<Document<'_>> {

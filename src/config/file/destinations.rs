@@ -6,7 +6,8 @@ use super::Reader;
 use super::node::{Node, Outcome};
 use crate::command::{Destination, DestinationKind};
 use crate::config::policy_keys::{self, Assignment};
-use crate::config::{Composite, Forward, VirtualTopic, key, value};
+use crate::config::routing::Forward;
+use crate::config::{Composite, VirtualTopic, key, value};
 use crate::selector::Selector;
 
 /// The patterns under the keys `queue` and `topic` of `table`, of which there must be one.

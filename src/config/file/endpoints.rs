@@ -2,10 +2,10 @@
 
 use super::Reader;
 use super::node::{Node, Outcome};
-use crate::config::{Address, Admin, ListenerUri, Tls, key, value};
+use crate::config::settings::{Admin, Tls};
+use crate::config::{Address, ListenerUri, key, value};
 
 pub fn listen(reader: &mut Reader, node: &Node) -> Outcome {
-    reader.settings.names_listeners = true;
     reader.each(node.items(), |reader, item| {
         let listener = listener(item)?;
         let is_taken = |other: &ListenerUri| other.address == listener.address && other.address.port != 0;
@@ -39,7 +39,6 @@ fn listener(item: &Node) -> Outcome<ListenerUri> {
 /// An address, `false`, or a table.
 pub fn admin(reader: &mut Reader, node: &Node) -> Outcome {
     let at = |address: &Node| address.text()?.parse::<Admin>().map_err(|error| address.problem(error));
-    reader.settings.names_admin = true;
     reader.settings.admin = if node.is_table() {
         let [address, tls, hosts] = node.fields(["address listen", "tls", "allowed_hosts"])?;
         let mut admin = address.map_or_else(|| Ok(Admin::default()), at)?;

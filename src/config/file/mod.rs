@@ -11,8 +11,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use self::node::{Node, Outcome, Problem};
-use super::text_file::{self, Fallback};
-use super::{Environment, Settings, SettingsError, Storage, key, value};
+use super::{Environment, Settings, SettingsError, Storage, key, text_file, value};
 
 /// More would only bury the first.
 const PROBLEMS_SHOWN_MAX: usize = 20;
@@ -51,7 +50,7 @@ impl Settings {
         environment: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, SettingsError> {
         let path = path.as_ref();
-        let text = text_file::read(path, |_| Fallback::Refuse)
+        let text = text_file::read(path, |_| false)
             .map_err(|error| SettingsError::new(format!("cannot read {}: {error}", path.display())))?;
         Self::from_text(&text, path, &environment)
     }
@@ -96,6 +95,8 @@ impl Reader<'_> {
         self.each(sections, |reader, node| {
             let section = SECTIONS.iter().find(|(names, _)| key::is_among(&node.key, names));
             let (names, read) = section.ok_or_else(|| unknown_section(node))?;
+            #[cfg(feature = "cli")]
+            reader.settings.file_keys.extend(names.split(' ').next());
             seen.insert(names, node).map_or_else(|| read(reader, node), |first| Err(node.repeats(first)))
         });
     }
