@@ -5,6 +5,7 @@
 use slab::Slab;
 
 use super::{BytesMessage, Error};
+use crate::client::ErrorKind;
 use crate::client::engine::{Engine, Key, Receipt};
 use crate::command::{ConsumerInfo, Destination, IdMap, MessageAck};
 use crate::message::{self, Message};
@@ -75,6 +76,7 @@ impl Reader {
 
     /// Returns when the positions are durable, and the broker has back what only these sources' consumer had fetched.
     pub fn detach(&mut self, ids: impl IntoIterator<Item = SourceId>) -> Result<(), Error> {
+        let epoch = self.engine.epoch();
         for id in ids {
             self.sources[id].consumers -= 1;
             if self.sources[id].consumers == 0 {
@@ -84,7 +86,13 @@ impl Reader {
                 self.engine.unsubscribe_pipelined(source.subscription);
             }
         }
-        Ok(self.engine.flush()?)
+        self.engine.flush()?;
+        if self.engine.epoch() != epoch {
+            let reason =
+                "the connection was lost while the consumer closed, so its last messages may come again";
+            return Err(ErrorKind::InDoubt.because(reason).into());
+        }
+        Ok(())
     }
 
     /// Hands all that the source has not acknowledged back to the broker, which delivers it again.

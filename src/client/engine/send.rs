@@ -113,9 +113,8 @@ impl Pipeline {
 impl Engine {
     /// Returns when the broker has confirmed the message.
     pub fn send(&mut self, destination: &Destination, message: Message) -> Result<(), Error> {
-        self.prepare()?;
-        // A full broker holds pipelined sends back, and this one must not pass them or pile up behind them.
-        self.wait_until(|engine| engine.backlog() == 0 && !engine.pipeline.is_full())?;
+        // Until the message is queued, a lost connection puts nothing in doubt.
+        self.retrying(Self::await_room)?;
         let message = self.stamp(destination, message)?;
         let command_id = self.push(Command::Message(message), true)?;
         self.await_response(command_id).map_err(|cause| match self.link {
@@ -207,7 +206,11 @@ impl Engine {
         if self.backlog() < BATCH_LEN && !self.pipeline.is_full() {
             return Ok(());
         }
-        self.wait_until(|engine| engine.backlog() == 0 && !engine.pipeline.is_full())
+        self.await_room()
+    }
+
+    fn await_room(&mut self) -> Result<(), Error> {
+        self.wait_until(|engine| engine.link.is_ok() && engine.backlog() == 0 && !engine.pipeline.is_full())
     }
 
     fn stamp(&mut self, destination: &Destination, message: Message) -> Result<Box<command::Message>, Error> {

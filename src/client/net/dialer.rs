@@ -147,11 +147,10 @@ impl Dial for Dialer {
     }
 
     fn redirect(&mut self, control: &ConnectionControl) -> bool {
-        if !self.fails_over() {
-            return false;
-        }
-        let mut cluster = self.usable(control.connected_brokers.as_ref());
-        let named = self.usable(control.reconnect_to.as_ref());
+        let Some(failover) = &self.url.failover else { return false };
+        let mut cluster =
+            self.usable(control.connected_brokers.as_ref().filter(|_| failover.update_uris_supported));
+        let named = self.usable(control.reconnect_to.as_ref().filter(|_| failover.reconnect_supported));
         let target = named.first().or(cluster.first().filter(|_| control.rebalance_connection));
         if target.is_some() {
             self.preferred = target.filter(|_| target != self.current.as_ref()).cloned();
