@@ -1,6 +1,6 @@
 use std::time::{Duration, SystemTime};
 
-use wireloop::client::{AckMode, ConsumerOptions, ErrorKind};
+use wireloop::client::{AckMode, Connection, ConsumerOptions, ErrorKind, Options};
 use wireloop::{Destination, Message};
 
 use crate::support::*;
@@ -50,6 +50,24 @@ fn messages_that_stay_unacknowledged_never_block_the_prefetch() {
         connection.close().unwrap();
         assert_eq!(broker.drain_texts(&queue), held.iter().map(text).collect::<Vec<_>>());
     }
+}
+
+#[test]
+fn a_subscriber_passes_its_prefetch_in_every_mode() {
+    let (broker, topic, texts) = (Broker::start(), new_topic(), numbers(30));
+    let connection = Connection::open_with(&broker.url, Options::new().client_id(&new_name())).unwrap();
+    let consumers: Vec<_> = [AckMode::Auto, AckMode::Lazy, AckMode::Manual]
+        .map(|mode| ConsumerOptions::new().ack_mode(mode).prefetch(4))
+        .into_iter()
+        .flat_map(|options| [options.clone(), options.durable(&new_name())])
+        .map(|options| connection.consumer_with(&topic, options).unwrap())
+        .collect();
+    texts.iter().for_each(|text| connection.send_pipelined(&topic, Message::text(text)).unwrap());
+    for mut consumer in consumers {
+        texts.iter().for_each(|text| assert_eq!(next_text(&mut consumer), *text));
+        consumer.acknowledge_all().unwrap();
+    }
+    connection.close().unwrap();
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn samples() -> Vec<Message> {
         Message::bytes([0, 1, 255]),
         Message::map(values().into_iter().chain([("nested", nested.into()), ("big", long.into())])),
         Message::new(Body::Stream(values().into_iter().map(|(_, value)| value).collect())),
-        Message::new(Body::Object(b"\xAC\xED\x00\x05t\x00\x02hi".into())),
+        Message::new(Body::Object(b"\xAC\xED\x00\x05t\x00\x02hi\x79".into())),
     ];
     let with_properties = |message: Message| {
         values()
@@ -57,8 +57,10 @@ fn every_type_of_body_and_property_comes_back_from_a_relay() {
         }
         None => broker.drain(&out).into_iter().for_each(|message| connection.send(&back, message).unwrap()),
     }
-    let contents = |messages: Vec<Message>| -> Vec<_> {
-        messages.iter().map(|message| (message.body().unwrap(), message.properties())).collect()
-    };
-    assert_eq!(contents(broker.drain(&back)), contents(samples()));
+    let returned = broker.drain(&back);
+    assert_eq!(returned.len(), samples().len());
+    for (returned, sample) in returned.iter().zip(samples()) {
+        assert_eq!(returned.properties(), sample.properties());
+        assert_eq!(returned.body(), sample.body());
+    }
 }
