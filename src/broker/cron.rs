@@ -24,7 +24,14 @@ fn next_in_zone(line: &str, now: Millis, zone: jiff::tz::TimeZone) -> Result<Mil
     }
     let parser =
         CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true).build();
-    let cron = parser.parse(line).map_err(|error| error.to_string())?;
+    let mut fields: Vec<&str> = line.split_whitespace().collect();
+    // Where Unix fires on either day, ActiveMQ goes by the day of the month alone.
+    if let [_, _, day_of_month, _, day_of_week] = &mut fields[..]
+        && !matches!(*day_of_month, "*" | "?")
+    {
+        *day_of_week = "*";
+    }
+    let cron = parser.parse(&fields.join(" ")).map_err(|error| error.to_string())?;
     let start = jiff::Timestamp::from_second(now.div_euclid(1000))
         .map_err(|error| error.to_string())?
         .to_zoned_datetime(zone);
@@ -49,6 +56,8 @@ mod tests {
         assert_eq!(next("*/20 * * * *", monday).unwrap(), "2030-01-07T10:20:00Z");
         assert_eq!(next("0/20 * * * *", monday).unwrap(), "2030-01-07T10:20:00Z");
         assert_eq!(next("30 6 * * 0", monday).unwrap(), "2030-01-13T06:30:00Z");
+        assert_eq!(next("0 0 13 * 5", monday).unwrap(), "2030-01-13T00:00:00Z");
+        assert_eq!(next("0 0 ? * 3", monday).unwrap(), "2030-01-09T00:00:00Z");
         assert_eq!(next("0 0 1 3 *", monday).unwrap(), "2030-03-01T00:00:00Z");
         assert_eq!(next("* * * * *", "2030-01-07T10:16:00Z").unwrap(), "2030-01-07T10:17:00Z");
     }
