@@ -3,6 +3,10 @@ use serde_json::json;
 use super::*;
 use crate::store::Journal;
 
+fn on_disk(directory: &std::path::Path) -> Rig {
+    Rig::on(Box::new(Journal::open(directory, 1 << 30).unwrap()), &Settings::default(), "127.0.0.1:1")
+}
+
 #[test]
 fn a_purge_runs_in_slices_and_spares_what_is_in_flight_or_comes_later() {
     let mut rig = Rig::new();
@@ -99,13 +103,7 @@ fn a_move_to_a_topic_that_nobody_reads_loses_nothing() {
 fn a_crash_at_any_turn_of_a_move_leaves_each_message_in_one_queue() {
     for turns in 1..5 {
         let directory = tempfile::tempdir().unwrap();
-        let open = || {
-            Rig::on(
-                Box::new(Journal::open(directory.path(), 1 << 30).unwrap()),
-                &Settings::default(),
-                "127.0.0.1:1",
-            )
-        };
+        let open = || on_disk(directory.path());
         let mut rig = open();
         rig.fill("a", 1200);
         rig.begin("POST /api/destinations/a/move", &[], r#"{"all": true, "to": "b"}"#);
@@ -126,7 +124,8 @@ fn a_crash_at_any_turn_of_a_move_leaves_each_message_in_one_queue() {
 
 #[test]
 fn a_change_is_confirmed_only_after_its_commit() {
-    let mut rig = Rig::new();
+    let directory = tempfile::tempdir().unwrap();
+    let mut rig = on_disk(directory.path());
     rig.begin("POST /api/destinations/q/messages", &[], r#"{"text": "x"}"#);
     (0..5).for_each(|_| rig.admin.turn(rig.now, Ok(&mut rig.broker)));
     assert_eq!(rig.admin.poll_output(), None);

@@ -144,6 +144,7 @@ fn browsing_pages_through_matches_and_includes_those_in_flight() {
 }
 
 fn first_message(rig: &mut Rig, queue: &str) -> Value {
+    rig.settle();
     let sequence = rig.get(&format!("destinations/{queue}/messages"))["items"][0]["sequence"].clone();
     rig.get(&format!("destinations/{queue}/messages/{sequence}"))
 }
