@@ -194,8 +194,11 @@ fn the_statistics_plugin_answers_for_the_broker_destinations_and_subscriptions()
         Vec::from_iter(listed.iter().map(|map| map.get("size").and_then(Value::as_i64))),
         [Some(3), Some(4), None]
     );
-    assert_eq!(statistics(&connection, "Subscription", 1)[0]["prefetchSize"], Value::Int(1000));
-    assert_eq!(get(&broker, "destinations?search=Statistics&stalled=true")["total"], 0);
+    let _consumer =
+        connection.consumer_with(&Destination::queue("other"), ConsumerOptions::new().prefetch(7)).unwrap();
+    assert_eq!(statistics(&connection, "Subscription", 1)[0]["prefetchSize"], Value::Int(7));
+    assert_eq!(statistics(&connection, "Destination.>", 3)[2]["destinationName"], "queue://other".into());
+    assert_eq!(get(&broker, "destinations?search=Statistics")["total"], 0);
 }
 
 #[test]

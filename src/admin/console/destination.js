@@ -12,11 +12,17 @@ import { viewMessage } from "./viewer.js";
 /** @typedef {import("./api.js").Message} Message */
 
 const PAGE_ROWS = 20;
+/** The broker reads every message of a page, so pages of large ones are refreshed less often. */
+const REFRESHED_BYTES_PER_MILLI = 1024;
+
+/** @param {string} id ids differ at their ends */
+const tail = (id) => (id.length > 24 ? `…${id.slice(-22)}` : id);
 
 /** @param {string} queue */
 function messages(queue) {
   /** @type {Set<number>} */
   const ticked = new Set();
+  let restsUntil = 0;
   /** @returns {actions.Choice} */
   const choice = () => {
     if (ticked.size > 0) return { sequences: [...ticked] };
@@ -50,8 +56,8 @@ function messages(queue) {
     key: (/** @type {Message} */ message) => `${message.sequence}`,
     columns: [
       { label: "", style: "narrow change", cell: tickBox },
-      { label: "Id", cell: (row) => button(row.id, () => viewMessage(queue, row.sequence), "plain opens") },
-      { label: "Body", cell: (row) => (row.preview ? html("code", {}, row.preview) : muted(row.body_type)) },
+      { label: "Id", style: "narrow", cell: (row) => button(tail(row.id), () => viewMessage(queue, row.sequence), "plain opens") },
+      { label: "Body", style: "rest", cell: (row) => (row.preview ? html("code", {}, row.preview) : muted(row.body_type)) },
       { label: "Sent", cell: (row) => instant(row.timestamp) },
       { label: "State", cell: (row) => (row.in_flight ? badge("In flight", "accent") : badge("Waiting", "calm")) },
       { label: "Priority", style: "number", cell: (row) => `${row.priority}` },
@@ -63,13 +69,15 @@ function messages(queue) {
       // An action must never reach a ticked message that is out of sight.
       const shown = new Set(listing.items.map((message) => message.sequence));
       for (const sequence of ticked) if (!shown.has(sequence)) ticked.delete(sequence);
+      restsUntil = Date.now() + listing.items.reduce((sum, { size }) => sum + size, 0) / REFRESHED_BYTES_PER_MILLI;
       retry.hidden = !listing.items.some((message) => message.dead_letter);
       showScope();
       return listing;
     },
   });
   // A selector may read the whole queue, which is too much to repeat every second.
-  const refresh = async (/** @type {boolean} */ isRoutine) => (isRoutine && list.search() ? undefined : list.refresh());
+  const refresh = async (/** @type {boolean} */ isRoutine) =>
+    (isRoutine && (list.search() || Date.now() < restsUntil) ? undefined : list.refresh());
   return { element: list.element, refresh };
 }
 

@@ -104,7 +104,7 @@ function showBroker(broker) {
   history.record(broker.time, broker);
   document.body.classList.toggle("may-change", broker.may_change);
   if (find("#broker").textContent !== broker.name) find("#broker").textContent = broker.name;
-  const login = [broker.user, !broker.may_change && "read-only"].filter(Boolean).join(", ");
+  const login = [broker.user && `Logged in as ${broker.user}`, !broker.may_change && "read-only"].filter(Boolean).join(", ");
   find("#about").textContent = `${broker.version} · up ${duration(broker.time - broker.started)}\n${login}`;
   for (const { path, tally } of menu) {
     const total = broker[/** @type {keyof Broker} */ (path)];

@@ -1,7 +1,7 @@
 //! Why a destination is not moving, in words.
 
 use super::load::reserved;
-use super::views::DestinationView;
+use super::views::{DestinationView, as_written};
 use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Role};
 use crate::broker::consumer::Consumer;
@@ -91,7 +91,7 @@ impl Broker {
                 Role::Position { queue, .. } => {
                     State::NoConsumer.because(format!("No consumer pulls for the queue {}.", quote(queue)))
                 }
-                _ => State::NoConsumer.because("It has no consumer."),
+                _ => State::NoConsumer.because("Messages are waiting, and no consumer is connected."),
             };
         }
 
@@ -139,7 +139,7 @@ impl Broker {
             scans.sort_unstable();
             scans.dedup();
             let selectors = scans.iter().filter_map(|scan| seating.scans[*scan].selector.as_ref());
-            let selectors = list(selectors.map(|(text, _)| quote(text)), scans.len());
+            let selectors = list(selectors.map(|(text, _)| quote(&as_written(text))), scans.len());
             return State::NoMatch.because(format!(
                 "No selector matches the {} waiting. In use: {selectors}.",
                 messages(backlog.waiting())

@@ -11,7 +11,7 @@ mod statistics;
 #[cfg(feature = "admin")]
 mod views;
 
-pub(super) use self::statistics::{State, answer_statistics, is_statistics, statistics, work};
+pub(super) use self::statistics::{State, answer_statistics, is_statistics, work};
 #[cfg(feature = "admin")]
 pub use self::{
     messages::{Browse, Choice, Fate, Found, Sweep},

@@ -70,10 +70,6 @@ pub fn answer_statistics(broker: &mut Broker, link: LinkId, request: &Message) -
     }
 }
 
-pub fn statistics(broker: &mut Broker, link: LinkId, request: &Message) -> bool {
-    answer_statistics(broker, link, request).unwrap_or(false)
-}
-
 pub fn work(broker: &mut Broker) {
     if let Some(mut inquiry) = broker.manage.inquiries.pop_front()
         && broker.clients.get(inquiry.asker.link).is_some()

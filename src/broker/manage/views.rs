@@ -182,6 +182,11 @@ impl Listed for ProducerView {
     }
 }
 
+/// A selector without the prefix that every STOMP subscription's is given.
+pub(super) fn as_written(selector: &Text) -> Text {
+    selector.as_bytes().strip_prefix(b"convert_string_expressions:").map_or(selector.clone(), Text::from_wire)
+}
+
 pub struct ConsumerView {
     pub id: ConsumerId,
     pub client: ClientView,
@@ -207,7 +212,7 @@ impl Listed for ConsumerView {
             id: consumer.id.clone(),
             client: ClientView::of(&broker.clients[consumer.link]),
             destination: consumer.destination.clone(),
-            selector: consumer.info.selector.clone(),
+            selector: consumer.info.selector.as_ref().map(as_written),
             subscription: consumer.info.subscription_name.clone(),
             is_browser: consumer.info.browser,
             is_exclusive: consumer.info.exclusive,
@@ -245,7 +250,7 @@ impl Listed for SubscriptionView {
             client_id: durable.client_id.clone(),
             name: durable.name.clone(),
             destination: durable.destination.clone(),
-            selector: durable.selector.clone(),
+            selector: durable.selector.as_ref().map(as_written),
             is_active: !backlog.seating.is_empty(),
             depth: backlog.depth(),
         })
