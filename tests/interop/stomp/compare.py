@@ -86,6 +86,8 @@ class Talk:
 
     def note(self, command, headers, body):
         shown = {name: "*" if name in OPAQUE else value for name, value in headers.items()}
+        # wireloop gives a reason for every dead letter, and ActiveMQ none after a NACK.
+        shown.pop("dlqDeliveryFailureCause", None)
         if command == "ERROR":
             shown["message"], body = "*", "*"
         elif shown.get("transformation") == "jms-advisory-json":
