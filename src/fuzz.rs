@@ -124,6 +124,16 @@ pub fn websocket(data: &[u8]) {
     crate::server::fuzz_websocket(data);
 }
 
+/// A request to the admin port. A whole one must not need more bytes than it says it took.
+#[cfg(feature = "admin")]
+pub fn http(data: &[u8]) {
+    use crate::admin::Request;
+
+    if let Ok(Some((_, len))) = Request::parse(data) {
+        assert!(matches!(Request::parse(&data[..len]), Ok(Some((_, again))) if again == len));
+    }
+}
+
 /// Damage to a data directory.
 pub fn recovery(data: &[u8]) {
     crate::store::fuzz_recovery(data);

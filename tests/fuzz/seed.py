@@ -24,28 +24,40 @@ MAP = (
     '{"map":{"entry":[{"string":["k","\\u00e9"]},{"string":"l","list":{"byte-array":"AQ==","double":1e9}}]}}'
 )
 STOMP = [
-    f"SUBSCRIBE\nid:1\ndestination:/queue/*\nack:client\nselector:k > 1\nreceipt:r\n\n\0{SEND}k:2\npersistent:true\n\nx\0"
-    "BEGIN\ntransaction:t\n\n\0ACK\nid:1-1\ntransaction:t\n\n\0ABORT\ntransaction:t\n\n\0NACK\nid:1-1\n\n\0",
-    "SUBSCRIBE\nid:1\ndestination:/topic/a,/topic/b\nactivemq.subscriptionName:d\nactivemq.retroactive:true\n\n\0"
-    "SEND\ndestination:/topic/a\ncontent-length:1\nreply-to:/temp-queue/r\nexpires:1700000000005\n\n\0\0"
-    "UNSUBSCRIBE\nid:1\n\n\0UNSUBSCRIBE\nid:1\nactivemq.subscriptionName:d\n\n\0",
-    f"SUBSCRIBE\nid:1\ndestination:a\ntransformation:jms-xml\n\n\0{SEND}transformation:jms-map-json\n\n{MAP}\0"
-    f"{SEND}transformation:jms-map-xml\n\n<map><entry><string>&lt;&#x41;</string><null/></entry></map>\0",
-    f"{SEND}AMQ_SCHEDULED_DELAY:1\nAMQ_SCHEDULED_PERIOD:2\nAMQ_SCHEDULED_REPEAT:3\nJMSXGroupID:g\nJMSXGroupSeq:-1\n\n\0"
-    f"{SEND}AMQ_SCHEDULED_CRON:*/5 1-3 * * 1\npriority:9\n\n\0SUBSCRIBE\nid:1\ndestination:a\nbrowser:true\n\n\0"
-    "SEND\ndestination:/topic/ActiveMQ.Scheduler.Management\nAMQ_SCHEDULER_ACTION:BROWSE\nreply-to:/queue/a\n\n\0",
-    "SUBSCRIBE\nid:1\ndestination:/topic/ActiveMQ.Advisory.>\nactivemq.prefetchSize:2\n\n\0"
-    "SUBSCRIBE\nid:2\ndestination:Consumer.A.VirtualTopic.t\nactivemq.exclusive:true\n\n\0BEGIN\ntransaction:t\n\n\0"
-    "SEND\ndestination:/topic/VirtualTopic.t\ntransaction:t\n\n\0COMMIT\ntransaction:t\n\n\0",
+    (
+        f"SUBSCRIBE\nid:1\ndestination:/queue/*\nack:client\nselector:k > 1\nreceipt:r\n\n\0{SEND}k:2\npersistent:true\n\nx\0"
+        "BEGIN\ntransaction:t\n\n\0ACK\nid:1-1\ntransaction:t\n\n\0ABORT\ntransaction:t\n\n\0NACK\nid:1-1\n\n\0"
+    ),
+    (
+        "SUBSCRIBE\nid:1\ndestination:/topic/a,/topic/b\nactivemq.subscriptionName:d\nactivemq.retroactive:true\n\n\0"
+        "SEND\ndestination:/topic/a\ncontent-length:1\nreply-to:/temp-queue/r\nexpires:1700000000005\n\n\0\0"
+        "UNSUBSCRIBE\nid:1\n\n\0UNSUBSCRIBE\nid:1\nactivemq.subscriptionName:d\n\n\0"
+    ),
+    (
+        f"SUBSCRIBE\nid:1\ndestination:a\ntransformation:jms-xml\n\n\0{SEND}transformation:jms-map-json\n\n{MAP}\0"
+        f"{SEND}transformation:jms-map-xml\n\n<map><entry><string>&lt;&#x41;</string><null/></entry></map>\0"
+    ),
+    (
+        f"{SEND}AMQ_SCHEDULED_DELAY:1\nAMQ_SCHEDULED_PERIOD:2\nAMQ_SCHEDULED_REPEAT:3\nJMSXGroupID:g\nJMSXGroupSeq:-1\n\n\0"
+        f"{SEND}AMQ_SCHEDULED_CRON:*/5 1-3 * * 1\npriority:9\n\n\0SUBSCRIBE\nid:1\ndestination:a\nbrowser:true\n\n\0"
+        "SEND\ndestination:/topic/ActiveMQ.Scheduler.Management\nAMQ_SCHEDULER_ACTION:BROWSE\nreply-to:/queue/a\n\n\0"
+    ),
+    (
+        "SUBSCRIBE\nid:1\ndestination:/topic/ActiveMQ.Advisory.>\nactivemq.prefetchSize:2\n\n\0"
+        "SUBSCRIBE\nid:2\ndestination:Consumer.A.VirtualTopic.t\nactivemq.exclusive:true\n\n\0BEGIN\ntransaction:t\n\n\0"
+        "SEND\ndestination:/topic/VirtualTopic.t\ntransaction:t\n\n\0COMMIT\ntransaction:t\n\n\0"
+    ),
 ]
 HTTP = [
     "GET /api/queues?name=a%20b HTTP/1.1\r\nHost: localhost:8161\r\nAuthorization: Basic YTpi\r\n\r\n",
     "POST /api/queues/a/purge HTTP/1.0\r\nOrigin: http://localhost\r\nContent-Length: 2\r\n\r\n{}",
 ]
 WEBSOCKET = [
-    b"GET / HTTP/1.1\r\nHost: a\r\nOrigin: http://a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-    b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
-    b"Sec-WebSocket-Protocol: v12.stomp\r\n\r\n",
+    (
+        b"GET / HTTP/1.1\r\nHost: a\r\nOrigin: http://a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
+        b"Sec-WebSocket-Protocol: v12.stomp\r\n\r\n"
+    ),
     b"\x01\x81mask1\x89\x80mask\x80\xfe\x00\x7emask" + bytes(126) + b"\x88\x82mask\x03\xe8",
 ]
 
