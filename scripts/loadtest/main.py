@@ -91,6 +91,8 @@ def run(workloads: list[Workload], arguments: argparse.Namespace) -> int:
         (out / "chart.svg").write_text(chart(rows), encoding="utf-8")
         sections = [comparison(rows), *(f"## {each.value}\n\n{details(results[each])}" for each in Contender)]
     sections += [f"{each.value} failed {failure}\n" for each, own in failures.items() for failure in own]
+    if arguments.brief:
+        sections.append("These were tiny versions of the workloads, and say nothing of speed.\n")
     report = "\n".join([*sections, f"Measured on {machine()}.\n"])
     (out / "results.md").write_text(report, encoding="utf-8")
     print(report)

@@ -37,13 +37,13 @@ Ctrl-C stops the sending, and reports once the rest has arrived.";
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The broker
-    #[arg(long, default_value = "tcp://127.0.0.1:61616")]
+    #[arg(long, env = "WIRELOOP_URL", hide_env_values = true, default_value = "tcp://127.0.0.1:61616")]
     url: String,
     /// The user to log in as
-    #[arg(long, env = "ACTIVEMQ_CONNECTION_USER")]
+    #[arg(long, env = "WIRELOOP_USER")]
     user: Option<String>,
     /// That user's password
-    #[arg(long, env = "ACTIVEMQ_CONNECTION_PASSWORD", hide_env_values = true)]
+    #[arg(long, env = "WIRELOOP_PASSWORD", hide_env_values = true)]
     password: Option<String>,
     /// Prints the result as JSON
     #[arg(long)]
