@@ -202,9 +202,11 @@ def prefetch(talk):
 @conversation
 def nack_sends_to_the_dead_letter_queue(talk):
     client = talk.connect(version="1.1")
-    client.fill("bad", headers=["mark:@"])
+    client.fill("good", "bad", headers=["mark:@"])
     client.subscribe("ack:client")
-    client.settle("NACK", client.read())
+    good, bad = client.read(), client.read()
+    client.settle("NACK", bad)
+    client.settle("ACK", good)
     client.subscribe("destination:/queue/ActiveMQ.DLQ", "id:dead", "selector:mark = '@'")
     client.read()
     talk.connect(version="1.0").ask("NACK", "message-id:1")
@@ -269,10 +271,11 @@ def exclusive_consumers(talk):
 @conversation
 def retroactive_and_no_local(talk):
     client, other = talk.connect(), talk.connect()
+    client.fill("retained", headers=["destination:/topic/@", "ActiveMQ.Retain:true"])
     client.fill("history that no policy keeps", headers=["destination:/topic/@"])
     other.subscribe("destination:/topic/@", "activemq.retroactive:true")
     client.fill("news", headers=["destination:/topic/@"])
-    other.read()
+    other.read(2)
     client.subscribe("destination:/topic/@.2", "activemq.noLocal:true")
     client.fill("own", headers=["destination:/topic/@.2"])
     other.fill("foreign", headers=["destination:/topic/@.2"])
