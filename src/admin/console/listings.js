@@ -54,7 +54,11 @@ const DESTINATION = { label: "Destination", sort: "destination", cell: (row) => 
 /** @type {Column} */
 const SELECTOR = { ...text("Selector", "selector", "mono"), sort: undefined };
 /** @type {Column} */
-const NAME = { label: "Name", sort: "name", cell: (row) => link(qualified(row), row.name) };
+const NAME = {
+  label: "Name",
+  sort: "name",
+  cell: (row) => html("span", {}, link(qualified(row), row.name), row.kind !== "queue" && html("small", { class: "kind" }, row.kind)),
+};
 /** @type {Column} */
 const STATE = { label: "State", cell: (row) => badge(...stateOf(row)) };
 

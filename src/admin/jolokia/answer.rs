@@ -53,6 +53,11 @@ impl Answer {
         Step::More
     }
 
+    /// What a step takes beyond its output, in the units of a budget.
+    pub fn step_cost(&self) -> usize {
+        512 + 64 * self.name().map_or(0, ObjectName::wildcard_len)
+    }
+
     fn name(&self) -> Option<&ObjectName> {
         match &self.query.kind {
             Ok(Kind::Search(name) | Kind::Read(Reading { name, .. })) => Some(name),

@@ -92,12 +92,12 @@ fn answer_all(mut queries: VecDeque<Query>, is_bulk: bool, view: BrokerView) -> 
                 current = Some(Answer::new(query));
                 continue;
             };
-            let before = out.len();
+            let (before, cost) = (out.len(), answer.step_cost());
             if answer.step(broker, &view, out) == Step::Done {
                 current = None;
                 out.extend((!queries.is_empty()).then_some(b','));
             }
-            budget.spend(512 + 2 * (out.len() - before));
+            budget.spend(cost + 2 * (out.len() - before));
         }
         Ok(Step::More)
     })

@@ -52,6 +52,12 @@ impl ObjectName {
             || self.properties.iter().any(|(_, value)| has_wildcard(value))
     }
 
+    /// The bytes that a match may have to try again at each character of a name.
+    pub fn wildcard_len(&self) -> usize {
+        let parts = self.properties.iter().map(|(_, value)| value).chain([&self.domain]);
+        parts.filter(|part| part.contains('*')).map(String::len).sum()
+    }
+
     pub fn may_match_destinations(&self) -> bool {
         self.is_open || self.get("destinationName").is_some()
     }

@@ -29,6 +29,15 @@ fn with_users_all_but_health_needs_a_login_and_changes_need_an_admin() {
 }
 
 #[test]
+fn a_reload_that_adds_users_holds_at_once() {
+    let (mut rig, settings) = (Rig::new(), with_users());
+    rig.broker.set_access(settings.access.clone());
+    rig.admin.reload(&settings);
+    assert_eq!(rig.ask(CREATE, &[], "").status, 401);
+    assert_eq!(rig.ask(CREATE, &[&login("ada:se:cré t")], "").status, 200);
+}
+
+#[test]
 fn beyond_loopback_nothing_changes_without_a_login() {
     let mut rig = Rig::with(&Settings::default(), "0.0.0.0:8161");
     assert_eq!(rig.ask("GET /api/broker", &["Host: broker.example"], "").json()["may_change"], false);
