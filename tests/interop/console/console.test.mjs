@@ -138,6 +138,31 @@ describe("the console", { timeout: 180_000 }, () => {
     await Promise.all([once(slow.socket, "close"), press("Close", dialog())]);
   });
 
+  test("shows a map with the types of its values", async () => {
+    await page.request.post(`${broker.url}/api/destinations/maps/messages`, { data: { map: { price: 1.5 } } });
+    await visitQueue("maps");
+    await page.getByRole("heading", { name: "maps" }).waitFor();
+    await page.locator(".opens").click();
+    assert.equal(await dialog().locator(".body").textContent(), "price1.5double");
+  });
+
+  test("deletes a scheduled message and an offline subscription", async () => {
+    await send("later", "tomorrow", { AMQ_SCHEDULED_DELAY: 86_400_000 });
+    await visit("jobs");
+    await sees("queue://later");
+    await confirm("Delete");
+    await sees("Nothing is scheduled.");
+
+    await client.confirmed("SUBSCRIBE", { id: "2", destination: "/topic/news", "activemq.subscriptionName": "digest" });
+    await client.confirmed("UNSUBSCRIBE", { id: "2" });
+    await client.confirmed("SEND", { destination: "/topic/news", persistent: true });
+    await visit("topics");
+    await page.getByRole("link", { name: "news" }).click();
+    await sees("digest of shop has no consumer");
+    await confirm("Delete");
+    await sees("There is no durable subscription.");
+  });
+
   test("finds one of 10,000 queues by keyboard alone", async () => {
     for (let n = 0; n < 10_000; n++) client.write("SEND", { destination: `/queue/tenant.${`${n}`.padStart(4, "0")}` });
     await send("tenant.7777", "needle");
