@@ -99,7 +99,7 @@ impl Server {
 
     /// Produces the output that needs neither the disk nor a timer, without a system call.
     #[inline]
-    pub(crate) fn dispatch(&mut self) {
+    pub(super) fn dispatch(&mut self) {
         if let Some(broker) = &mut self.core.broker {
             broker.dispatch(&mut self.links);
         }

@@ -179,7 +179,7 @@ impl OpenWire {
                     broker.connect(line.link, line.listener.peer(line.peer));
                 }
                 (Ok(_), Stage::Handshake) => return Err(fault(WireError::NotOpenWire)),
-                (Ok(Some(login @ Command::ConnectionInfo(_))), _) if !rest.is_empty() => {
+                (Ok(Some(login @ Command::ConnectionInfo(_))), _) => {
                     line.hand_over(login, broker);
                     break Stop::Login;
                 }

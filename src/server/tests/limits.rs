@@ -104,7 +104,7 @@ fn peers_that_stall_in_large_frames_stop_no_small_one_and_are_closed() {
         staller.output.put(&vec![28; 5 * MIB]);
     }
     rig.until(|rig| {
-        stallers.iter_mut().for_each(|staller| drop(staller.flush()));
+        stallers.iter_mut().for_each(Wire::exchange);
         let budget = &rig.server.links.cx.input;
         (budget.is_spent() && budget.held() > 9 * MIB).then_some(())
     });
@@ -120,7 +120,7 @@ fn peers_that_stall_in_large_frames_stop_no_small_one_and_are_closed() {
         honest.inbox.pop_front()
     });
     assert!(!honest.is_closed);
-    rig.until(|_| stallers.iter_mut().any(|staller| (staller.exchange(), staller.is_closed).1).then_some(()));
+    assert!(rig.open_count() < 5, "a staller has made room");
 }
 
 #[test]
@@ -209,4 +209,22 @@ fn a_dispatch_over_the_frame_size_fits_after_a_reconnection() {
     assert!(again.agreed.as_ref().unwrap().max_frame_size > 100_400);
     again.output.put(&100_001_i32.to_be_bytes());
     assert!(rig.closing_words(&mut again).contains("limit of 100000"), "what clients may send is unchanged");
+}
+
+#[test]
+fn a_consumer_that_sits_on_large_output_is_dropped_while_memory_is_short() {
+    let mut rig = with_budget("socketBufferSize=8192");
+    let (topic, mut producer) = (Destination::topic("t"), rig.log_in_unwatched());
+    let mut stuck: Vec<_> = (0..3).map(|_| rig.log_in_unwatched()).collect();
+    for wire in &mut stuck {
+        let (consumer_id, destination) = (Some(wire.id.consumer(-1, 1)), Some(topic.clone()));
+        rig.request(wire, ConsumerInfo { consumer_id, destination, prefetch_size: 10, ..Default::default() });
+    }
+    let message = producer.message(&topic, vec![0; 3 * MIB]);
+    rig.request(&mut producer, message);
+    assert!(rig.server.links.cx.output.is_spent());
+    rig.pass(MINUTE);
+    assert!(!rig.server.links.cx.output.is_spent() && rig.open_count() < 4);
+    let another = producer.message(&topic, Vec::new());
+    rig.request(&mut producer, another);
 }

@@ -3,6 +3,8 @@
 mod bad_input;
 mod limits;
 mod options;
+#[cfg(feature = "admin")]
+mod recovery;
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read};
