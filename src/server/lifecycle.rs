@@ -25,8 +25,8 @@ const EVENTS_PER_TURN_MAX: usize = 1024;
 const TAKE_OVER_PERIOD: Tick = 200;
 /// A broker that is killed may lose its lock a moment before its ports.
 const PORT_RELEASE_TIME: Duration = Duration::from_secs(5);
-/// Turns at a stop, for the acks and sends that have arrived already.
-const LAST_TURNS_MAX: usize = 16;
+/// Turns for what has arrived already: at a stop, and at each step of a recovery.
+const SPARE_TURNS_MAX: usize = 16;
 
 /// Makes ids that no other server has, or has had.
 pub struct Ids {
@@ -132,9 +132,12 @@ impl Server {
     /// Lets the admin port, which is all that is open, answer between the steps of a recovery.
     fn serve_health(&mut self, percent: u8) {
         self.stage = Stage::Recovering { percent };
-        // One turn accepts a connection and the next answers it. A failure will recur in the first real turn.
-        for _ in 0..2 * self.links.cx.listeners.len() {
+        for _ in 0..SPARE_TURNS_MAX {
+            // A failure will recur in the first real turn.
             let _ = self.run_turn(Some(Duration::ZERO));
+            if self.events.is_empty() && self.next_timeout() != Some(Duration::ZERO) {
+                break;
+            }
         }
     }
 
@@ -241,7 +244,7 @@ impl Server {
     }
 
     pub(super) fn shut_down(&mut self) -> Result<(), ServerError> {
-        for _ in 0..LAST_TURNS_MAX {
+        for _ in 0..SPARE_TURNS_MAX {
             if self.core.broker.is_none() {
                 break;
             }
