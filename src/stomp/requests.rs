@@ -9,7 +9,8 @@ use super::session::{Purpose, SESSION, Session};
 use super::subscriptions::{AckMode, Subscription, Ticket, Unacked};
 use crate::command::{
     Cacheable, ConnectionInfo, ConsumerInfo, Destination, DestinationInfo, FlushCommand, MessageAck,
-    MessageId, Millis, RemoveInfo, RemoveSubscriptionInfo, Text, TransactionId, TransactionInfo,
+    MessageId, Millis, ProducerInfo, RemoveInfo, RemoveSubscriptionInfo, Text, TransactionId,
+    TransactionInfo,
 };
 
 const PREFETCH_MAX: i32 = 100_000;
@@ -70,6 +71,10 @@ impl Session {
     fn publish(&mut self, frame: &mut Frame, now: Millis) -> Result<(), Refusal> {
         let transaction_id = self.transaction_of(frame)?;
         let mut message = to_message(frame, &mut self.destinations, now)?;
+        if self.counters.message == 0 {
+            let producer_id = Some(self.producer.clone());
+            self.commands.push_back(ProducerInfo { producer_id, ..ProducerInfo::default() }.into());
+        }
         self.counters.message += 1;
         message.message_id = Some(MessageId::new(&self.producer, self.counters.message));
         message.producer_id = Some(self.producer.clone());

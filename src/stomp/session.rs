@@ -175,13 +175,11 @@ impl Session {
                 }
                 (None, _) => {}
             },
+            // STOMP has no way to end one subscription, and its client would wait for ever.
             Command::ConsumerControl(ConsumerControl {
                 close: true, consumer_id: Some(consumer), ..
-            }) => {
-                // STOMP has no way to end one subscription, and its client would wait for ever.
-                if self.subscriptions.get(consumer.value()).is_some() {
-                    return self.fail(Refusal::fatal("the broker has closed a subscription"), None, out);
-                }
+            }) if self.subscriptions.get(consumer.value()).is_some() => {
+                return self.fail(Refusal::fatal("the broker has closed a subscription"), None, out);
             }
             _ => {}
         }

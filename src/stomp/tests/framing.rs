@@ -20,7 +20,7 @@ fn fatal_reason(peer: &mut Peer, input: &str) -> String {
 #[test]
 fn the_commands_are_the_same_wherever_the_bytes_are_cut() {
     let whole = Peer::new(&Options::default()).feed(CONVERSATION);
-    assert_eq!(whole.len(), 9);
+    assert_eq!(whole.len(), 10);
     let bytes = CONVERSATION.as_bytes();
     let two_pieces = (0..bytes.len()).map(|at| vec![&bytes[..at], &bytes[at..]]);
     for pieces in two_pieces.chain([bytes.chunks(1).collect()]) {
@@ -152,9 +152,9 @@ fn a_failed_handshake_ends_the_connection() {
 fn an_error_waits_for_the_receipts_before_it() {
     let mut peer = Peer::connected("1.2");
     let commands = peer.feed("SEND\ndestination:a\nreceipt:1\n\n\0NONSENSE\n\n\0SEND\ndestination:a\n\n\0");
-    assert_eq!((commands.len(), peer.output()), (2, String::new()));
-    peer.confirm(&commands[0]).unwrap();
-    peer.confirm(&commands[1]).unwrap_err();
+    assert_eq!((commands.len(), peer.output()), (3, String::new()));
+    peer.confirm(&commands[1]).unwrap();
+    peer.confirm(&commands[2]).unwrap_err();
     assert!(peer.output().starts_with("RECEIPT\nreceipt-id:1\n\n\0\nERROR\n"));
 }
 

@@ -62,7 +62,13 @@ fn a_temporary_destination_is_made_once_and_keeps_its_name_for_its_owner() {
     let send = "SEND\ndestination:/queue/q\nreply-to:/temp-queue/r\n\n\0";
     let (mut owner, mut other) = (Peer::connected("1.0"), Peer::connected("1.0"));
     let commands = owner.feed(&send.repeat(2));
-    let [Command::DestinationInfo(_), Command::Message(request), Command::Message(_)] = &commands[..] else {
+    let [
+        Command::ProducerInfo(_),
+        Command::DestinationInfo(_),
+        Command::Message(request),
+        Command::Message(_),
+    ] = &commands[..]
+    else {
         panic!("{commands:?}")
     };
     for (peer, name) in [(&mut owner, "/temp-queue/r"), (&mut other, "/remote-temp-queue/ID:c:1")] {
