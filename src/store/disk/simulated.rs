@@ -39,6 +39,9 @@ struct Inode {
     shortest: usize,
 }
 
+/// A name that went, and one that came in the same step with its inode.
+type NameChange = (Option<FileName>, Option<(FileName, u64)>);
+
 #[derive(Clone, Default)]
 struct State {
     random: u64,
@@ -46,8 +49,8 @@ struct State {
     next_inode: u64,
     names: BTreeMap<FileName, u64>,
     stored_names: BTreeMap<FileName, u64>,
-    /// Since the last sync of the directory: a name that went, and one that came in the same step.
-    name_changes: Vec<(Option<FileName>, Option<(FileName, u64)>)>,
+    /// Since the last sync of the directory.
+    name_changes: Vec<NameChange>,
     capacity: u64,
     /// What other programs take of the capacity.
     foreign_bytes: u64,

@@ -88,6 +88,7 @@ impl Appender {
         let crc = crc32c::crc32c(record::set_len(&mut self.buffer[start..], spliced_len));
         let crc = pieces(&self.buffer, start + HEADER_LEN, splices).fold(crc, crc32c::crc32c_append);
         self.key.sign(&mut self.buffer[start..], self.written + start as u64, crc);
+        files.check_lock()?;
         self.create(files)?;
         for piece in pieces(&self.buffer, 0, splices) {
             files.write(self.file, self.written, piece)?;

@@ -85,11 +85,13 @@ struct Failure {
 }
 
 impl Journal {
-    /// Creates the directory if need be. Fails at once, and without a change, if another broker has it.
+    /// As [`Self::open_with`], for a caller that has nobody to tell of its progress.
+    #[cfg(any(test, feature = "cli"))]
     pub fn open(directory: &Path, limit_bytes: u64) -> Result<Self, StoreError> {
         Self::open_with(directory, limit_bytes, &mut |_| {})
     }
 
+    /// Creates the directory if need be. Fails at once, and without a change, if another broker has it.
     /// Reports the recovery's progress in percent, after each segment.
     pub fn open_with(
         directory: &Path,

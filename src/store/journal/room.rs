@@ -86,6 +86,7 @@ impl Journal {
         if self.files.space()?.free < wanted.saturating_add(bytes) {
             return Ok(false);
         }
+        self.files.check_lock()?;
         if self.files.reserve() < reserve {
             self.files.grow_reserve(reserve)?;
         }
@@ -120,6 +121,7 @@ impl Journal {
         let end = self.room.allocated.min(start + self.sizes.zeroes());
         let is_running_out = start - active.appender.len() < SMALL_SYNC_LEN;
         if self.room.small_syncs >= SMALL_SYNCS_BEFORE_ZEROING && is_running_out && start < end {
+            self.files.check_lock()?;
             self.files.write(FileName::Segment(active.id), start, &vec![0; (end - start) as usize])?;
             (self.room.zeroed, self.room.small_syncs) = (end, 0);
         }

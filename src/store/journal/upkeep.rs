@@ -169,8 +169,10 @@ impl Journal {
         let is_pressed = mem::take(&mut self.room.has_refused) || is_device_full || !self.is_within_limit(0);
         let upkeep = &mut self.upkeep;
         let before = upkeep.wall_clock.replace(wall_clock).unwrap_or(wall_clock);
-        upkeep.clock += wall_clock.saturating_sub(before).clamp(0, FULL_WARNING_PAUSE);
         let seen = mem::replace(&mut upkeep.seen, (self.room.appended, self.mark));
+        // Writing takes time too, also for a caller whose clock stands still, as in a long recovery.
+        let writing_time = ((self.room.appended >> 20) - (seen.0 >> 20)) as Millis;
+        upkeep.clock += wall_clock.saturating_sub(before).clamp(0, FULL_WARNING_PAUSE).max(writing_time);
         if seen != upkeep.seen {
             upkeep.quiet_since = Some(upkeep.clock);
         }

@@ -159,6 +159,6 @@ fn no_noise_makes_recovery_or_repair_panic() {
     crate::store::for_seeds(100, |seed| {
         let mut random = fastrand::Rng::with_seed(seed);
         let edits: Vec<u8> = (0..5 * random.usize(1..6)).map(|_| random.u8(..)).collect();
-        fuzz::fuzz_recovery(&edits);
+        crate::store::fuzz_recovery(&edits);
     });
 }
