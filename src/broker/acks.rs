@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::backlog::{Releases, Role};
 use super::consumer::{Consumer, InFlight, Reading};
+use super::counters::Waits;
 use super::dead_letter::Cause;
 use super::table::ConsumerKey;
 use super::{Broker, LinkId, required};
@@ -92,6 +93,7 @@ impl Broker {
                 consumer.count_settled(count, self.now);
                 let mut dispatched = std::mem::take(&mut consumer.dispatched);
                 self.consume(dispatched.drain(range));
+                super::deflate(&mut dispatched);
                 self.consumers[key].dispatched = dispatched;
             }
         }
@@ -107,8 +109,7 @@ impl Broker {
                 run.for_each(drop);
                 continue;
             };
-            let (place, mut waits, mut announced) =
-                (backlog.place, super::place::Waits::default(), Vec::new());
+            let (place, mut waits, mut announced) = (backlog.place, Waits::default(), Vec::new());
             if backlog.policy.advisory_for_consumed {
                 for entry in run {
                     announced.extend(backlog.read_one(entry.slot.seq, &mut *self.store));

@@ -300,7 +300,7 @@ impl Broker {
     /// As in ActiveMQ, this one is the non-persistent message itself.
     pub(super) fn advise_if_unheard(&mut self, key: PlaceKey, message: &Message) {
         let place = &self.places[key];
-        let logs = std::iter::once(place).chain(place.patterns.iter().map(|pattern| &self.places[*pattern]));
+        let logs = self.places.logs_of(key);
         let is_heard = logs.flat_map(|log| &log.backlogs).map(|key| &self.backlogs[*key]).any(|backlog| {
             match backlog.role {
                 Role::Queue | Role::History => !backlog.seating.is_empty(),

@@ -102,9 +102,8 @@ impl Broker {
             if has_room && max_messages.is_none() && max_bytes.is_none() && !place.is_full {
                 continue;
             }
-            let logs =
-                std::iter::once(place).chain(place.patterns.iter().map(|pattern| &self.places[*pattern]));
-            let mut backlogs = logs.flat_map(|log| &log.backlogs).map(|key| &self.backlogs[*key]);
+            let mut backlogs =
+                self.places.logs_of(target).flat_map(|log| &log.backlogs).map(|key| &self.backlogs[*key]);
             let cause = backlogs.find_map(|backlog| {
                 let is_capped =
                     matches!(backlog.role, Role::Queue | Role::Durable(_) | Role::Position { .. });
@@ -119,6 +118,7 @@ impl Broker {
                 }
                 .filter(|_| backlog.filter.admits(message))
             });
+            drop(backlogs);
             match cause.or((!has_room && promised.is_some()).then_some(Shortage::STORE)) {
                 Some(cause) => {
                     return Some(Shortage { place: Some(target), policy: place.policy.clone(), cause });

@@ -7,6 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::command::Message;
 
+/// A sequence and a pointer.
+const BYTES_PER_HOLDER: usize = 16;
+
 pub struct Memory {
     /// Atomic only so that a broker may move between threads. It has one writer, so loads and stores do.
     used: Arc<AtomicUsize>,
@@ -40,7 +43,13 @@ impl Memory {
 
     #[inline]
     pub fn hold(&self, message: Box<Message>) -> Held {
-        let bytes = message.footprint();
+        self.share(message, 1)
+    }
+
+    /// For a message that this many backlogs may refer to.
+    #[inline]
+    pub fn share(&self, message: Box<Message>, holders: usize) -> Held {
+        let bytes = message.footprint() + holders * BYTES_PER_HOLDER;
         self.used.store(self.used() + bytes, Relaxed);
         Held { message, charge: Charge { bytes, used: self.used.clone() } }
     }

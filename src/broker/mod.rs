@@ -45,6 +45,7 @@ mod tests;
 mod transaction;
 mod virtual_topic;
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 #[cfg(feature = "admin")]
@@ -192,6 +193,14 @@ impl Broker {
 
 fn millis(duration: Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+/// Gives back what a burst has left allocated. Thousands of idle queues must not each keep the room for one.
+#[inline]
+fn deflate<T>(list: &mut VecDeque<T>) {
+    if list.capacity() > 16 * (list.len() + 4) {
+        list.shrink_to(2 * list.len());
+    }
 }
 
 /// Unwraps a field that the wire lets be null and the command cannot do without.

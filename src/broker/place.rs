@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-pub use super::counters::{Counters, Waits};
+use super::counters::Counters;
 use super::memory::Held;
 use super::table::{BacklogKey, ConsumerKey, OfPlace, PlaceKey, Table};
 use super::virtual_topic::Feed;
@@ -89,6 +89,13 @@ impl Places {
         };
         keys.sort_by_key(|key| self[*key].log);
         keys
+    }
+
+    /// A place, and the patterns that get a copy of its messages.
+    #[inline]
+    pub fn logs_of(&self, key: PlaceKey) -> impl Iterator<Item = &Place> {
+        let place = &self[key];
+        std::iter::once(place).chain(place.patterns.iter().map(|pattern| &self[*pattern]))
     }
 
     pub fn patterns_over(&self, topic: &Destination) -> impl Iterator<Item = PlaceKey> {

@@ -163,7 +163,7 @@ impl Broker {
     pub(super) fn insert_backlog(&mut self, key: PlaceKey, reader: Id, role: Role) -> BacklogKey {
         let place = &mut self.places[key];
         let is_history = matches!(role, Role::History);
-        let backlog = self.backlogs.insert(Backlog::new(key, place.log, reader, role, place.policy.clone()));
+        let backlog = self.backlogs.insert(Backlog::new(key, place, reader, role));
         place.backlogs.push(backlog);
         if is_history {
             place.history = Some(backlog);

@@ -115,7 +115,8 @@ impl Broker {
         if message.marshalled_properties.is_some() && self.places[key].destination.is_topic() {
             self.keep_if_retained(key, &message);
         }
-        let message = Arc::new(self.memory.hold(message));
+        let holders = self.places.logs_of(key).map(|log| log.backlogs.len()).sum();
+        let message = Arc::new(self.memory.share(message, holders));
         self.enqueue(key, &message);
         for index in 0..self.places[key].patterns.len() {
             self.enqueue(self.places[key].patterns[index], &message);
@@ -145,7 +146,7 @@ impl Broker {
             let backlog = &self.backlogs[key];
             if backlog.filter.admits(message) {
                 let is_stored = needs_store(backlog, message, message.charge(), &self.memory);
-                is_journalled |= message.persistent && backlog.is_durable() && place.is_stored;
+                is_journalled |= message.persistent && backlog.is_journalled;
                 readers.extend(is_stored.then_some(backlog.reader));
                 takers.push(Taker { backlog: key, is_stored });
             }
@@ -202,5 +203,5 @@ impl Broker {
 /// Whether a backlog would leave the message to the store instead of keeping it in memory.
 #[inline]
 pub fn needs_store(backlog: &Backlog, message: &Message, footprint: usize, memory: &Memory) -> bool {
-    (message.persistent && backlog.is_durable()) || !backlog.may_hold(footprint, memory)
+    (message.persistent && backlog.is_journalled) || !backlog.may_hold(footprint, memory)
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::broker::deflate;
 use crate::broker::memory::{Held, Memory};
 use crate::store::{Id, Seq, Store, StoreError};
 
@@ -54,14 +55,10 @@ impl Shelf {
         if self.slots.len() > 2 * self.len + 64 {
             self.slots.retain(|(_, message)| message.is_some());
         }
-        Some(message)
-    }
-
-    /// Gives back what a burst left allocated.
-    fn shrink(&mut self) {
-        if self.slots.capacity() > 8 * self.slots.len().max(1024) {
-            self.slots.shrink_to(2 * self.slots.len());
+        if self.len == 0 {
+            deflate(&mut self.slots);
         }
+        Some(message)
     }
 }
 
@@ -156,7 +153,7 @@ impl Bodies {
         if !memory.allows(4 * self.page.bytes) {
             self.drop_page();
         }
-        self.resident.shrink();
+        deflate(&mut self.resident.slots);
     }
 
     pub fn bytes(&self) -> usize {

@@ -20,6 +20,7 @@ use super::durable::Durable;
 use super::expiry::Expiry;
 use super::gate::{Gate, Round};
 use super::memory::{Held, Memory};
+use super::place::Place;
 use super::table::{BacklogKey, PlaceKey};
 use crate::command::{Message, Millis, Text};
 use crate::config::Policy;
@@ -80,6 +81,8 @@ pub struct Backlog {
     /// Its id in the store.
     pub reader: Id,
     pub role: Role,
+    /// Whether its persistent messages survive a restart.
+    pub is_journalled: bool,
     pub policy: Arc<Policy>,
     pub filter: Filter,
     /// The most urgent first.
@@ -108,14 +111,16 @@ pub struct Backlog {
 impl Backlog {
     pub const LANES_MAX: usize = 10;
 
-    pub fn new(place: PlaceKey, log: Id, reader: Id, role: Role, policy: Arc<Policy>) -> Self {
+    pub fn new(key: PlaceKey, place: &Place, reader: Id, role: Role) -> Self {
+        let policy = place.policy.clone();
         let has_priorities =
             policy.prioritized_messages && !matches!(role, Role::History | Role::Position { .. });
         Self {
             lanes: (0..if has_priorities { Self::LANES_MAX } else { 1 }).map(|_| Lane::default()).collect(),
             repeats: (matches!(role, Role::Queue) && !policy.enable_audit).then(Box::default),
-            place,
-            log,
+            is_journalled: place.is_stored && !matches!(role, Role::Subscriber),
+            place: key,
+            log: place.log,
             reader,
             role,
             policy,
@@ -316,9 +321,10 @@ pub fn for_each_summary(
     seqs: &SeqSet,
     mut visit: impl FnMut(&Summary),
 ) -> Result<(), StoreError> {
-    let (mut rest, mut summaries) = (seqs.iter_from(0).peekable(), Vec::new());
-    while rest.peek().is_some() {
-        store.summarize(log, &rest.by_ref().take(4096).collect::<Vec<_>>(), &mut summaries)?;
+    let (mut from, mut summaries) = (0, Vec::new());
+    while seqs.first_from(from).is_some() {
+        store.summarize(log, &seqs.iter_from(from).take(4096).collect::<Vec<_>>(), &mut summaries)?;
+        from = summaries.last().map_or(Seq::MAX, |last| last.seq + 1);
         summaries.drain(..).for_each(|summary| visit(&summary));
     }
     Ok(())

@@ -119,9 +119,9 @@ impl Rig {
 
     /// A new broker on the same store. All links are lost.
     pub fn restart(self) -> Self {
-        let Broker { settings, mut store, mut audit, backlogs, places, .. } = self.broker;
+        let Broker { settings, mut store, mut audit, backlogs, .. } = self.broker;
         audit.save(&mut *store);
-        let transient = backlogs.iter().filter(|(_, it)| !it.is_durable() || !places[it.place].is_stored);
+        let transient = backlogs.iter().filter(|(_, it)| !it.is_journalled);
         transient.for_each(|(_, backlog)| store.close_reader(backlog.reader));
         Self { broker: Broker::open(&settings, store, self.now, "ID:restarted".into()).unwrap(), ..self }
     }
