@@ -274,7 +274,9 @@ impl Client {
             Command::IntegerResponse(response) => (response.correlation_id, None),
             Command::DataArrayResponse(response) => (response.correlation_id, None),
             Command::ExceptionResponse(response) => (response.correlation_id, response.exception.as_ref()),
-            Command::ConnectionError(error) => return assert!(ledger.may_be_full, "{:?}", error.exception),
+            Command::ConnectionError(error) => {
+                return assert!(ledger.may_be_full || ledger.is_disk_failing, "{:?}", error.exception);
+            }
             _ => return,
         };
 
