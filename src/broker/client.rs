@@ -39,6 +39,8 @@ pub struct Client {
     stalled: Vec<ConsumerKey>,
     pub sessions: BTreeSet<i64>,
     pub producers: IdMap<ProducerId, Producer>,
+    /// Whether any of its producers has had a window.
+    pub has_windows: bool,
     pub consumers: IdMap<ConsumerId, ConsumerKey>,
     pub temporaries: BTreeSet<PlaceKey>,
     pub transactions: Vec<TransactionKey>,
@@ -67,6 +69,7 @@ impl Client {
             stalled: Vec::new(),
             sessions: BTreeSet::new(),
             producers: IdMap::default(),
+            has_windows: false,
             consumers: IdMap::default(),
             temporaries: BTreeSet::new(),
             transactions: Vec::new(),

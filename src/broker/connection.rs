@@ -182,6 +182,7 @@ impl Broker {
         }
         self.advise_producer(&info, true);
         let age = self.next_id();
+        self.clients[link].has_windows |= info.window_size > 0;
         self.clients[link].producers.insert(id, Producer { info, age });
         Ok(())
     }

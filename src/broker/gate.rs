@@ -97,6 +97,11 @@ impl Gate {
 }
 
 impl Broker {
+    /// Whether this turn will end in a sync, which more input could share.
+    pub fn wants_sync(&self) -> bool {
+        self.gate.wants_sync
+    }
+
     /// One write for all that changed, and a sync if anything waits for one. Then [`Self::dispatch`] has the
     /// receipts and the messages that waited.
     pub fn commit(&mut self) -> Result<(), StoreError> {

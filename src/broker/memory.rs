@@ -51,36 +51,36 @@ impl Memory {
     pub fn share(&self, message: Box<Message>, holders: usize) -> Held {
         let bytes = message.footprint() + holders * BYTES_PER_HOLDER;
         self.used.store(self.used() + bytes, Relaxed);
-        Held { message, charge: Charge { bytes, used: self.used.clone() } }
+        Held { message: Some(message), charge: bytes, used: self.used.clone() }
     }
 }
 
 /// A message that counts against the limit until it is dropped, once however many share it.
 pub struct Held {
-    message: Box<Message>,
-    charge: Charge,
-}
-
-struct Charge {
-    bytes: usize,
+    /// Taken only on the way out.
+    message: Option<Box<Message>>,
+    charge: usize,
     used: Arc<AtomicUsize>,
-}
-
-impl Drop for Charge {
-    #[inline]
-    fn drop(&mut self) {
-        self.used.store(self.used.load(Relaxed) - self.bytes, Relaxed);
-    }
 }
 
 impl Held {
     #[inline]
     pub fn charge(&self) -> usize {
-        self.charge.bytes
+        self.charge
     }
 
-    pub fn into_message(self) -> Box<Message> {
-        self.message
+    pub fn into_message(mut self) -> Box<Message> {
+        self.message.take().expect("it is taken once")
+    }
+}
+
+impl Drop for Held {
+    #[inline]
+    fn drop(&mut self) {
+        self.used.store(self.used.load(Relaxed) - self.charge, Relaxed);
+        if let Some(message) = self.message.take() {
+            message.recycle();
+        }
     }
 }
 
@@ -89,6 +89,6 @@ impl Deref for Held {
 
     #[inline]
     fn deref(&self) -> &Message {
-        &self.message
+        self.message.as_deref().expect("it is taken only on the way out")
     }
 }

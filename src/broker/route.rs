@@ -28,6 +28,15 @@ impl Broker {
     /// Resolves composites, forwarding and virtual topics. [`Self::route_to`] takes the buffer back.
     #[inline]
     pub(super) fn find_targets(&mut self, message: &Message) -> Vec<Target> {
+        self.targets_from(
+            message.destination.as_ref().and_then(|destination| self.places.find(destination)),
+            message,
+        )
+    }
+
+    /// `known` is the place of the message's destination, if that has been looked up and found.
+    #[inline(always)]
+    pub(super) fn targets_from(&mut self, known: Option<PlaceKey>, message: &Message) -> Vec<Target> {
         let mut targets = std::mem::take(&mut self.scratch.targets);
         targets.clear();
         let Some(destination) = &message.destination else { return targets };
@@ -35,7 +44,7 @@ impl Broker {
             let place = &self.places[*key];
             !place.is_pattern && !place.is_virtual_topic && place.composite.is_none()
         };
-        match self.places.find(destination).filter(is_plain) {
+        match known.filter(is_plain) {
             Some(key) => targets.push(key),
             None => {
                 let mut forwarders = Vec::new();

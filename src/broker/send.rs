@@ -7,6 +7,7 @@ use super::gate::Output;
 use super::place::checked_members;
 use super::route::Target;
 use super::schedule::Timing;
+use super::table::PlaceKey;
 use super::{Broker, LinkId, check_name, jobs, manage, required};
 use crate::command::{Command, Destination, Failure, FailureKind, Message, ProducerAck};
 use crate::config::Right;
@@ -39,7 +40,8 @@ impl Broker {
     #[inline]
     pub(super) fn window_credit(&self, link: LinkId, message: &Message) -> Option<ProducerAck> {
         let id = message.producer_id.as_ref().filter(|_| !message.header.response_required)?;
-        self.clients[link].producers.get(id).filter(|producer| producer.info.window_size > 0)?;
+        let client = Some(&self.clients[link]).filter(|client| client.has_windows)?;
+        client.producers.get(id).filter(|producer| producer.info.window_size > 0)?;
         let size = (WINDOW_BYTES_PER_MESSAGE + message.payload_len()).try_into().unwrap_or(i32::MAX);
         Some(ProducerAck { producer_id: Some(id.clone()), size, ..Default::default() })
     }
@@ -50,7 +52,7 @@ impl Broker {
         if message.reply_to.is_some() && manage::answer_statistics(self, link, &message)? {
             return Ok(Sent::Now(Reply::Done));
         }
-        self.check_destination(link, &mut message)?;
+        let known = self.check_destination(link, &mut message)?;
         if message.marshalled_properties.is_some()
             && message.destination.as_ref().is_some_and(jobs::is_management_topic)
         {
@@ -66,7 +68,7 @@ impl Broker {
             return Ok(Sent::Now(Reply::Done));
         }
 
-        let targets = self.find_targets(&message);
+        let targets = self.targets_from(known, &message);
         // What a transaction holds in memory is owed to the store too.
         let promised = transaction.map(|key| self.transactions.open[key].sends.held_bytes());
         if let Some(shortage) = self.shortage(&targets, &message, promised.or(timing.as_ref().map(|_| 0))) {
@@ -109,21 +111,26 @@ impl Broker {
         Ok(())
     }
 
+    /// Gives the place of that very name, if it was there already.
     #[inline]
-    fn check_destination(&mut self, link: LinkId, message: &mut Message) -> Result<(), Failure> {
+    fn check_destination(
+        &mut self,
+        link: LinkId,
+        message: &mut Message,
+    ) -> Result<Option<PlaceKey>, Failure> {
         let missing = || FailureKind::InvalidDestination.because("The message has no destination");
         let destination = message.destination.as_mut().ok_or_else(missing)?;
         let client = &self.clients[link];
-        let is_known = self.places.find(destination).is_some_and(|key| !self.places[key].is_pattern);
-        if is_known && (client.user.is_none() || client.last_writable.as_ref() == Some(destination)) {
-            return Ok(());
+        let known = self.places.find(destination).filter(|key| !self.places[*key].is_pattern);
+        if known.is_some() && (client.user.is_none() || client.last_writable.as_ref() == Some(destination)) {
+            return Ok(known);
         }
         if let Cow::Owned(normalized) = destination.normalized() {
             *destination = normalized;
         }
         self.open_for_sending(link, destination)?;
         self.clients[link].last_writable = Some(destination.clone());
-        Ok(())
+        Ok(None)
     }
 
     /// Checks a client's rights to each member, and creates those that are missing.

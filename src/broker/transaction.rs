@@ -91,7 +91,9 @@ impl Transactions {
     }
 
     pub fn remove(&mut self, key: TransactionKey) -> Option<Transaction> {
-        self.open.remove(key).inspect(|transaction| drop(self.by_id.remove(&transaction.id)))
+        let transaction = self.open.remove(key)?;
+        self.by_id.remove(&transaction.id);
+        Some(transaction)
     }
 
     /// A local transaction is known only to its own connection.

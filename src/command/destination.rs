@@ -25,7 +25,8 @@ impl DestinationKind {
 atom_type!(
     /// A kind and a name. The name may be a wildcard pattern or a comma-separated composite.
     Destination,
-    Destination::FIRST_CODE..=Destination::LAST_CODE
+    Destination::FIRST_CODE,
+    Destination::LAST_CODE
 );
 
 impl Destination {

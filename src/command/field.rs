@@ -90,6 +90,10 @@ pub trait Field: Sized {
 pub trait Nested: Sized {
     fn code(&self) -> u8;
     fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed>;
+    /// A large structure can spare itself the move.
+    fn read_boxed<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Box<Self>, Malformed> {
+        Self::read_fields(code, source).map(Box::new)
+    }
     fn write_fields(&self, sink: &mut impl Sink);
 }
 
@@ -102,14 +106,16 @@ pub trait Cacheable: Nested {
     fn is(&self, object: &ObjectId) -> bool;
 }
 
+// Most fields of a message are null or zero, and cost less to handle than to call for: hence `inline(always)`.
+
 macro_rules! fixed_width_fields {
     ($($integer:ty),*) => {$(
         impl Field for $integer {
-            #[inline]
+            #[inline(always)]
             fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
                 source.fixed().map(Self::from_be_bytes)
             }
-            #[inline]
+            #[inline(always)]
             fn write(&self, sink: &mut impl Sink) {
                 sink.fixed(self.to_be_bytes());
             }
@@ -128,70 +134,70 @@ impl Field for [u8; 8] {
 }
 
 impl Field for bool {
-    #[inline]
+    #[inline(always)]
     fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
         source.flag()
     }
-    #[inline]
+    #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
         sink.flag(*self);
     }
 }
 
 impl Field for i64 {
-    #[inline]
+    #[inline(always)]
     fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
         source.long()
     }
-    #[inline]
+    #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
         sink.long(*self);
     }
 }
 
 impl Field for Option<Text> {
-    #[inline]
+    #[inline(always)]
     fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
         Ok(source.string()?.map(Text::from_wire))
     }
-    #[inline]
+    #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
         sink.string(self.as_ref().map(Text::as_bytes));
     }
 }
 
 impl Field for Option<Bytes> {
-    #[inline]
+    #[inline(always)]
     fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
         source.bytes()
     }
-    #[inline]
+    #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
         sink.bytes(self.as_ref());
     }
 }
 
 impl<T: Nested> Field for Option<T> {
-    #[inline]
+    #[inline(always)]
     fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
         source.nested()
     }
-    #[inline]
+    #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
         sink.nested(self.as_ref());
     }
 }
 
 impl<T: Nested> Nested for Box<T> {
-    #[inline]
+    #[inline(always)]
     fn code(&self) -> u8 {
         T::code(self)
     }
-    #[inline]
+    #[inline(always)]
     fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
-        T::read_fields(code, source).map(Box::new)
+        T::read_boxed(code, source)
     }
-    #[inline]
+    #[inline(always)]
     fn write_fields(&self, sink: &mut impl Sink) {
         T::write_fields(self, sink);
     }
@@ -201,11 +207,11 @@ impl<T: Nested> Nested for Box<T> {
 pub type Array<T> = Option<Box<[Option<T>]>>;
 
 impl<T: Nested> Field for Array<T> {
-    #[inline]
+    #[inline(always)]
     fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
         if source.flag()? { read_counted(source).map(Some) } else { Ok(None) }
     }
-    #[inline]
+    #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
         sink.flag(self.is_some());
         if let Some(elements) = self {
@@ -243,15 +249,22 @@ macro_rules! layouts {
             $($(#[$field_attribute])* pub $field: $type,)*
         }
 
+        impl $name {
+            /// Reads over the default, in place.
+            #[inline]
+            pub(super) fn fill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
+                $(if layouts!(@present source $($versions)?) {
+                    layouts!(@read source, self.$field $(, $mode)?);
+                })*
+                Ok(())
+            }
+        }
+
         impl Field for $name {
             #[inline]
             fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
-                Ok(Self {$(
-                    $field: match layouts!(@present source $($versions)?) {
-                        true => layouts!(@read source $($mode)?),
-                        false => Default::default(),
-                    },
-                )*})
+                let mut structure = Self::default();
+                structure.fill(source).map(|()| structure)
             }
 
             #[inline]
@@ -265,9 +278,9 @@ macro_rules! layouts {
     )*};
     (@present $codec:ident) => { true };
     (@present $codec:ident $versions:pat) => { matches!($codec.version(), $versions) };
-    (@read $source:ident $(departure)?) => { Field::read($source)? };
-    (@read $source:ident cached) => { $source.cached()? };
-    (@read $source:ident implied) => { Default::default() };
+    (@read $source:ident, $value:expr $(, departure)?) => { $value = Field::read($source)? };
+    (@read $source:ident, $value:expr, cached) => { $value = $source.cached()? };
+    (@read $source:ident, $value:expr, implied) => { {} };
     (@write $sink:ident, $value:expr) => { $value.write($sink) };
     (@write $sink:ident, $value:expr, cached) => { $sink.cached($value.as_ref()) };
     (@write $sink:ident, $value:expr, departure) => { $sink.departure($value) };

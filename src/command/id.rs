@@ -36,12 +36,17 @@ impl Atom {
     }
 
     #[inline]
+    fn has_text(&self, text: Option<&[u8]>) -> bool {
+        self.0.text.as_ref().map(Text::as_bytes) == text
+    }
+
+    #[inline]
     pub(super) fn hash_value(&self) -> u64 {
         self.0.hash
     }
 
     /// The names of the string and of the numbers, in wire order.
-    #[inline]
+    #[inline(always)]
     fn labels(code: u8) -> Option<(&'static str, &'static [&'static str])> {
         match code {
             Destination::FIRST_CODE..=Destination::LAST_CODE => Some(("physical_name", &[])),
@@ -52,17 +57,11 @@ impl Atom {
             _ => None,
         }
     }
-}
 
-impl Nested for Atom {
-    #[inline]
-    fn code(&self) -> u8 {
-        self.0.code
-    }
-
-    #[inline]
-    fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
-        let (_, labels) = Self::labels(code).ok_or(Malformed::MisplacedType(code))?;
+    /// `sort` is any code with the same layout. The typed views pass a constant, which makes this a straight line.
+    #[inline(always)]
+    pub(super) fn read_as<'a>(sort: u8, code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
+        let (_, labels) = Self::labels(sort).ok_or(Malformed::MisplacedType(code))?;
         let text = source.string()?;
         let mut numbers = [0; 2];
         for number in &mut numbers[..labels.len()] {
@@ -71,15 +70,30 @@ impl Nested for Atom {
         Ok(source.atom(code, text, numbers))
     }
 
-    #[inline]
-    fn write_fields(&self, sink: &mut impl Sink) {
-        let (text_label, labels) = Self::labels(self.0.code).unwrap_or_default();
+    #[inline(always)]
+    pub(super) fn write_as(&self, sort: u8, sink: &mut impl Sink) {
+        let (text_label, labels) = Self::labels(sort).unwrap_or_default();
         sink.label(text_label);
         sink.string(self.0.text.as_ref().map(Text::as_bytes));
-        for (label, number) in labels.iter().zip(self.0.numbers) {
+        for (label, number) in labels.iter().zip(&self.0.numbers) {
             sink.label(label);
-            sink.long(number);
+            sink.long(*number);
         }
+    }
+}
+
+impl Nested for Atom {
+    #[inline]
+    fn code(&self) -> u8 {
+        self.0.code
+    }
+
+    fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
+        Self::read_as(code, code, source)
+    }
+
+    fn write_fields(&self, sink: &mut impl Sink) {
+        self.write_as(self.0.code, sink);
     }
 }
 
@@ -110,7 +124,7 @@ impl fmt::Debug for Atom {
 pub struct RecentAtoms([Option<Atom>; 4]);
 
 impl RecentAtoms {
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> Atom {
         let sort = match code {
             ProducerId::CODE => 0,
@@ -118,16 +132,19 @@ impl RecentAtoms {
             Destination::FIRST_CODE..=Destination::LAST_CODE => 2,
             _ => 3,
         };
-        let has_text = |atom: &Atom| atom.0.text.as_ref().map(Text::as_bytes) == text;
-        if let Some(atom) = &self.0[sort]
-            && atom.0.code == code
-            && atom.0.numbers == numbers
-            && has_text(atom)
-        {
-            return atom.clone();
+        match &self.0[sort] {
+            Some(atom) if atom.0.code == code && atom.0.numbers == numbers && atom.has_text(text) => {
+                atom.clone()
+            }
+            _ => self.replace(sort, code, text, numbers),
         }
+    }
+
+    #[inline(never)]
+    fn replace(&mut self, sort: usize, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> Atom {
         // A connection's ids all repeat its name.
-        let known = self.0.iter().flatten().find(|atom| has_text(atom)).and_then(|atom| atom.0.text.clone());
+        let known =
+            self.0.iter().flatten().find(|atom| atom.has_text(text)).and_then(|atom| atom.0.text.clone());
         self.0[sort].insert(Atom::new(code, known.or_else(|| text.map(Text::from_wire)), numbers)).clone()
     }
 }
@@ -157,7 +174,7 @@ impl Hasher for CarriedHash {
 
 /// Declares a typed view of [`Atom`].
 macro_rules! atom_type {
-    ($(#[$attribute:meta])* $name:ident, $codes:pat) => {
+    ($(#[$attribute:meta])* $name:ident, $first:path $(, $last:path)?) => {
         $(#[$attribute])*
         #[derive(Clone, PartialEq, Eq, Hash)]
         pub struct $name(Atom);
@@ -170,13 +187,13 @@ macro_rules! atom_type {
             #[inline]
             fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
                 match code {
-                    $codes => Atom::read_fields(code, source).map(Self),
+                    $first $(..=$last)? => Atom::read_as($first, code, source).map(Self),
                     _ => Err(Malformed::MisplacedType(code)),
                 }
             }
             #[inline]
             fn write_fields(&self, sink: &mut impl Sink) {
-                self.0.write_fields(sink);
+                self.0.write_as($first, sink);
             }
         }
 
@@ -187,7 +204,7 @@ macro_rules! atom_type {
             #[inline]
             fn from_object(object: &ObjectId) -> Option<Self> {
                 match object {
-                    ObjectId::Atom(atom) if matches!(atom.code(), $codes) => Some(Self(atom.clone())),
+                    ObjectId::Atom(atom) if matches!(atom.code(), $first $(..=$last)?) => Some(Self(atom.clone())),
                     _ => None,
                 }
             }

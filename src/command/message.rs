@@ -1,13 +1,14 @@
 //! What a message offers beyond its fields.
 
+use std::cell::RefCell;
 use std::fmt;
 
 use bytes::Bytes;
 
 use super::primitive::{self, Entries, Primitive};
 use super::{
-    Blob, Command, ConsumerId, Described, Field, Malformed, Message, MessageId, Millis, Nested, ProducerId,
-    Sink, Source,
+    Blob, Command, ConsumerId, Described, Destination, Field, Malformed, Message, MessageId, Millis, Nested,
+    ProducerId, Sink, Source, Text,
 };
 
 /// How `content` is laid out. The discriminants are the type codes.
@@ -42,13 +43,14 @@ impl Nested for Message {
 
     #[inline]
     fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
-        let kind = BodyKind::from_code(code).ok_or(Malformed::MisplacedType(code))?;
-        let mut message = Self::read(source)?;
-        message.kind = kind;
-        if kind == BodyKind::Blob {
-            message.blob = Some(Box::new(Blob::read(source)?));
-        }
-        Ok(message)
+        let mut message = Self::default();
+        message.fill_as(code, source).map(|()| message)
+    }
+
+    #[inline]
+    fn read_boxed<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Box<Self>, Malformed> {
+        let mut message = Self::boxed();
+        message.fill_as(code, source).map(|()| message)
     }
 
     #[inline]
@@ -62,11 +64,54 @@ impl Nested for Message {
 
 impl From<Message> for Command {
     fn from(message: Message) -> Self {
-        Self::Message(Box::new(message))
+        Self::Message(message.into_box())
     }
 }
 
+/// Enough for what a consumer acknowledges at once, and well below a megabyte.
+const SPARE_BOXES_MAX: usize = 1024;
+
+thread_local! {
+    /// Messages come and go in hundreds, and are too large for the allocator's own fast path.
+    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+    static SPARE_BOXES: RefCell<Vec<Box<Message>>> = const { RefCell::new(Vec::new()) };
+}
+
 impl Message {
+    /// The default, in a box that was [recycled](Self::recycle) if there is one.
+    #[inline]
+    pub fn boxed() -> Box<Self> {
+        SPARE_BOXES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn recycle(mut self: Box<Self>) {
+        *self = Self::default();
+        // While its thread ends, there is nowhere to keep it.
+        let _ = SPARE_BOXES.try_with(|spares| {
+            let mut spares = spares.borrow_mut();
+            if spares.len() < SPARE_BOXES_MAX {
+                spares.push(self);
+            }
+        });
+    }
+
+    #[inline]
+    fn fill_as<'a>(&mut self, code: u8, source: &mut impl Source<'a>) -> Result<(), Malformed> {
+        self.kind = BodyKind::from_code(code).ok_or(Malformed::MisplacedType(code))?;
+        self.fill(source)?;
+        if self.kind == BodyKind::Blob {
+            self.blob = Some(Box::new(Blob::read(source)?));
+        }
+        Ok(())
+    }
+
+    pub fn into_box(self) -> Box<Self> {
+        let mut boxed = Self::boxed();
+        *boxed = self;
+        boxed
+    }
+
     /// The bytes of the body and the properties: what quotas and producer windows count.
     #[inline]
     pub fn payload_len(&self) -> usize {
@@ -88,10 +133,12 @@ impl Message {
         if !is_plain {
             return Described::footprint(self);
         }
-        let texts = [&self.group_id, &self.correlation_id, &self.jms_type, &self.user_id].map(Option::as_ref);
-        let names = [&self.reply_to, &self.original_destination].map(|to| to.as_ref().map(|to| to.name()));
-        let text_len: usize = texts.into_iter().chain(names).flatten().map(|text| text.len() + 32).sum();
-        size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + text_len
+        let text = |text: &Option<Text>| text.as_ref().map_or(0, |text| text.len() + 32);
+        let name = |to: &Option<Destination>| to.as_ref().map_or(0, |to| to.name().len() + 96);
+        let texts =
+            text(&self.group_id) + text(&self.correlation_id) + text(&self.jms_type) + text(&self.user_id);
+        let names = name(&self.reply_to) + name(&self.original_destination);
+        size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + texts + names
     }
 
     /// From 0 to 9, as Java clamps it.

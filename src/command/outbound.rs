@@ -18,7 +18,7 @@ pub struct Outbound {
 
 impl Outbound {
     /// From this size on, an entry in a vectored write is cheaper than a copy.
-    const SHARED_LEN_MIN: usize = 4096;
+    pub const SHARED_LEN_MIN: usize = 4096;
     const SLICES_PER_WRITE: usize = 128;
 
     /// The bytes that are still to be written.
@@ -39,11 +39,13 @@ impl Outbound {
 
     #[inline]
     pub fn put_body(&mut self, body: &Bytes) {
-        if body.len() < Self::SHARED_LEN_MIN {
-            return self.put(body);
-        }
+        if body.len() < Self::SHARED_LEN_MIN { self.put(body) } else { self.refer_to(body, self.bytes.len()) }
+    }
+
+    /// Puts a body in front of the byte at `offset`, which is behind all other bodies.
+    pub fn refer_to(&mut self, body: &Bytes, offset: usize) {
         self.bodies_len += body.len();
-        self.bodies.push_back((self.bytes.len(), body.clone()));
+        self.bodies.push_back((offset, body.clone()));
     }
 
     /// Makes one write, and drops what it took.

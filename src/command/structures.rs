@@ -412,7 +412,6 @@ impl MessageAck {
     pub const STANDARD: u8 = 2;
     pub const REDELIVERED: u8 = 3;
     pub const INDIVIDUAL: u8 = 4;
-    pub const UNMATCHED: u8 = 5;
     pub const EXPIRED: u8 = 6;
 }
 

@@ -46,6 +46,7 @@ impl Decoder {
 
 struct Reader<'a, const TIGHT: bool> {
     decoder: &'a mut Decoder,
+    format: Format,
     data: &'a [u8],
     owner: Option<&'a Bytes>,
     bits: &'a [u8],
@@ -57,7 +58,7 @@ struct Reader<'a, const TIGHT: bool> {
 impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
     #[inline]
     fn new(decoder: &'a mut Decoder, data: &'a [u8], owner: Option<&'a Bytes>) -> Self {
-        Self { decoder, data, owner, bits: &[], bits_read: 0, depth: 0, elements: 0 }
+        Self { format: decoder.format, decoder, data, owner, bits: &[], bits_read: 0, depth: 0, elements: 0 }
     }
 
     #[inline]
@@ -66,18 +67,28 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         if code == 0 {
             return Ok(None);
         }
-        if Command::name_of(code).is_none() {
-            return Err(Malformed::UnknownType(code));
-        }
         if TIGHT {
-            self.open_bit_stream()?;
+            let is_known = Command::name_of(code).is_some();
+            self.open_bit_stream()
+                .map_err(|error| if is_known { error } else { Malformed::UnknownType(code) })?;
         }
         Command::read_fields(code, &mut self).map(Some)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
         self.data.split_off(..len).ok_or(Malformed::CutShort)
+    }
+
+    #[inline]
+    fn counted_bytes(&mut self) -> Result<Bytes, Malformed> {
+        let len = i32::from_be_bytes(self.fixed()?).try_into().map_err(|_| Malformed::NegativeLength)?;
+        let bytes = self.take(len)?;
+        Ok(match self.owner {
+            // A slice keeps its whole buffer alive.
+            Some(frame) if len >= frame.len() - frame.len() / 8 => frame.slice_ref(bytes),
+            _ => Box::<[u8]>::from(bytes).into(),
+        })
     }
 
     fn open_bit_stream(&mut self) -> Result<(), Malformed> {
@@ -88,6 +99,15 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         };
         (self.bits, self.bits_read) = (self.take(len.into())?, 0);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn structure<T: Nested>(&mut self) -> Result<T, Malformed> {
+        let [code] = self.fixed()?;
+        if TIGHT && is_marshal_aware(code) && self.flag()? {
+            return self.embedded(code);
+        }
+        T::read_fields(code, self)
     }
 
     /// A structure nested as a whole frame, with a bit stream of its own.
@@ -107,7 +127,7 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         if is_new && slot == NO_SLOT {
             return self.nested();
         }
-        if slot as u16 >= self.decoder.format.cache_slots {
+        if slot as u16 >= self.format.cache_slots {
             return Err(Malformed::CacheSlot(slot));
         }
         if is_new {
@@ -121,16 +141,16 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
 }
 
 impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
-    #[inline]
+    #[inline(always)]
     fn version(&self) -> u8 {
-        self.decoder.format.version
+        self.format.version
     }
 
     fn has_stack_traces(&self) -> bool {
-        self.decoder.format.stack_traces
+        self.format.stack_traces
     }
 
-    #[inline]
+    #[inline(always)]
     fn flag(&mut self) -> Result<bool, Malformed> {
         if !TIGHT {
             return Ok(self.fixed()? != [0]);
@@ -141,14 +161,14 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
         Ok(is_set)
     }
 
-    #[inline]
+    #[inline(always)]
     fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let (head, tail) = self.data.split_first_chunk().ok_or(Malformed::CutShort)?;
         self.data = tail;
         Ok(*head)
     }
 
-    #[inline]
+    #[inline(always)]
     fn long(&mut self) -> Result<i64, Malformed> {
         let form = if TIGHT { (self.flag()?, self.flag()?) } else { (true, true) };
         Ok(match form {
@@ -159,7 +179,7 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         if !self.flag()? {
             return Ok(None);
@@ -171,18 +191,9 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
         self.take(len.into()).map(Some)
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self) -> Result<Option<Bytes>, Malformed> {
-        if !self.flag()? {
-            return Ok(None);
-        }
-        let len = i32::from_be_bytes(self.fixed()?).try_into().map_err(|_| Malformed::NegativeLength)?;
-        let bytes = self.take(len)?;
-        Ok(Some(match self.owner {
-            // A slice keeps its whole buffer alive.
-            Some(frame) if len >= frame.len() - frame.len() / 8 => frame.slice_ref(bytes),
-            _ => Bytes::copy_from_slice(bytes),
-        }))
+        if self.flag()? { self.counted_bytes().map(Some) } else { Ok(None) }
     }
 
     fn count(&mut self) -> Result<usize, Malformed> {
@@ -192,7 +203,7 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
         if self.elements > ELEMENTS_MAX { Err(Malformed::TooManyElements) } else { Ok(count) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn descend<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Malformed>) -> Result<T, Malformed> {
         if self.depth == DEPTH_MAX {
             return Err(Malformed::TooDeep);
@@ -203,24 +214,17 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
         value
     }
 
-    #[inline]
+    #[inline(always)]
     fn nested<T: Nested>(&mut self) -> Result<Option<T>, Malformed> {
-        if !self.flag()? {
-            return Ok(None);
-        }
-        let [code] = self.fixed()?;
-        if TIGHT && is_marshal_aware(code) && self.flag()? {
-            return self.embedded(code).map(Some);
-        }
-        T::read_fields(code, self).map(Some)
+        if self.flag()? { self.structure().map(Some) } else { Ok(None) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn cached<T: Cacheable>(&mut self) -> Result<Option<T>, Malformed> {
-        if self.decoder.format.cache_slots == 0 { self.nested() } else { self.cached_in_slot() }
+        if self.format.cache_slots == 0 { self.nested() } else { self.cached_in_slot() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn atom(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> Atom {
         self.decoder.recent.get(code, text, numbers)
     }

@@ -6,6 +6,9 @@ use super::cache::SendCache;
 use super::{Format, SIZE_PREFIX_LEN, is_marshal_aware};
 use crate::command::{Cacheable, Delivery, Millis, Nested, Outbound, Sink};
 
+/// Zeroed ahead of each frame. A longer one gets more as it goes.
+const USUAL_FRAME_LEN: usize = 512;
+
 /// One direction of a connection. The peer must see every frame, or its cache goes stale.
 pub struct Encoder {
     format: Format,
@@ -16,7 +19,7 @@ pub struct Encoder {
 #[derive(Default)]
 struct State {
     cache: SendCache,
-    /// The finished words of the bit stream.
+    /// For a bit stream that is too long for `Writer::first_flags`.
     bits: Vec<u8>,
     /// The room to leave for the next bit stream: frames mostly resemble the one before.
     bit_stream_len: usize,
@@ -57,15 +60,19 @@ impl Encoder {
         write_fields: impl FnOnce(&mut Writer<'_, TIGHT>),
     ) {
         let (start, len_before) = (out.bytes.len(), out.len());
-        out.put(&[0, 0, 0, 0, code]);
-        let bit_stream_start = out.bytes.len();
+        out.bytes.resize(start + USUAL_FRAME_LEN, 0);
+        out.bytes[start + SIZE_PREFIX_LEN] = code;
+        let bit_stream_start = start + SIZE_PREFIX_LEN + 1;
+        let mut at = bit_stream_start;
         if let Some(state) = &mut self.state {
             state.cache.make_room(self.format.cache_slots);
-            out.bytes.resize(bit_stream_start + state.bit_stream_len, 0);
+            at += state.bit_stream_len;
         }
         let state = self.state.as_deref_mut();
-        let mut writer = Writer { format: self.format, state, out, departure, word: 0, word_len: 0 };
+        let mut writer =
+            Writer { format: self.format, state, out, at, departure, first_flags: 0, flag_count: 0 };
         write_fields(&mut writer);
+        writer.out.bytes.resize(writer.at, 0);
         if TIGHT {
             writer.place_bit_stream(bit_stream_start);
         }
@@ -74,27 +81,59 @@ impl Encoder {
     }
 }
 
+/// Writes over zeroes, so that a null field, which most are, only moves a position.
 struct Writer<'a, const TIGHT: bool> {
     format: Format,
     state: Option<&'a mut State>,
     out: &'a mut Outbound,
+    /// In `out.bytes`, or beyond their end.
+    at: usize,
     departure: Option<Millis>,
-    /// The flags that are not yet in `State::bits`.
-    word: u64,
-    word_len: u32,
+    first_flags: u128,
+    flag_count: usize,
 }
 
 impl<const TIGHT: bool> Writer<'_, TIGHT> {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        let (start, end) = (self.at, self.at + bytes.len());
+        self.at = end;
+        match self.out.bytes.get_mut(start..end) {
+            Some(room) => room.copy_from_slice(bytes),
+            None => Self::put_at_end(&mut self.out.bytes, start, bytes),
+        }
+    }
+
+    #[inline(never)]
+    fn put_at_end(buffer: &mut Vec<u8>, start: usize, bytes: &[u8]) {
+        buffer.resize(start, 0);
+        buffer.extend_from_slice(bytes);
+        buffer.extend_from_slice(&[0; 64]);
+    }
+
+    #[cold]
+    fn set_late_flag(&mut self) {
+        if let Some(State { bits, .. }) = &mut self.state {
+            bits.resize(self.flag_count / 8 + 1, 0);
+            bits[self.flag_count / 8] |= 1 << (self.flag_count % 8);
+        }
+    }
+
     fn place_bit_stream(self, start: usize) {
         let Some(State { bits, bit_stream_len, .. }) = self.state else { return };
-        bits.extend_from_slice(&self.word.to_le_bytes()[..self.word_len.div_ceil(8) as usize]);
-        let [high, low] = (bits.len() as u16).to_be_bytes();
-        let count: &[u8] = match bits.len() {
+        let (first, len) = (self.first_flags.to_le_bytes(), self.flag_count.div_ceil(8));
+        let bits_now = first.get(..len).unwrap_or_else(|| {
+            bits.resize(len, 0);
+            bits[..first.len()].copy_from_slice(&first);
+            bits
+        });
+        let [high, low] = (len as u16).to_be_bytes();
+        let count: &[u8] = match len {
             ..64 => &[low],
             64..256 => &[0xC0, low],
             _ => &[0x80, high, low],
         };
-        let reserved = std::mem::replace(bit_stream_len, count.len() + bits.len());
+        let reserved = std::mem::replace(bit_stream_len, count.len() + len);
         if reserved != *bit_stream_len {
             self.out.bytes.splice(start..start + reserved, std::iter::repeat_n(0, *bit_stream_len));
             let moved = self.out.bodies.iter_mut().rev().take_while(|(offset, _)| *offset > start);
@@ -103,26 +142,45 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
         let (count_room, bits_room) =
             self.out.bytes[start..start + *bit_stream_len].split_at_mut(count.len());
         count_room.copy_from_slice(count);
-        bits_room.copy_from_slice(bits);
+        bits_room.copy_from_slice(bits_now);
         bits.clear();
     }
 
-    fn cached_in_slot<T: Cacheable>(&mut self, value: Option<&T>) {
-        let slots = self.format.cache_slots;
-        let known = self.state.as_ref().and_then(|state| state.cache.find(value, slots));
-        self.flag(known.is_none());
-        if let Some(slot) = known {
-            return self.fixed(slot.to_be_bytes());
+    #[inline(never)]
+    fn structure(&mut self, value: &impl Nested) {
+        if TIGHT {
+            self.flag(true);
+            self.fixed([value.code()]);
+            self.flag_count += usize::from(is_marshal_aware(value.code()));
+        } else {
+            self.fixed([1, value.code()]);
         }
-        let slot_at = self.out.bytes.len();
+        value.write_fields(self);
+    }
+
+    #[inline]
+    fn cached_in_slot<T: Cacheable>(&mut self, value: Option<&T>) {
+        match self.state.as_ref().and_then(|state| state.cache.find(value, self.format.cache_slots)) {
+            Some(slot) => {
+                self.flag(false);
+                self.fixed(slot.to_be_bytes());
+            }
+            None => self.cached_anew(value),
+        }
+    }
+
+    #[inline(never)]
+    fn cached_anew<T: Cacheable>(&mut self, value: Option<&T>) {
+        self.flag(true);
+        let slot_at = self.at;
         self.fixed([0; 2]);
         // Java numbers a cached value inside another first if tight, and last if loose.
         if TIGHT {
             self.nested(value);
         }
         if let Some(state) = &mut self.state {
-            self.out.bytes[slot_at..slot_at + 2]
-                .copy_from_slice(&state.cache.add(value, slots).to_be_bytes());
+            let slot = state.cache.add(value, self.format.cache_slots);
+            self.out.bytes[slot_at..slot_at + 2].copy_from_slice(&slot.to_be_bytes());
         }
         if !TIGHT {
             self.nested(value);
@@ -131,7 +189,7 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
 }
 
 impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
-    #[inline]
+    #[inline(always)]
     fn version(&self) -> u8 {
         self.format.version
     }
@@ -140,27 +198,24 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
         self.format.stack_traces
     }
 
-    #[inline]
+    #[inline(always)]
     fn flag(&mut self, value: bool) {
-        if !TIGHT {
-            return self.out.bytes.push(value.into());
+        match (TIGHT, value) {
+            (false, false) => self.at += 1,
+            (false, true) => self.put(&[1]),
+            (true, false) => {}
+            (true, true) if self.flag_count < u128::BITS as usize => self.first_flags |= 1 << self.flag_count,
+            (true, true) => self.set_late_flag(),
         }
-        self.word |= u64::from(value) << self.word_len;
-        self.word_len += 1;
-        if self.word_len == u64::BITS
-            && let Some(state) = &mut self.state
-        {
-            state.bits.extend(self.word.to_le_bytes());
-            (self.word, self.word_len) = (0, 0);
-        }
+        self.flag_count += usize::from(TIGHT);
     }
 
-    #[inline]
+    #[inline(always)]
     fn fixed<const N: usize>(&mut self, bytes: [u8; N]) {
-        self.out.put(&bytes);
+        self.put(&bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     fn long(&mut self, value: i64) {
         if !TIGHT {
             return self.fixed(value.to_be_bytes());
@@ -176,45 +231,49 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, value: Option<&[u8]>) {
-        self.flag(value.is_some());
-        let Some(text) = value else { return };
+        let Some(text) = value else { return self.flag(false) };
         let len = u16::try_from(text.len()).unwrap_or(u16::MAX);
+        let [high, low] = len.to_be_bytes();
         if TIGHT {
+            self.flag(true);
             // Clients read the length of an ASCII string as signed.
             self.flag(len <= i16::MAX as u16 && text.is_ascii());
+            self.fixed([high, low]);
+        } else {
+            self.fixed([1, high, low]);
         }
-        self.fixed(len.to_be_bytes());
-        self.out.put(&text[..len.into()]);
+        self.put(&text[..len.into()]);
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, value: Option<&Bytes>) {
         self.flag(value.is_some());
         if let Some(bytes) = value {
             self.fixed((bytes.len() as u32).to_be_bytes());
-            self.out.put_body(bytes);
+            if bytes.len() < Outbound::SHARED_LEN_MIN {
+                self.put(bytes)
+            } else {
+                self.out.refer_to(bytes, self.at)
+            }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn nested<T: Nested>(&mut self, value: Option<&T>) {
-        self.flag(value.is_some());
-        let Some(value) = value else { return };
-        self.fixed([value.code()]);
-        if TIGHT && is_marshal_aware(value.code()) {
-            self.flag(false);
+        match value {
+            Some(value) => self.structure(value),
+            None => self.flag(false),
         }
-        value.write_fields(self);
     }
 
-    #[inline]
+    #[inline(always)]
     fn cached<T: Cacheable>(&mut self, value: Option<&T>) {
         if self.format.cache_slots == 0 { self.nested(value) } else { self.cached_in_slot(value) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn departure(&mut self, recorded: Millis) {
         self.long(self.departure.unwrap_or(recorded));
     }

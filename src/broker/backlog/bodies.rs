@@ -31,26 +31,41 @@ impl Shelf {
         self.slots.push_back((seq, Some(message)));
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&self, seq: Seq) -> Option<usize> {
         let if_dense = seq.checked_sub(self.slots.front()?.0)? as usize;
         match self.slots.get(if_dense) {
             Some((found, _)) if *found == seq => Some(if_dense),
-            _ => self.slots.binary_search_by_key(&seq, |(seq, _)| *seq).ok(),
+            _ => self.search(seq),
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn search(&self, seq: Seq) -> Option<usize> {
+        self.slots.binary_search_by_key(&seq, |(seq, _)| *seq).ok()
+    }
+
+    #[inline(always)]
     pub fn get(&self, seq: Seq) -> Option<&Arc<Held>> {
         self.slots[self.position(seq)?].1.as_ref()
     }
 
     #[inline]
     pub fn remove(&mut self, seq: Seq) -> Option<Arc<Held>> {
-        let position = self.position(seq)?;
-        let message = self.slots[position].1.take()?;
+        let message = match self.position(seq)? {
+            0 => self.slots.pop_front()?.1?,
+            position => self.slots[position].1.take()?,
+        };
         self.len -= 1;
         self.bytes -= message.charge();
+        if self.slots.len() != self.len || self.len == 0 {
+            self.close_holes();
+        }
+        Some(message)
+    }
+
+    #[inline(never)]
+    fn close_holes(&mut self) {
         while self.slots.pop_front_if(|(_, message)| message.is_none()).is_some() {}
         if self.slots.len() > 2 * self.len + 64 {
             self.slots.retain(|(_, message)| message.is_some());
@@ -58,7 +73,6 @@ impl Shelf {
         if self.len == 0 {
             deflate(&mut self.slots);
         }
-        Some(message)
     }
 }
 
@@ -82,7 +96,7 @@ pub struct Paging<'a> {
 }
 
 impl Bodies {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, seq: Seq) -> Option<&Arc<Held>> {
         self.resident.get(seq).or_else(|| self.page.get(seq))
     }
@@ -123,7 +137,7 @@ impl Bodies {
             &mut messages,
         )?;
         for (seq, message) in seqs.into_iter().zip(messages) {
-            self.page.push(seq, Arc::new(paging.memory.hold(Box::new(message))));
+            self.page.push(seq, Arc::new(paging.memory.hold(message.into_box())));
         }
         Ok(())
     }
@@ -141,7 +155,9 @@ impl Bodies {
 
     #[inline]
     pub fn unpage(&mut self, seq: Seq) {
-        self.page.remove(seq);
+        if self.page.len > 0 && self.page.remove(seq).is_some() {
+            self.page_hits += 1;
+        }
     }
 
     pub fn drop_page(&mut self) {

@@ -171,7 +171,7 @@ impl Backlog {
         !matches!(self.role, Role::History) && memory.allows(self.bodies.resident.bytes() + bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, slot: Slot, message: &Arc<Held>, is_stored: bool, memory: &Memory) {
         let lane = &mut self.lanes[usize::from(slot.lane)];
         lane.live.insert(slot.seq);
@@ -228,7 +228,7 @@ impl Backlog {
     }
 
     /// Takes a waiting message out of dispatch, to be settled or put back. Gives how often it has been out before.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&mut self, slot: Slot) -> u32 {
         self.lanes[usize::from(slot.lane)].waiting.remove(slot.seq);
         self.bodies.unpage(slot.seq);
@@ -237,7 +237,7 @@ impl Backlog {
 
     #[inline]
     pub fn redeliveries(&self, seq: Seq) -> u32 {
-        self.redeliveries.get(&seq).copied().unwrap_or(0)
+        if self.redeliveries.is_empty() { 0 } else { self.redeliveries.get(&seq).copied().unwrap_or(0) }
     }
 
     /// Returns a claimed message to its original place in the order.
@@ -250,7 +250,7 @@ impl Backlog {
     }
 
     /// Forgets a claimed message for good.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, slot: Slot, releases: &mut Releases<'_>) {
         self.lanes[usize::from(slot.lane)].live.remove(slot.seq);
         self.bytes = self.bytes.saturating_sub(slot.size.into());
@@ -263,6 +263,7 @@ impl Backlog {
     }
 
     /// Claims and settles a waiting message.
+    #[inline(always)]
     pub fn discard(&mut self, slot: Slot, releases: &mut Releases<'_>) {
         self.claim(slot);
         self.settle(slot, releases);

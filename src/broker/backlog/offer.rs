@@ -81,12 +81,37 @@ impl Backlog {
             if self.repeats.is_some() {
                 self.weed_out_repeats(lane, 0, context)?;
             }
+            self.stream(lane, context);
             while let Some(seq) = self.next_to_offer(lane, context)? {
                 self.offer(lane, seq, context)?;
+                self.stream(lane, context);
             }
         }
         self.bodies.tidy(context.memory);
         Ok(())
+    }
+
+    /// The short way, while there is no selector to ask and the messages are at hand, alive and in no group.
+    #[inline(always)]
+    fn stream(&mut self, lane: usize, context: &mut Dispatching<'_, impl Outlet>) {
+        let &mut [index] = &mut context.scans[..] else { return };
+        let scan = &self.seating.scans[index];
+        if scan.selector.is_some() || self.repeats.is_some() {
+            return;
+        }
+        let (from, horizon) = (scan.positions[lane], self.horizon());
+        while let Some(seq) = self.lanes[lane].waiting.first_from(from).filter(|seq| *seq < horizon)
+            && let Some(rank) = self.next_in_line(index, context)
+            && let Some(message) = self.bodies.get(seq)
+            && message.group_id.is_none()
+            && !message.is_expired(context.now)
+        {
+            self.deliver(
+                Slot { seq, size: message.payload_len() as u32, lane: lane as u8 },
+                rank.seat,
+                context,
+            );
+        }
     }
 
     /// Drops the scans that are done for this dispatch, and finds the first message that the others have not passed.
@@ -117,7 +142,7 @@ impl Backlog {
         Ok(next.filter(|seq| *seq < self.horizon()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_in_line(&mut self, scan: usize, context: &mut Dispatching<'_, impl Outlet>) -> Option<Rank> {
         self.seating
             .next_in_line(scan, self.policy.use_consumer_priority, |key, seat| context.has_room(key, seat))
@@ -132,7 +157,7 @@ impl Backlog {
         self.policy.max_page_size.min(credit.sum::<u64>() as usize).max(1)
     }
 
-    #[inline]
+    #[inline(never)]
     fn offer(
         &mut self,
         lane: usize,
@@ -269,7 +294,7 @@ impl Backlog {
         context.rejects.push((slot, Reject::Expired(Box::new(message))));
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, slot: Slot, seat: SeatKey, context: &mut Dispatching<'_, impl Outlet>) {
         let key: ConsumerKey = self.seating.seats[seat].consumer;
         let redeliveries = self.redeliveries(slot.seq);

@@ -71,6 +71,8 @@ pub struct Seating {
     pub scans: Slab<Scan>,
     idle_scans: VecDeque<usize>,
     pub exclusive: Option<SeatKey>,
+    /// The seat, if there is just one: it needs no line.
+    sole: Option<SeatKey>,
     /// Seats with room and reserved messages.
     pub owed: Vec<SeatKey>,
     pub groups: Groups,
@@ -112,6 +114,7 @@ impl Seating {
             is_in_line: false,
             is_parked: true,
         });
+        self.sole = (self.seats.len() == 1).then_some(key);
         let displaces = |holder: SeatKey| priority > self.seats[holder].priority || priority == i8::MAX;
         if is_exclusive && self.exclusive.is_none_or(displaces) {
             self.exclusive = Some(key);
@@ -147,6 +150,7 @@ impl Seating {
         self.release_groups_of(key, lanes);
         let Some(seat) = self.seats.remove(key) else { return };
         self.owed.retain(|owed| *owed != key);
+        self.sole = if self.seats.len() == 1 { self.seats.iter().next().map(|(key, _)| key) } else { None };
         let scan = &mut self.scans[seat.scan];
         scan.line.retain(|Reverse(rank)| rank.seat != key);
         scan.seats -= 1;
@@ -177,14 +181,14 @@ impl Seating {
     }
 
     /// Whose turn it is in that scan, among those for whom `has_room` holds.
-    #[inline]
+    #[inline(always)]
     pub fn next_in_line(
         &mut self,
         scan: usize,
         is_ranked: bool,
         mut has_room: impl FnMut(SeatKey, &mut Seat) -> bool,
     ) -> Option<Rank> {
-        if let Some(key) = self.exclusive {
+        if let Some(key) = self.exclusive.or(self.sole) {
             let seat = &mut self.seats[key];
             return (seat.scan == scan && has_room(key, seat)).then(|| seat.rank(key, is_ranked));
         }

@@ -8,6 +8,7 @@ use std::mem;
 use bytes::Bytes;
 
 use super::{Connection, Pause, Phase};
+use crate::broker::Broker;
 use crate::server::Core;
 use crate::server::budget::ALLOWANCE;
 use crate::server::context::Context;
@@ -55,6 +56,10 @@ impl Connection {
             self.pause = self.reason_to_pause(core, cx);
             if self.pause.is_none() {
                 self.receive(core, cx, scratch)?;
+            }
+            // What is dispatched before more is read is still in the processor's cache.
+            if self.expected_len < LARGE_FRAME_LEN && !core.broker.as_ref().is_some_and(Broker::wants_sync) {
+                break;
             }
         }
         match self.pause {
