@@ -10,6 +10,14 @@ use super::table::ConsumerKey;
 use super::{Broker, LinkId, required};
 use crate::command::{Failure, FailureKind, MessageAck, MessageId, RemoveInfo};
 
+/// A `RemoveInfo`'s `last_delivered_sequence_id`.
+#[derive(Clone, Copy)]
+pub struct LastSeen {
+    pub id: i64,
+    /// Whether it is the maximum over several consumers, and so may be another's.
+    pub is_shared: bool,
+}
+
 impl Broker {
     pub(super) fn acknowledge(&mut self, link: LinkId, ack: &MessageAck) -> Result<(), Failure> {
         let Some(key) = self.clients[link].consumer(required(&ack.consumer_id, "consumer id")?) else {
@@ -88,6 +96,8 @@ impl Broker {
                 let consumer = &mut self.consumers[key];
                 self.transactions.open[transaction].enlist(key, count, consumer.dispatched.drain(range));
                 consumer.widen((ack.ack_type == MessageAck::INDIVIDUAL).into());
+                // Sends of this transaction may have waited for it.
+                self.note_room();
             }
             (_, None) => {
                 consumer.count_settled(count, self.now);
@@ -157,8 +167,9 @@ impl Broker {
         self.note_room();
     }
 
-    /// Takes back what a departing consumer held. `last_seen` is its `RemoveInfo`'s `last_delivered_sequence_id`.
-    pub(super) fn take_back_all(&mut self, dispatched: Vec<InFlight>, last_seen: i64) {
+    /// Takes back what a departing consumer held.
+    pub(super) fn take_back_all(&mut self, dispatched: Vec<InFlight>, last_seen: LastSeen) {
+        let LastSeen { id: last_seen, is_shared } = last_seen;
         // With priorities or returned messages, dispatch does not follow the ids, so the position counts if known.
         let last_position = dispatched.iter().rposition(|entry| entry.broker_sequence == last_seen);
         for (position, entry) in dispatched.into_iter().enumerate() {
@@ -166,8 +177,10 @@ impl Broker {
                 (RemoveInfo::NONE_DELIVERED, _) => false,
                 (_, Some(last_position)) => position <= last_position,
                 (RemoveInfo::UNKNOWN_DELIVERED, _) => true,
-                (0, _) => self.backlogs.get(entry.backlog).is_some_and(|it| !matches!(it.role, Role::Queue)),
-                _ => entry.broker_sequence <= last_seen,
+                _ if self.backlogs.get(entry.backlog).is_some_and(|it| matches!(it.role, Role::Queue)) => {
+                    is_shared && entry.broker_sequence <= last_seen
+                }
+                _ => last_seen == 0 || entry.broker_sequence <= last_seen,
             };
             self.take_back(entry, was_seen.into());
         }

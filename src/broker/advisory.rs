@@ -1,9 +1,8 @@
 //! Advisories: messages about the broker's own events. None is built unless somebody listens.
 
-use std::sync::Arc;
-
 use super::backlog::Role;
 use super::consumer::Consumer;
+use super::memory::Kept;
 use super::table::{BacklogKey, ConsumerKey, PlaceKey};
 use super::{Broker, LinkId};
 use crate::command::primitive::{self, Primitive};
@@ -115,8 +114,8 @@ impl Broker {
         let patterns: Vec<PlaceKey> = self.places.patterns_over(topic).collect();
         let id = self.next_id();
         self.stamp(&mut message, id);
-        let message = Arc::new(self.memory.hold(message));
-        patterns.into_iter().for_each(|pattern| self.enqueue(pattern, &message));
+        let message = Kept::Sole(self.memory.hold(message));
+        message.hand_out(patterns.into_iter(), |pattern, message| self.enqueue(pattern, message));
     }
 
     pub(super) fn connection_payload(&self, link: LinkId) -> Option<Command> {

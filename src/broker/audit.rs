@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use crate::command::{Destination, IdMap, Message, MessageId, ProducerId};
+use crate::command::{Destination, IdMap, Message, MessageId, ProducerId, Text};
 use crate::store::{Fact, Id, SeqSet, Store};
 
 const PRODUCERS_MAX: usize = 65_536;
@@ -17,6 +17,8 @@ struct Record {
     seen: SeqSet,
     /// Where all of those went, if that is one place and known. The same id on its way elsewhere is no resend.
     destination: Option<Destination>,
+    /// Who sent them, if known. Clients choose their ids, and one user must not use up another's.
+    user: Option<Text>,
     fact: Id,
     is_stored: bool,
     is_unsaved: bool,
@@ -40,6 +42,7 @@ impl Audit {
             Record {
                 seen,
                 destination: None,
+                user: None,
                 fact,
                 is_stored: true,
                 is_unsaved: false,
@@ -67,6 +70,7 @@ impl Audit {
                 let record = Record {
                     seen,
                     destination,
+                    user: None,
                     fact: fresh_id,
                     is_stored: false,
                     is_unsaved: false,
@@ -76,6 +80,12 @@ impl Audit {
             }
         };
         record.last_used = self.uses;
+        if message.user_id.is_some()
+            && record.user != message.user_id
+            && std::mem::replace(&mut record.user, message.user_id.clone()).is_some()
+        {
+            (record.seen, record.destination) = (SeqSet::default(), message.destination.clone());
+        }
         let goes_elsewhere = record.destination.is_some() && record.destination != message.destination;
         match (record.seen.insert(*sequence as u64), goes_elsewhere) {
             (true, false) => {}

@@ -22,6 +22,7 @@ const IMPLIED_SESSION: i64 = -1;
 pub struct Client {
     pub link: LinkId,
     pub peer: Peer,
+    #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only operators ask"))]
     pub opened_at: Millis,
     /// Without its password. `None` until it has logged in.
     pub info: Option<ConnectionInfo>,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::acks::LastSeen;
 use super::agenda::Chore;
 use super::client::{Client, Producer};
 use super::gate::Output;
@@ -130,7 +131,7 @@ impl Broker {
         }
     }
 
-    /// Removes the consumers and then the producers of one session, or of all, oldest first.
+    /// Removes the consumers and then the producers of one session, or of all.
     fn remove_children(&mut self, link: LinkId, session: Option<i64>, last_seen: i64, is_orderly: bool) {
         let client = &self.clients[link];
         let is_meant = |candidate: i64| session.is_none_or(|session| session == candidate);
@@ -141,7 +142,12 @@ impl Broker {
             client.producers.keys().filter(|id| is_meant(id.session())).cloned().collect();
         producers.sort_by_key(|id| client.producers[id].age);
 
-        consumers.into_iter().for_each(|key| self.remove_consumer(key, last_seen));
+        let is_shared = consumers.iter().filter(|key| !self.consumers[**key].ignores_congestion).count() > 1;
+        // Youngest first, so that no exclusive seat is handed on to one that is about to go too.
+        consumers
+            .into_iter()
+            .rev()
+            .for_each(|key| self.remove_consumer(key, LastSeen { id: last_seen, is_shared }));
         producers.iter().for_each(|id| self.remove_producer(link, id, is_orderly));
     }
 
@@ -211,7 +217,7 @@ impl Broker {
         };
         if let Some(id) = ConsumerId::from_object(object) {
             let key = client.consumer(&id).ok_or_else(|| unknown(&id))?;
-            self.remove_consumer(key, last_seen);
+            self.remove_consumer(key, LastSeen { id: last_seen, is_shared: false });
         } else if let Some(id) = ProducerId::from_object(object) {
             client.producers.get(&id).ok_or_else(|| unknown(&id))?;
             self.remove_producer(link, &id, true);

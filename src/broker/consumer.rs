@@ -24,8 +24,7 @@ pub struct InFlight {
 impl InFlight {
     #[inline]
     pub fn new(backlog: BacklogKey, slot: Slot, message: &Message, redeliveries: u32, number: u64) -> Self {
-        let key =
-            message.message_id.as_ref().map_or(MessageKey { producer: None, sequence: 0 }, MessageId::key);
+        let key = message.message_id.as_ref().map(MessageId::key).unwrap_or_default();
         let (broker_sequence, arrived_at) = (message.broker_sequence(), message.broker_in_time);
         Self { backlog, slot, key, broker_sequence, arrived_at, redeliveries, number }
     }

@@ -74,6 +74,18 @@ impl Client {
     }
 }
 
+/// What a send asks of the store.
+#[derive(Clone, Copy)]
+pub enum Claim {
+    AsTargetsNeed,
+    /// Whatever its targets would do, and beside that many bytes that are promised already.
+    Stored {
+        beside: usize,
+    },
+    /// Its transaction takes out as much as it puts in. Holding that back would keep a full broker from draining.
+    Replacement,
+}
+
 /// Why a send has to wait.
 pub struct Shortage {
     pub place: Option<PlaceKey>,
@@ -86,16 +98,20 @@ impl Shortage {
 }
 
 impl Broker {
-    /// `promised` is what else must fit, for a message that goes to the store whatever its targets would do.
     #[inline]
     pub(super) fn shortage(
         &mut self,
         targets: &[Target],
         message: &Message,
-        promised: Option<usize>,
+        claim: Claim,
     ) -> Option<Shortage> {
-        let footprint = message.footprint();
-        let has_room = self.store.has_room(footprint * targets.len().max(1) + promised.unwrap_or(0));
+        // Near enough to its footprint, and cheaper.
+        let footprint = message.payload_len() + 2 * size_of::<Message>();
+        let has_room = match claim {
+            Claim::AsTargetsNeed => self.store.has_room(footprint * targets.len()),
+            Claim::Stored { beside } => self.store.has_room(footprint * targets.len() + beside),
+            Claim::Replacement => true,
+        };
         for &target in targets {
             let place = &self.places[target];
             let Policy { max_messages, max_bytes, .. } = *place.policy;
@@ -119,7 +135,7 @@ impl Broker {
                 .filter(|_| backlog.filter.admits(message))
             });
             drop(backlogs);
-            match cause.or((!has_room && promised.is_some()).then_some(Shortage::STORE)) {
+            match cause.or((!has_room && matches!(claim, Claim::Stored { .. })).then_some(Shortage::STORE)) {
                 Some(cause) => {
                     return Some(Shortage { place: Some(target), policy: place.policy.clone(), cause });
                 }

@@ -5,7 +5,7 @@ use std::ops::Bound;
 use super::agenda::Chore;
 use super::backlog::key_hash;
 use super::commands::Reply;
-use super::schedule::{JOB_ID, number};
+use super::schedule::{JOB_ID, Job, number};
 use super::{Broker, LinkId, required};
 use crate::command::primitive::Primitive;
 use crate::command::{Destination, DestinationKind, Failure, FailureKind, Header, Message, Millis, Text};
@@ -13,6 +13,7 @@ use crate::config::Right;
 use crate::store::{Seq, StoreError};
 
 const READS_PER_SLICE: usize = 256;
+const BYTES_PER_SLICE: usize = 1 << 20;
 const JOBS_PER_SLICE: usize = 4096;
 
 enum Action {
@@ -26,7 +27,7 @@ pub struct Errand {
     header: Header,
     action: Action,
     /// The jobs that are left to look at.
-    rest: (Bound<(Millis, Seq)>, Bound<(Millis, Seq)>),
+    rest: (Bound<Job>, Bound<Job>),
 }
 
 pub fn is_management_topic(destination: &Destination) -> bool {
@@ -86,17 +87,30 @@ impl Broker {
         let unreadable = |error: StoreError| FailureKind::General.because(error);
         let count =
             if matches!(errand.action, Action::Remove { .. }) { JOBS_PER_SLICE } else { READS_PER_SLICE };
-        let mut jobs: Vec<(Millis, Seq)> =
-            self.schedule.jobs.range(errand.rest).take(count).copied().collect();
+        let mut jobs: Vec<Job> = self.schedule.jobs.range(errand.rest).take(count).copied().collect();
         let Some(&last) = jobs.last() else { return Ok(true) };
         errand.rest.0 = Bound::Excluded(last);
         if let Action::Remove { job_id } = &errand.action {
             jobs = self.jobs_with_hash(jobs, key_hash(job_id.as_bytes())).map_err(unreadable)?;
         }
+        let mut bytes = 0;
         for job @ (_, seq) in jobs {
+            if bytes > BYTES_PER_SLICE && !matches!(errand.action, Action::Remove { .. }) {
+                errand.rest.0 = Bound::Included(job);
+                break;
+            }
             let mut message = self.read_job(seq).map_err(unreadable)?;
+            bytes += message.payload_len();
             let members = message.destination.as_ref().map(Destination::members).unwrap_or_default();
-            let may = |right| members.iter().all(|member| self.may(errand.link, right, member));
+            let is_anothers = |member: &Destination| {
+                let is_owner = |key| self.check_owner(errand.link, key).is_ok();
+                member.is_temporary()
+                    && !self.settings.access.is_open()
+                    && !self.places.find(member).is_some_and(is_owner)
+            };
+            let may = |right| {
+                members.iter().all(|member| self.may(errand.link, right, member) && !is_anothers(member))
+            };
             match &errand.action {
                 Action::Browse { reply_to } if may(Right::Read) => {
                     if !self.store.has_room(message.footprint()) {
@@ -119,11 +133,7 @@ impl Broker {
     }
 
     /// Those that may have the job id with that hash, by the index alone.
-    pub(super) fn jobs_with_hash(
-        &mut self,
-        mut jobs: Vec<(Millis, Seq)>,
-        hash: u32,
-    ) -> Result<Vec<(Millis, Seq)>, StoreError> {
+    pub(super) fn jobs_with_hash(&mut self, mut jobs: Vec<Job>, hash: u32) -> Result<Vec<Job>, StoreError> {
         jobs.sort_unstable_by_key(|(_, seq)| *seq);
         let (seqs, mut summaries) = (jobs.iter().map(|(_, seq)| *seq).collect::<Vec<_>>(), Vec::new());
         self.store.summarize(self.schedule.id.unwrap_or_default(), &seqs, &mut summaries)?;

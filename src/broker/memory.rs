@@ -7,18 +7,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::command::Message;
 
-/// A sequence and a pointer.
-const BYTES_PER_HOLDER: usize = 16;
+const BYTES_PER_HOLDER: usize = size_of::<(u64, Kept)>();
 
 pub struct Memory {
-    /// Atomic only so that a broker may move between threads. It has one writer, so loads and stores do.
-    used: Arc<AtomicUsize>,
+    /// Atomic only so that a broker may move between threads. It has one writer, so loads and stores do. The one word
+    /// is leaked, because counting references to it would cost each message more than the rest of its accounting.
+    used: &'static AtomicUsize,
     limit: usize,
 }
 
 impl Memory {
     pub fn new(limit: u64) -> Self {
-        Self { used: Arc::default(), limit: limit.try_into().unwrap_or(usize::MAX) }
+        Self { used: Box::leak(Box::default()), limit: limit.try_into().unwrap_or(usize::MAX) }
     }
 
     pub fn used(&self) -> usize {
@@ -51,7 +51,7 @@ impl Memory {
     pub fn share(&self, message: Box<Message>, holders: usize) -> Held {
         let bytes = message.footprint() + holders * BYTES_PER_HOLDER;
         self.used.store(self.used() + bytes, Relaxed);
-        Held { message: Some(message), charge: bytes, used: self.used.clone() }
+        Held { message: Some(message), charge: bytes, used: self.used }
     }
 }
 
@@ -60,7 +60,7 @@ pub struct Held {
     /// Taken only on the way out.
     message: Option<Box<Message>>,
     charge: usize,
-    used: Arc<AtomicUsize>,
+    used: &'static AtomicUsize,
 }
 
 impl Held {
@@ -90,5 +90,48 @@ impl Deref for Held {
     #[inline]
     fn deref(&self) -> &Message {
         self.message.as_deref().expect("it is taken only on the way out")
+    }
+}
+
+/// A backlog's hold on a message. Most messages have one holder, and are spared the reference count.
+pub enum Kept {
+    Sole(Held),
+    Shared(Arc<Held>),
+}
+
+impl Kept {
+    #[inline]
+    fn split(self) -> (Self, Self) {
+        let shared = match self {
+            Self::Sole(held) => Arc::new(held),
+            Self::Shared(shared) => shared,
+        };
+        (Self::Shared(shared.clone()), Self::Shared(shared))
+    }
+
+    /// Gives a hold to each of `takers`.
+    #[inline(always)]
+    pub fn hand_out<T>(mut self, takers: impl ExactSizeIterator<Item = T>, mut give: impl FnMut(T, Self)) {
+        let last = takers.len().saturating_sub(1);
+        for (number, taker) in takers.enumerate() {
+            if number == last {
+                return give(taker, self);
+            }
+            let other;
+            (self, other) = self.split();
+            give(taker, other);
+        }
+    }
+}
+
+impl Deref for Kept {
+    type Target = Held;
+
+    #[inline]
+    fn deref(&self) -> &Held {
+        match self {
+            Self::Sole(held) => held,
+            Self::Shared(shared) => shared,
+        }
     }
 }

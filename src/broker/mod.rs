@@ -92,6 +92,7 @@ pub struct Broker {
     voice: advisory::Voice,
     /// Over all places, also those that are gone.
     totals: counters::Counters,
+    #[cfg(feature = "admin")]
     started_at: Millis,
     scratch: Scratch,
     manage: manage::State,

@@ -77,7 +77,12 @@ impl Broker {
             last_value: None,
             is_pattern,
             is_advisory: destination.is_advisory(),
-            patterns: if is_pattern { Vec::new() } else { self.places.patterns_over(destination).collect() },
+            // A pattern that names a temporary topic before it exists is not its owner's.
+            patterns: if is_pattern || owner.is_some() {
+                Vec::new()
+            } else {
+                self.places.patterns_over(destination).collect()
+            },
             composite: self
                 .settings
                 .composites

@@ -41,6 +41,7 @@ impl Broker {
             ids: Ids { next: ceiling, ceiling },
             memory: Memory::new(settings.limits.memory / share),
             voice: Voice::new(&ConnectionId::new(format!("{fresh_id}.{ceiling}"))),
+            #[cfg(feature = "admin")]
             started_at: now,
             gate: Default::default(),
             agenda: Default::default(),

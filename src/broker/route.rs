@@ -1,10 +1,8 @@
 //! The way of a message from its destination's name into the backlogs that want it.
 
-use std::sync::Arc;
-
 use super::Broker;
 use super::backlog::{Backlog, Role, summary_of};
-use super::memory::{Held, Memory};
+use super::memory::{Kept, Memory};
 use super::table::{BacklogKey, PlaceKey};
 use crate::command::{Destination, Message};
 use crate::store::{Durability, Id};
@@ -124,15 +122,17 @@ impl Broker {
         if message.marshalled_properties.is_some() && self.places[key].destination.is_topic() {
             self.keep_if_retained(key, &message);
         }
-        let holders = self.places.logs_of(key).map(|log| log.backlogs.len()).sum();
-        let message = Arc::new(self.memory.share(message, holders));
-        self.enqueue(key, &message);
-        for index in 0..self.places[key].patterns.len() {
-            self.enqueue(self.places[key].patterns[index], &message);
-        }
         if self.places[key].policy.send_advisory_if_no_consumers {
             self.advise_if_unheard(key, &message);
         }
+        let holders = self.places.logs_of(key).map(|log| log.backlogs.len()).sum();
+        let message = Kept::Sole(self.memory.share(message, holders));
+        message.hand_out(0..1 + self.places[key].patterns.len(), |number, message| {
+            self.enqueue(
+                number.checked_sub(1).map_or(key, |index| self.places[key].patterns[index]),
+                message,
+            );
+        });
     }
 
     #[inline]
@@ -145,7 +145,7 @@ impl Broker {
 
     /// Gives the message the next sequence of the place's log, and stores it once for all who need that.
     #[inline]
-    pub(super) fn enqueue(&mut self, key: PlaceKey, message: &Arc<Held>) {
+    pub(super) fn enqueue(&mut self, key: PlaceKey, message: Kept) {
         let place = &mut self.places[key];
         let super::Scratch { takers, readers, .. } = &mut self.scratch;
         takers.clear();
@@ -153,8 +153,8 @@ impl Broker {
         let mut is_journalled = false;
         for &key in &place.backlogs {
             let backlog = &self.backlogs[key];
-            if backlog.filter.admits(message) {
-                let is_stored = needs_store(backlog, message, message.charge(), &self.memory);
+            if backlog.filter.admits(&message) {
+                let is_stored = needs_store(backlog, &message, message.charge(), &self.memory);
                 is_journalled |= message.persistent && backlog.is_journalled;
                 readers.extend(is_stored.then_some(backlog.reader));
                 takers.push(Taker { backlog: key, is_stored });
@@ -164,15 +164,15 @@ impl Broker {
             return;
         }
 
-        let summary = summary_of(place.next_seq, message);
+        let summary = summary_of(place.next_seq, &message);
         place.next_seq += 1;
         if !readers.is_empty() {
             let durability = if is_journalled { Durability::Persistent } else { Durability::Spilled };
-            self.store.append(place.log, summary, message, durability, readers);
+            self.store.append(place.log, summary, &message, durability, readers);
         }
         // Another copy of the message may be what this round has to make durable.
         let awaits_sync = is_journalled || (message.persistent && self.gate.wants_sync());
-        for &Taker { backlog: key, is_stored } in takers.iter() {
+        message.hand_out(takers.iter(), |&Taker { backlog: key, is_stored }, message| {
             let backlog = &mut self.backlogs[key];
             backlog.push(backlog.slot_of(&summary), message, is_stored, &self.memory);
             if awaits_sync {
@@ -183,7 +183,7 @@ impl Broker {
             if summary.deadline > 0 && !matches!(backlog.role, Role::History) {
                 backlog.watch_expiry(key, summary.deadline, self.now, &mut self.agenda);
             }
-        }
+        });
         if place.policy.retention.is_some() {
             self.plan_trim(key);
         }
@@ -200,12 +200,12 @@ impl Broker {
         let place = &mut self.places[backlog.place];
         let summary = summary_of(place.next_seq, &message);
         place.next_seq += 1;
-        let message = Arc::new(self.memory.hold(message));
+        let message = Kept::Sole(self.memory.hold(message));
         let is_stored = !backlog.may_hold(message.charge(), &self.memory);
         if is_stored {
             self.store.append(place.log, summary, &message, Durability::Spilled, &[backlog.reader]);
         }
-        backlog.push(backlog.slot_of(&summary), &message, is_stored, &self.memory);
+        backlog.push(backlog.slot_of(&summary), message, is_stored, &self.memory);
     }
 }
 

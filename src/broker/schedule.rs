@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::agenda::Chore;
 use super::backlog::{for_each_summary, key_hash, summary_of};
 use super::dead_letter::REDELIVERY_DELAY;
+use super::flow::Claim;
 use super::jobs::Errand;
 use super::{Broker, check_limit, cron};
 use crate::command::primitive::Primitive;
@@ -22,12 +23,15 @@ const FIRED_BYTES_PER_SLICE: usize = 1 << 20;
 /// A job that repeats waits this long when its destination is full, or when it cannot be read.
 const POSTPONEMENT: Millis = 1000;
 
+/// When it is due, and where it is in the log.
+pub type Job = (Millis, Seq);
+
 #[derive(Default)]
 pub struct Schedule {
     /// Of the log, its reader and the fact, from the first job on.
     pub id: Option<Id>,
     next_seq: Seq,
-    pub jobs: BTreeSet<(Millis, Seq)>,
+    pub jobs: BTreeSet<Job>,
     planned: Option<Millis>,
     pub errands: VecDeque<Errand>,
 }
@@ -166,7 +170,7 @@ impl Broker {
         Ok(messages.pop().expect("a read gives at least one message"))
     }
 
-    pub(super) fn remove_job(&mut self, job @ (_, seq): (Millis, Seq)) {
+    pub(super) fn remove_job(&mut self, job @ (_, seq): Job) {
         if let (true, Some(id)) = (self.schedule.jobs.remove(&job), self.schedule.id) {
             self.store.release(id, seq..seq + 1);
             self.note_room();
@@ -199,12 +203,12 @@ impl Broker {
         self.plan_firing();
     }
 
-    fn postpone(&mut self, job @ (_, seq): (Millis, Seq)) {
+    fn postpone(&mut self, job @ (_, seq): Job) {
         self.schedule.jobs.remove(&job);
         self.schedule.jobs.insert((self.now + POSTPONEMENT, seq));
     }
 
-    fn fire(&mut self, job: (Millis, Seq), mut message: Box<Message>) {
+    fn fire(&mut self, job: Job, mut message: Box<Message>) {
         if message.property(REDELIVERY_DELAY.as_bytes()).is_some() {
             self.remove_job(job);
             let queue = message.destination.as_ref().and_then(|queue| self.ensure_place(queue));
@@ -218,7 +222,7 @@ impl Broker {
 
         // Unlike a move, a job that repeats adds messages without end, so it is subject to flow control.
         let targets = self.find_targets(&message);
-        let is_full = self.shortage(&targets, &message, Some(0)).is_some();
+        let is_full = self.shortage(&targets, &message, Claim::Stored { beside: 0 }).is_some();
         if is_full || self.schedule.jobs.len() > self.settings.limits.scheduled_jobs && timing.cron.is_some()
         {
             return self.postpone(job);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::commands::Reply;
+use super::flow::Claim;
 use super::gate::Output;
 use super::place::checked_members;
 use super::route::Target;
@@ -62,6 +63,9 @@ impl Broker {
         if let Some(timing) = &timing {
             self.check_job(timing)?;
         }
+        if message.transaction_id.as_ref().is_some_and(|id| self.is_replay_of_prepared(link, id)) {
+            return Ok(Sent::Now(Reply::Done));
+        }
         let transaction =
             message.transaction_id.as_ref().map(|id| self.active_transaction(link, id)).transpose()?;
         if transaction.is_some_and(|key| self.transactions.open[key].is_doomed()) {
@@ -69,9 +73,12 @@ impl Broker {
         }
 
         let targets = self.targets_from(known, &message);
-        // What a transaction holds in memory is owed to the store too.
-        let promised = transaction.map(|key| self.transactions.open[key].sends.held_bytes());
-        if let Some(shortage) = self.shortage(&targets, &message, promised.or(timing.as_ref().map(|_| 0))) {
+        let claim = match transaction {
+            Some(key) => self.transactions.open[key].claim(&message, &self.memory),
+            None if timing.is_some() => Claim::Stored { beside: 0 },
+            None => Claim::AsTargetsNeed,
+        };
+        if let Some(shortage) = self.shortage(&targets, &message, claim) {
             self.scratch.targets = targets;
             return self.hold_back(link, Command::Message(message), shortage).map(|()| Sent::Parked);
         }

@@ -7,7 +7,7 @@
 use super::agenda::Chore;
 use super::backlog::summary_of;
 use super::commands::Reply;
-use super::memory::Held;
+use super::memory::{Held, Memory};
 use super::table::TransactionKey;
 use super::transaction::Phase;
 use super::{Broker, LinkId};
@@ -45,6 +45,12 @@ impl Sends {
         self.held_bytes
     }
 
+    /// Whether they would stay in memory at that weight.
+    #[inline]
+    pub fn would_hold(&self, bytes: usize, memory: &Memory) -> bool {
+        self.stage.is_none() && bytes <= HELD_BYTES_MAX && memory.allows(bytes)
+    }
+
     pub fn first_persistent_held(&self) -> Option<&Destination> {
         self.held.iter().find(|message| message.persistent)?.destination.as_ref()
     }
@@ -59,7 +65,7 @@ impl Broker {
         sends.held.push(message);
         if sends.stage.is_some() {
             self.write_held(key);
-        } else if sends.held_bytes > HELD_BYTES_MAX || !self.memory.allows(sends.held_bytes) {
+        } else if !sends.would_hold(sends.held_bytes, &self.memory) {
             self.stage(key, TransactionState::Open);
         }
     }

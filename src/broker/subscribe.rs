@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::acks::LastSeen;
 use super::backlog::{Filter, Interest, Role};
 use super::browse::Browse;
 use super::consumer::{Consumer, Pull, Reading};
@@ -219,7 +220,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn remove_consumer(&mut self, key: ConsumerKey, last_seen: i64) {
+    pub(super) fn remove_consumer(&mut self, key: ConsumerKey, last_seen: LastSeen) {
         self.end_pull(key);
         let Some(mut consumer) = self.consumers.remove(key) else { return };
         self.clients.remove_consumer(key, &consumer);

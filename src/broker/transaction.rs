@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 use super::client::Client;
 use super::commands::Reply;
 use super::consumer::InFlight;
-use super::flow::Shortage;
+use super::flow::{Claim, Shortage};
+use super::memory::Memory;
 use super::staging::Sends;
 use super::table::{ConsumerKey, OfTransaction, Table, TransactionKey};
 use super::{Broker, LinkId, check_limit, required};
-use crate::command::{Cacheable, Failure, FailureKind, Header, TransactionId, TransactionInfo};
+use crate::command::{Cacheable, Failure, FailureKind, Header, Message, TransactionId, TransactionInfo};
 use crate::store::{Id, SeqSet, TransactionState};
 
 const XA_OK: i32 = 0;
@@ -47,28 +48,52 @@ pub struct Transaction {
     links: Vec<LinkId>,
     pub sends: Sends,
     pub acks: Vec<Enlisted>,
+    /// Roughly the footprint of the messages in `acks`.
+    acknowledged_weight: usize,
 }
 
 impl Transaction {
     pub fn new(id: TransactionId, phase: Phase) -> Self {
-        Self { id, phase, links: Vec::new(), sends: Sends::default(), acks: Vec::new() }
+        Self {
+            id,
+            phase,
+            links: Vec::new(),
+            sends: Sends::default(),
+            acks: Vec::new(),
+            acknowledged_weight: 0,
+        }
     }
 
     pub fn is_doomed(&self) -> bool {
         matches!(self.phase, Phase::Doomed(_))
     }
 
+    /// What one more send asks of the store.
+    #[inline]
+    pub fn claim(&self, message: &Message, memory: &Memory) -> Claim {
+        let weight = self.sends.held_bytes() + message.footprint();
+        if !self.sends.would_hold(weight, memory) {
+            Claim::Stored { beside: self.sends.held_bytes() }
+        } else if weight <= self.acknowledged_weight {
+            Claim::Replacement
+        } else if message.persistent {
+            Claim::Stored { beside: self.sends.held_bytes() }
+        } else {
+            Claim::AsTargetsNeed
+        }
+    }
+
     pub fn enlist(&mut self, consumer: ConsumerKey, count: u64, entries: impl IntoIterator<Item = InFlight>) {
+        let weigh = |entry: &InFlight| {
+            self.acknowledged_weight += entry.slot.size as usize + 2 * size_of::<Message>()
+        };
+        let entries = entries.into_iter().inspect(weigh);
         match self.acks.iter_mut().rfind(|acks| acks.consumer == Some(consumer)) {
             Some(acks) => {
                 acks.count = acks.count.saturating_add(count);
                 acks.entries.extend(entries);
             }
-            None => self.acks.push(Enlisted {
-                consumer: Some(consumer),
-                count,
-                entries: entries.into_iter().collect(),
-            }),
+            None => self.acks.push(Enlisted { consumer: Some(consumer), count, entries: entries.collect() }),
         }
     }
 }
@@ -132,6 +157,15 @@ impl Broker {
         let key = self.transactions.find(id, &self.clients[link]);
         let key = key.filter(|key| !matches!(self.transactions.open[*key].phase, Phase::Delivering(_)));
         key.ok_or_else(|| failure(id, XA_UNKNOWN_ID, "has not been started"))
+    }
+
+    /// A fail-over client sends a whole branch again, also one that it had prepared.
+    #[inline]
+    pub(super) fn is_replay_of_prepared(&mut self, link: LinkId, id: &TransactionId) -> bool {
+        self.clients[link].info.as_ref().is_some_and(|info| info.failover_reconnect)
+            && self
+                .find_transaction(link, id)
+                .is_ok_and(|key| matches!(self.transactions.open[key].phase, Phase::Prepared))
     }
 
     /// One that may still take sends and acks.

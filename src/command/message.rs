@@ -7,8 +7,8 @@ use bytes::Bytes;
 
 use super::primitive::{self, Entries, Primitive};
 use super::{
-    Blob, Command, ConsumerId, Described, Destination, Field, Malformed, Message, MessageId, Millis, Nested,
-    ProducerId, Sink, Source, Text,
+    Blob, Cacheable, Command, ConsumerId, Described, Destination, Field, Malformed, Message, MessageId,
+    Millis, Nested, ProducerId, Sink, Source, Text,
 };
 
 /// How `content` is laid out. The discriminants are the type codes.
@@ -177,16 +177,17 @@ impl Message {
 }
 
 /// The identity of a message.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct MessageKey {
-    pub producer: Option<ProducerId>,
-    pub sequence: i64,
+    /// A fingerprint of 64 bits under a secret key, which is as good as the id and holds no memory.
+    producer: u64,
+    sequence: i64,
 }
 
 impl MessageKey {
     #[inline]
     pub fn identifies(&self, id: &MessageId) -> bool {
-        self.sequence == id.producer_sequence_id && self.producer == id.producer_id
+        self.sequence == id.producer_sequence_id && *self == id.key()
     }
 }
 
@@ -197,7 +198,10 @@ impl MessageId {
 
     #[inline]
     pub fn key(&self) -> MessageKey {
-        MessageKey { producer: self.producer_id.clone(), sequence: self.producer_sequence_id }
+        MessageKey {
+            producer: self.producer_id.as_ref().map_or(0, Cacheable::fingerprint),
+            sequence: self.producer_sequence_id,
+        }
     }
 }
 

@@ -148,12 +148,10 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
 
     #[inline(never)]
     fn structure(&mut self, value: &impl Nested) {
-        if TIGHT {
-            self.flag(true);
-            self.fixed([value.code()]);
-            self.flag_count += usize::from(is_marshal_aware(value.code()));
-        } else {
-            self.fixed([1, value.code()]);
+        self.flag(true);
+        self.fixed([value.code()]);
+        if TIGHT && is_marshal_aware(value.code()) {
+            self.flag(false);
         }
         value.write_fields(self);
     }
@@ -235,15 +233,12 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
     fn string(&mut self, value: Option<&[u8]>) {
         let Some(text) = value else { return self.flag(false) };
         let len = u16::try_from(text.len()).unwrap_or(u16::MAX);
-        let [high, low] = len.to_be_bytes();
+        self.flag(true);
         if TIGHT {
-            self.flag(true);
             // Clients read the length of an ASCII string as signed.
             self.flag(len <= i16::MAX as u16 && text.is_ascii());
-            self.fixed([high, low]);
-        } else {
-            self.fixed([1, high, low]);
         }
+        self.fixed(len.to_be_bytes());
         self.put(&text[..len.into()]);
     }
 

@@ -1,10 +1,9 @@
 //! Where a backlog's messages are: in memory for good, in its page, or only in the store.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use crate::broker::deflate;
-use crate::broker::memory::{Held, Memory};
+use crate::broker::memory::{Kept, Memory};
 use crate::store::{Id, Seq, Store, StoreError};
 
 pub const PAGE_BYTES_MAX: usize = 512 << 10;
@@ -12,7 +11,7 @@ pub const PAGE_BYTES_MAX: usize = 512 << 10;
 /// Messages in the order of their sequences. A removal leaves a hole, so that it moves nothing.
 #[derive(Default)]
 pub struct Shelf {
-    slots: VecDeque<(Seq, Option<Arc<Held>>)>,
+    slots: VecDeque<(Seq, Option<Kept>)>,
     len: usize,
     bytes: usize,
 }
@@ -25,7 +24,7 @@ impl Shelf {
 
     /// `seq` is above all others.
     #[inline]
-    pub fn push(&mut self, seq: Seq, message: Arc<Held>) {
+    pub fn push(&mut self, seq: Seq, message: Kept) {
         self.len += 1;
         self.bytes += message.charge();
         self.slots.push_back((seq, Some(message)));
@@ -46,12 +45,12 @@ impl Shelf {
     }
 
     #[inline(always)]
-    pub fn get(&self, seq: Seq) -> Option<&Arc<Held>> {
+    pub fn get(&self, seq: Seq) -> Option<&Kept> {
         self.slots[self.position(seq)?].1.as_ref()
     }
 
     #[inline]
-    pub fn remove(&mut self, seq: Seq) -> Option<Arc<Held>> {
+    pub fn remove(&mut self, seq: Seq) -> Option<Kept> {
         let message = match self.position(seq)? {
             0 => self.slots.pop_front()?.1?,
             position => self.slots[position].1.take()?,
@@ -97,7 +96,7 @@ pub struct Paging<'a> {
 
 impl Bodies {
     #[inline(always)]
-    pub fn get(&self, seq: Seq) -> Option<&Arc<Held>> {
+    pub fn get(&self, seq: Seq) -> Option<&Kept> {
         self.resident.get(seq).or_else(|| self.page.get(seq))
     }
 
@@ -137,19 +136,19 @@ impl Bodies {
             &mut messages,
         )?;
         for (seq, message) in seqs.into_iter().zip(messages) {
-            self.page.push(seq, Arc::new(paging.memory.hold(message.into_box())));
+            self.page.push(seq, Kept::Sole(paging.memory.hold(message.into_box())));
         }
         Ok(())
     }
 
     /// Keeps a message that was just stored, if there is room, to spare reading it back.
     #[inline]
-    pub fn offer_to_page(&mut self, seq: Seq, message: &Arc<Held>, count_max: usize, memory: &Memory) {
+    pub fn offer_to_page(&mut self, seq: Seq, message: Kept, count_max: usize, memory: &Memory) {
         if self.page.len < count_max
             && self.page.bytes < PAGE_BYTES_MAX
             && memory.allows(8 * self.page.bytes + 1)
         {
-            self.page.push(seq, message.clone());
+            self.page.push(seq, message);
         }
     }
 

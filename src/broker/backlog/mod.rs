@@ -19,7 +19,7 @@ use self::bodies::Bodies;
 use super::durable::Durable;
 use super::expiry::Expiry;
 use super::gate::{Gate, Round};
-use super::memory::{Held, Memory};
+use super::memory::{Kept, Memory};
 use super::place::Place;
 use super::table::{BacklogKey, PlaceKey};
 use crate::command::{Message, Millis, Text};
@@ -172,13 +172,13 @@ impl Backlog {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, slot: Slot, message: &Arc<Held>, is_stored: bool, memory: &Memory) {
+    pub fn push(&mut self, slot: Slot, message: Kept, is_stored: bool, memory: &Memory) {
         let lane = &mut self.lanes[usize::from(slot.lane)];
         lane.live.insert(slot.seq);
         lane.waiting.insert(slot.seq);
         self.bytes += u64::from(slot.size);
         if !is_stored {
-            self.bodies.resident.push(slot.seq, message.clone());
+            self.bodies.resident.push(slot.seq, message);
         } else if !self.seating.is_empty() && lane.waiting.len() <= self.policy.max_page_size as u64 {
             self.bodies.offer_to_page(slot.seq, message, self.policy.max_page_size, memory);
         }

@@ -29,8 +29,7 @@ impl Repeats {
         *position = (slot.seq + 1).max(*position);
         let is_dead_letter = || message.property(FAILURE_CAUSE.as_bytes()).is_some();
         let key = message.message_id.as_ref().filter(|_| !is_dead_letter()).map(MessageId::key);
-        let is_original =
-            key.clone().is_none_or(|key| *self.by_key.entry(key).or_insert(slot.seq) == slot.seq);
+        let is_original = key.is_none_or(|key| *self.by_key.entry(key).or_insert(slot.seq) == slot.seq);
         if is_original {
             self.by_seq.insert(slot.seq, key);
         }

@@ -60,7 +60,7 @@ pub struct Scan {
     pub positions: [Seq; Backlog::LANES_MAX],
     /// The messages that it may still pass over in the present dispatch.
     pub patience: usize,
-    /// Those who may have room. The full ones are weeded out when they come up.
+    /// Those who may have room. Those who are full or gone are weeded out when they come up.
     line: BinaryHeap<Reverse<Rank>>,
     seats: usize,
 }
@@ -152,8 +152,10 @@ impl Seating {
         self.owed.retain(|owed| *owed != key);
         self.sole = if self.seats.len() == 1 { self.seats.iter().next().map(|(key, _)| key) } else { None };
         let scan = &mut self.scans[seat.scan];
-        scan.line.retain(|Reverse(rank)| rank.seat != key);
         scan.seats -= 1;
+        if scan.line.len() > 2 * scan.seats {
+            scan.line.retain(|Reverse(rank)| self.seats.get(rank.seat).is_some());
+        }
         if scan.seats == 0 {
             self.idle_scans.push_back(seat.scan);
             if self.idle_scans.len() > IDLE_SCANS_MAX {
@@ -194,7 +196,10 @@ impl Seating {
         }
         loop {
             let mut first = self.scans[scan].line.peek_mut()?;
-            let seat = &mut self.seats[first.0.seat];
+            let Some(seat) = self.seats.get_mut(first.0.seat) else {
+                PeekMut::pop(first);
+                continue;
+            };
             let rank = seat.rank(first.0.seat, is_ranked);
             if !has_room(rank.seat, seat) {
                 seat.is_in_line = false;

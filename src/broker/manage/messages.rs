@@ -3,6 +3,7 @@
 use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Releases, Slot, summary_of};
 use crate::broker::dead_letter::{FAILURE_CAUSE, ORIGINAL_EXPIRATION, REDELIVERY_DELAY};
+use crate::broker::flow::Claim;
 use crate::broker::table::{BacklogKey, PlaceKey};
 use crate::command::{Destination, Failure, FailureKind, Message};
 use crate::selector::Selector;
@@ -243,7 +244,7 @@ impl Broker {
         targets: Vec<PlaceKey>,
         message: &Message,
     ) -> Result<Option<Vec<PlaceKey>>, Failure> {
-        self.check_room_as_operator(&targets, message, None)?;
+        self.check_room_as_operator(&targets, message, Claim::AsTargetsNeed)?;
         let logs = targets.iter().flat_map(|target| self.places[*target].patterns.iter().chain([target]));
         let is_taken = logs
             .flat_map(|log| &self.places[*log].backlogs)

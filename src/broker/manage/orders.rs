@@ -4,6 +4,7 @@ use std::ops::Bound;
 
 use super::views::JobRank;
 use crate::broker::backlog::key_hash;
+use crate::broker::flow::Claim;
 use crate::broker::place::checked_members;
 use crate::broker::schedule::{JOB_ID, Timing};
 use crate::broker::table::PlaceKey;
@@ -40,7 +41,8 @@ impl Broker {
         timing.iter().try_for_each(|timing| self.check_job(timing))?;
         message.destination.iter().try_for_each(|destination| self.open_as_operator(destination))?;
         let targets = self.find_targets(&message);
-        self.check_room_as_operator(&targets, &message, timing.as_ref().map(|_| 0))?;
+        let claim = if timing.is_some() { Claim::Stored { beside: 0 } } else { Claim::AsTargetsNeed };
+        self.check_room_as_operator(&targets, &message, claim)?;
         match timing {
             Some(timing) => self.add_new_job(message, &timing),
             None => self.route(message),
@@ -121,9 +123,9 @@ impl Broker {
         &mut self,
         targets: &[PlaceKey],
         message: &Message,
-        promised: Option<usize>,
+        claim: Claim,
     ) -> Result<(), Failure> {
-        let Some(shortage) = self.shortage(targets, message, promised) else { return Ok(()) };
+        let Some(shortage) = self.shortage(targets, message, claim) else { return Ok(()) };
         let name =
             shortage.place.map_or("The broker".into(), |place| self.places[place].destination.to_string());
         Err(FailureKind::ResourceAllocation

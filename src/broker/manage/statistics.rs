@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::load::{Census, Load, percent};
 use crate::broker::consumer::Consumer;
+use crate::broker::flow::Claim;
 use crate::broker::place::{checked_members, covers};
 use crate::broker::table::PlaceKey;
 use crate::broker::{Broker, LinkId};
@@ -186,7 +187,7 @@ impl Broker {
             ..Message::default()
         });
         let targets = self.find_targets(&reply);
-        if let Some(shortage) = self.shortage(&targets, &reply, None) {
+        if let Some(shortage) = self.shortage(&targets, &reply, Claim::AsTargetsNeed) {
             return Err(FailureKind::ResourceAllocation
                 .because(format_args!("{} takes no replies: {}", asker.reply_to, shortage.cause)));
         }

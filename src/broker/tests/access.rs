@@ -150,3 +150,34 @@ fn hashed_passwords_are_checked_one_at_a_time_and_only_until_the_right_one_is_kn
     assert_eq!(verdicts(&mut rig), [None, Some(true), Some(false), Some(true)]);
     assert!(rig.client_as("again", "shop", "secret").is_ok());
 }
+
+#[test]
+fn a_user_cannot_use_up_the_message_ids_of_anothers_next_connection() {
+    let mut rig = Rig::new(SHOP);
+    let links = [rig.link(), rig.link()];
+    let message = rig.stamped(links[0], text("orders.x", "x"));
+    for (link, user) in links.into_iter().zip(["shop", "boss"]) {
+        rig.call(link, Rig::login(links[0], user, user, "secret")).unwrap();
+        rig.call(link, message.clone()).unwrap();
+        rig.broker.disconnect(link);
+    }
+    let boss = rig.client_as("reader", "boss", "secret").unwrap();
+    let reader = rig.reader(boss, "orders.x");
+    assert_eq!(rig.take(&reader).len(), 2);
+}
+
+#[test]
+fn a_subscription_made_in_advance_does_not_hear_anothers_temporary_topic() {
+    let (mut rig, shop, boss) = shop_and_boss();
+    let control = |name: &str, operation_type| DestinationInfo {
+        destination: Some(destination(name)),
+        operation_type,
+        ..Default::default()
+    };
+    rig.call(shop, control("temp-topic://next,own", DestinationInfo::ADD)).unwrap();
+    let spy = rig.reader(shop, "temp-topic://next,own");
+    rig.call(shop, control("temp-topic://next", DestinationInfo::REMOVE)).unwrap();
+    rig.call(boss, control("temp-topic://next", DestinationInfo::ADD)).unwrap();
+    rig.send(boss, text("temp-topic://next", "private"));
+    assert_eq!(rig.take(&spy), []);
+}

@@ -249,3 +249,15 @@ fn only_its_owner_consumes_from_or_deletes_a_temporary_destination() {
         assert_eq!(rig.texts(&reader), ["reply"]);
     }
 }
+
+#[test]
+fn older_messages_that_a_consumer_never_saw_are_not_marked() {
+    let mut rig = Rig::with_policy("prioritized_messages = true");
+    let client = rig.client();
+    rig.send_all(client, [text("q", "unseen"), Message { priority: 9, ..text("q", "urgent") }]);
+    let reader = rig.reader(client, "q");
+    let taken = rig.take(&reader);
+    rig.ack(&reader, MessageAck::STANDARD, &taken[..1]);
+    rig.remove(client, &reader.id, taken[0].broker_sequence());
+    assert_eq!(rig.empty("q")[0].redelivery_counter, 0);
+}

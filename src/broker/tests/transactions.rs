@@ -119,3 +119,41 @@ fn a_large_commit_finishes_although_the_clock_is_set_back() {
     rig.settle();
     assert!(rig.answer(client, asked).unwrap().is_ok());
 }
+
+#[test]
+fn a_transacted_listener_that_replies_can_drain_a_full_store() {
+    let mut rig = Rig::new("[limits]\ndisk = '1 MiB'");
+    let (producer, listener) = (rig.client(), rig.client());
+    rig.send_all(producer, (0..5000).map(|n| text("requests", n)));
+    let reader = rig.reader_with(listener, "requests", prefetch(1));
+    for _ in 0..20 {
+        let (id, request) = (rig.begin(listener), rig.take(&reader));
+        rig.send_all(listener, [within(&id, text("replies", "done"))]);
+        rig.ask(
+            listener,
+            MessageAck {
+                transaction_id: Some(id.clone()),
+                ..Rig::ack_of(&reader, MessageAck::STANDARD, &request)
+            },
+        );
+        rig.call(listener, commit(&id)).unwrap();
+    }
+    assert_eq!(rig.empty("replies").len(), 20);
+}
+
+#[test]
+fn a_prepared_branch_that_is_replayed_after_a_fail_over_raises_no_error() {
+    let mut rig = Rig::new("");
+    let (client, id) = (rig.client(), TransactionId::Xa(XaTransactionId::default().into()));
+    let message = rig.stamped(client, within(&id, text("q", "once")));
+    let reconnected = rig.link();
+    for link in [client, reconnected] {
+        rig.call(link, ConnectionInfo { failover_reconnect: true, ..Rig::login(client, "c", "", "") })
+            .unwrap();
+        rig.transact(link, &id, TransactionInfo::BEGIN).unwrap();
+        rig.call(link, message.clone()).unwrap();
+        rig.transact(link, &id, TransactionInfo::PREPARE).unwrap();
+    }
+    rig.transact(reconnected, &id, TransactionInfo::COMMIT_TWO_PHASE).unwrap();
+    assert_eq!(bodies(&rig.empty("q")), ["once"]);
+}

@@ -39,7 +39,8 @@ impl Store for Watched {
         let mut traffic = self.1.lock().unwrap();
         traffic.read += seqs.len();
         traffic.largest_read = traffic.largest_read.max(seqs.len());
-        Ok(self.0.read(log, seqs, bytes_max, out).expect("the broker reads only what is there"))
+        self.0.read(log, seqs, bytes_max, out).expect("the broker reads only what is there");
+        Ok(())
     }
     fn summarize(&mut self, log: Id, seqs: &[Seq], out: &mut Vec<Summary>) -> Result<(), StoreError> {
         self.1.lock().unwrap().summarized += seqs.len();

@@ -15,9 +15,13 @@ use crate::server::context::Context;
 use crate::server::protocol::{Line, Protocol, Stop};
 use crate::server::transport::Ending;
 
-const READ_LEN: usize = 64 << 10;
+const READ_LEN: usize = 128 << 10;
 /// Then the other connections have their turn.
-const READS_PER_TURN_MAX: usize = 8;
+const READS_PER_TURN_MAX: usize = 4;
+/// Small messages take more memory than their frames, and should be dispatched while they are still in the
+/// processor's cache. So they get fewer reads, unless more of them could share a sync.
+const READS_OF_SMALL_FRAMES_MAX: usize = 2;
+const SMALL_FRAME_LEN: usize = 1 << 10;
 /// From this length on, a system call for each frame is cheaper than copying it.
 const LARGE_FRAME_LEN: usize = 32 << 10;
 /// Read along with a large frame, to learn the length of the next, or else that the socket is empty.
@@ -49,7 +53,7 @@ impl Connection {
         if self.has_leftovers || self.protocol.has_commands() {
             self.consume_held(core, cx)?;
         }
-        for _ in 0..READS_PER_TURN_MAX {
+        for reads in 1..=READS_PER_TURN_MAX {
             if self.has_leftovers || self.pause.is_some() || !self.transport.is_readable() {
                 break;
             }
@@ -57,8 +61,8 @@ impl Connection {
             if self.pause.is_none() {
                 self.receive(core, cx, scratch)?;
             }
-            // What is dispatched before more is read is still in the processor's cache.
-            if self.expected_len < LARGE_FRAME_LEN && !core.broker.as_ref().is_some_and(Broker::wants_sync) {
+            let shares_sync = core.broker.as_ref().is_some_and(Broker::wants_sync);
+            if reads == READS_OF_SMALL_FRAMES_MAX && self.expected_len < SMALL_FRAME_LEN && !shares_sync {
                 break;
             }
         }

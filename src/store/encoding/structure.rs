@@ -62,7 +62,7 @@ impl Sink for Writer<'_> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn flag(&mut self, value: bool) {
         if self.next_flag == 0 {
             (self.flags_at, self.next_flag) = (self.out.len(), 1);
@@ -74,7 +74,7 @@ impl Sink for Writer<'_> {
         self.next_flag <<= 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn fixed<const N: usize>(&mut self, bytes: [u8; N]) {
         const { assert!(N <= 8) };
         let number = bytes.into_iter().fold(0, |number, byte| number << 8 | u64::from(byte));
@@ -84,7 +84,7 @@ impl Sink for Writer<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn long(&mut self, value: i64) {
         self.flag(value != 0);
         if value != 0 {
@@ -92,7 +92,7 @@ impl Sink for Writer<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, value: Option<&[u8]>) {
         self.flag(value.is_some());
         let Some(text) = value else { return };
@@ -107,7 +107,7 @@ impl Sink for Writer<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, value: Option<&Bytes>) {
         self.flag(value.is_some());
         let Some(bytes) = value else { return };
@@ -118,7 +118,7 @@ impl Sink for Writer<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn nested<T: Nested>(&mut self, value: Option<&T>) {
         self.flag(value.is_some());
         if let Some(value) = value {
@@ -127,7 +127,7 @@ impl Sink for Writer<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn cached<T: Cacheable>(&mut self, value: Option<&T>) {
         self.nested(value);
     }
@@ -145,14 +145,14 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(input: Input<'a>, owner: Option<&'a Bytes>, atoms: &'a mut RecentAtoms) -> Self {
         Self { input, owner, atoms, flags: 1, strings: Default::default(), string_count: 0, depth: 0 }
     }
 }
 
 impl<'a> Source<'a> for Reader<'a> {
-    #[inline]
+    #[inline(always)]
     fn version(&self) -> u8 {
         FIELDS_VERSION
     }
@@ -161,7 +161,7 @@ impl<'a> Source<'a> for Reader<'a> {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn flag(&mut self) -> Result<bool, Malformed> {
         if self.flags == 1 {
             self.flags = 0x100 | u16::from(self.input.byte()?);
@@ -171,18 +171,18 @@ impl<'a> Source<'a> for Reader<'a> {
         Ok(is_set)
     }
 
-    #[inline]
+    #[inline(always)]
     fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let number = if self.flag()? { self.input.number()? } else { 0 };
         number.to_be_bytes().last_chunk().copied().ok_or(Malformed::CutShort)
     }
 
-    #[inline]
+    #[inline(always)]
     fn long(&mut self) -> Result<i64, Malformed> {
         if self.flag()? { self.input.signed() } else { Ok(0) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         if !self.flag()? {
             return Ok(None);
@@ -200,7 +200,7 @@ impl<'a> Source<'a> for Reader<'a> {
         Ok(Some(text))
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self) -> Result<Option<Bytes>, Malformed> {
         if !self.flag()? {
             return Ok(None);
@@ -218,7 +218,7 @@ impl<'a> Source<'a> for Reader<'a> {
         usize::try_from(i16::from_be_bytes(self.fixed()?)).map_err(|_| Malformed::NegativeLength)
     }
 
-    #[inline]
+    #[inline(always)]
     fn descend<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Malformed>) -> Result<T, Malformed> {
         if self.depth == DEPTH_MAX {
             return Err(Malformed::TooDeep);
@@ -229,17 +229,17 @@ impl<'a> Source<'a> for Reader<'a> {
         value
     }
 
-    #[inline]
+    #[inline(always)]
     fn nested<T: Nested>(&mut self) -> Result<Option<T>, Malformed> {
         if self.flag()? { T::read_fields(self.input.byte()?, self).map(Some) } else { Ok(None) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn cached<T: Cacheable>(&mut self) -> Result<Option<T>, Malformed> {
         self.nested()
     }
 
-    #[inline]
+    #[inline(always)]
     fn atom(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> Atom {
         self.atoms.get(code, text, numbers)
     }

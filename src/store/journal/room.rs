@@ -122,7 +122,12 @@ impl Journal {
         let is_running_out = start - active.appender.len() < SMALL_SYNC_LEN;
         if self.room.small_syncs >= SMALL_SYNCS_BEFORE_ZEROING && is_running_out && start < end {
             self.files.check_lock()?;
-            self.files.write(FileName::Segment(active.id), start, &vec![0; (end - start) as usize])?;
+            // Page by page: one long write makes large folios, and each sync would then go over a whole one.
+            for page in (start / PAGE_LEN..end.div_ceil(PAGE_LEN)).map(|page| page * PAGE_LEN) {
+                let span = page.max(start)..end.min(page + PAGE_LEN);
+                let zeroes = &[0; PAGE_LEN as usize][..(span.end - span.start) as usize];
+                self.files.write(FileName::Segment(active.id), span.start, zeroes)?;
+            }
             (self.room.zeroed, self.room.small_syncs) = (end, 0);
         }
         Ok(())
