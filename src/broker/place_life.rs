@@ -21,7 +21,7 @@ impl Broker {
         if let Some(key) = self.places.find(destination) {
             return Ok(key);
         }
-        if destination.is_temporary() {
+        if destination.is_temporary() && !is_pattern(destination) {
             return Err(FailureKind::NoSuchDestination.because(destination));
         }
         if !is_pattern(destination) && !destination.is_advisory() && !self.is_virtual_topic(destination) {
