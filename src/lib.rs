@@ -1,4 +1,24 @@
 //! A message broker for ActiveMQ Classic's clients that runs on one thread.
+//!
+//! - [`Server`] is the broker. It runs inside your own mio loop, configured by [`Settings`].
+//! - [`TestBroker`] is a throw-away one for a test.
+//! - [`client`] talks to wireloop or to ActiveMQ, without a JVM.
+//! - [`pull`] is the OpenMessaging producer and pull consumer.
+//!
+//! ```
+//! use std::time::Duration;
+//! use wireloop::client::Connection;
+//! use wireloop::{Destination, Message, TestBroker};
+//!
+//! let broker = TestBroker::start()?;
+//! let connection = Connection::open(broker.url())?;
+//! let orders = Destination::queue("orders");
+//! connection.send(&orders, Message::text("coffee"))?;
+//!
+//! let order = connection.consumer(&orders)?.receive(Duration::from_secs(30))?;
+//! assert_eq!(order.unwrap().as_text()?, "coffee");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #[cfg(feature = "admin")]
 mod admin;

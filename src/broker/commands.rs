@@ -34,8 +34,18 @@ impl Broker {
         self.clients.get(link).is_none_or(|client| !client.is_waiting && !client.has_parked_enough())
     }
 
+    pub fn commands_handled(&self) -> u64 {
+        self.commands_handled
+    }
+
+    /// Whether, since the last call, it has served a client that goes one round trip at a time.
+    pub fn take_urgency(&mut self) -> bool {
+        std::mem::take(&mut self.is_urgent)
+    }
+
     #[inline]
     pub fn handle(&mut self, link: LinkId, command: Command) {
+        self.commands_handled += 1;
         let Some(client) = self.clients.get(link) else { return };
         let must_wait = client.parked.as_ref().is_some_and(|parked| parked.holds_up(&command));
         match command {
@@ -160,6 +170,7 @@ impl Broker {
 
     fn respond(&mut self, request: &Request, outcome: Result<Reply, Failure>) {
         let Some(client) = self.clients.get_mut(request.link) else { return };
+        self.is_urgent = true;
         let (header, correlation_id) = (Header::default(), request.header.command_id);
         let response: Command = match outcome {
             Ok(Reply::Later) => return,

@@ -11,6 +11,8 @@ use crate::command::{ConsumerControl, Failure, FailureKind, MessageDispatch, Mes
 
 /// How long a backlog rests after a read has failed.
 const READ_RETRY_DELAY: Millis = 1000;
+/// With less, a consumer runs dry within a round trip.
+const SHORT_PREFETCH: u32 = 32;
 
 impl Broker {
     /// Hands over pending output, and dispatches every backlog that was touched since the last call.
@@ -111,6 +113,7 @@ impl Broker {
         if consumer.parked.is_empty() || !consumer.has_credit() || !self.clients.is_open_to(key, consumer) {
             return;
         }
+        self.is_urgent |= consumer.prefetch < SHORT_PREFETCH;
         if let Some((backlog_key, seat)) = consumer.parked.pop_front()
             && let Some(backlog) = self.backlogs.get_mut(backlog_key)
         {

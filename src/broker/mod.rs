@@ -94,6 +94,9 @@ pub struct Broker {
     totals: counters::Counters,
     #[cfg(feature = "admin")]
     started_at: Millis,
+    commands_handled: u64,
+    /// See [`Broker::take_urgency`].
+    is_urgent: bool,
     scratch: Scratch,
     manage: manage::State,
 }

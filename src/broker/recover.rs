@@ -56,6 +56,8 @@ impl Broker {
             audit: Default::default(),
             parking: Default::default(),
             totals: Default::default(),
+            commands_handled: 0,
+            is_urgent: false,
             scratch: Default::default(),
             manage: Default::default(),
         };

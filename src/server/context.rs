@@ -7,9 +7,13 @@ use super::budget::{InputBudget, OutputBudget};
 use super::clock::{Alarms, Clock};
 use super::complaints::Complaints;
 use super::listener::Listener;
+use super::pacer::Pacer;
 use super::transport::Ending;
 use crate::broker::LinkId;
 use crate::config::Settings;
+
+const WRITES_PER_SPARE_READ: usize = 64;
+const SPARE_READS_MAX: usize = 16;
 
 /// A turn visits only the links in these lists, so idle ones cost nothing.
 pub struct Context {
@@ -19,11 +23,16 @@ pub struct Context {
     pub touched: Vec<LinkId>,
     pub endings: Vec<(LinkId, Ending)>,
     pub dead: Vec<LinkId>,
+    /// The writes of this turn so far.
+    pub writes: usize,
+    /// Reads that this turn may make beyond the connections' own shares.
+    pub spare_reads: usize,
 
     pub listeners: Vec<Listener>,
     pub needs_login: bool,
     pub clock: Clock,
     pub alarms: Alarms,
+    pub pacer: Pacer,
     pub input: InputBudget,
     pub output: OutputBudget,
     pub complaints: Complaints,
@@ -37,14 +46,22 @@ impl Context {
             touched: Vec::new(),
             endings: Vec::new(),
             dead: Vec::new(),
+            writes: 0,
+            spare_reads: 0,
             listeners: Vec::new(),
             needs_login: settings.access.anonymous().is_none(),
             clock: Clock::new(),
             alarms: Alarms::default(),
+            pacer: Pacer::default(),
             input: InputBudget::new(budget),
             output: OutputBudget::new(budget),
             complaints: Complaints::default(),
         }
+    }
+
+    /// A turn that writes to a thousand sockets must have read enough to make each write worth its system call.
+    pub fn begin_turn(&mut self) {
+        self.spare_reads = (std::mem::take(&mut self.writes) / WRITES_PER_SPARE_READ).min(SPARE_READS_MAX);
     }
 
     pub fn has_work(&self) -> bool {

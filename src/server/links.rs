@@ -139,6 +139,7 @@ impl Links {
     #[inline]
     pub fn write_touched(&mut self, core: &mut Core) {
         let mut writing = mem::replace(&mut self.cx.touched, mem::take(&mut self.writing));
+        self.cx.writes += writing.len();
         for id in writing.drain(..) {
             if let Some((connection, cx)) = self.connection(id) {
                 connection.write(core, cx);

@@ -18,6 +18,7 @@ mod lifecycle;
 mod links;
 mod listener;
 mod local;
+mod pacer;
 mod protocol;
 mod test_broker;
 #[cfg(test)]

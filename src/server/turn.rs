@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::clock::{Alarm, NEVER, Tick, wall_time};
 use super::connection::Connection;
 use super::links::INTERRUPT;
+use super::pacer::NAP;
 use super::{Server, ServerError, ServerErrorKind, Stage};
 use crate::broker::Broker;
 use crate::store::StoreError;
@@ -81,6 +82,10 @@ impl Server {
             Some(Duration::ZERO) => timeout,
             _ => timeout.into_iter().chain(self.next_timeout()).min(),
         };
+        let is_awaited = self.core.broker.as_mut().is_none_or(Broker::take_urgency);
+        if self.links.cx.pacer.naps(!is_awaited && timeout != Some(Duration::ZERO)) {
+            std::thread::sleep(NAP);
+        }
         match self.poll.poll(&mut self.events, timeout) {
             Err(error) if error.kind() != ErrorKind::Interrupted => {
                 return Err(ServerErrorKind::System.because(format_args!("cannot poll: {error}")));
@@ -89,6 +94,7 @@ impl Server {
         }
         let cx = &mut self.links.cx;
         cx.clock.advance(cx.alarms.next());
+        cx.begin_turn();
         if let Some(broker) = &mut self.core.broker {
             broker.set_time(cx.clock.wall());
         }

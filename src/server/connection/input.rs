@@ -33,7 +33,10 @@ impl Connection {
         self.is_scheduled = false;
         match self.phase {
             Phase::Opening | Phase::Open => {
+                let commands = |core: &Core| core.broker.as_ref().map_or(0, Broker::commands_handled);
+                let before = commands(core);
                 let outcome = self.take_in(core, cx, scratch);
+                cx.pacer.note_run(commands(core) - before);
                 self.settle_input(cx);
                 self.note_replies(cx);
                 self.adopt_pulse(cx);
@@ -53,17 +56,17 @@ impl Connection {
         if self.has_leftovers || self.protocol.has_commands() {
             self.consume_held(core, cx)?;
         }
-        for reads in 1..=READS_PER_TURN_MAX {
+        for reads in 0.. {
             if self.has_leftovers || self.pause.is_some() || !self.transport.is_readable() {
                 break;
+            }
+            if reads >= self.share_of_reads(core) {
+                let Some(spare_reads) = cx.spare_reads.checked_sub(1) else { break };
+                cx.spare_reads = spare_reads;
             }
             self.pause = self.reason_to_pause(core, cx);
             if self.pause.is_none() {
                 self.receive(core, cx, scratch)?;
-            }
-            let shares_sync = core.broker.as_ref().is_some_and(Broker::wants_sync);
-            if reads == READS_OF_SMALL_FRAMES_MAX && self.expected_len < SMALL_FRAME_LEN && !shares_sync {
-                break;
             }
         }
         match self.pause {
@@ -77,6 +80,15 @@ impl Connection {
             None => {}
         }
         Ok(())
+    }
+
+    fn share_of_reads(&self, core: &Core) -> usize {
+        let shares_sync = core.broker.as_ref().is_some_and(Broker::wants_sync);
+        if self.expected_len < SMALL_FRAME_LEN && !shares_sync {
+            READS_OF_SMALL_FRAMES_MAX
+        } else {
+            READS_PER_TURN_MAX
+        }
     }
 
     fn reason_to_pause(&mut self, core: &Core, cx: &mut Context) -> Option<Pause> {
@@ -124,11 +136,13 @@ impl Connection {
             self.grow_input(2 * room);
             let count = self.transport.read_spare(&mut self.input, scratch)?;
             self.watch.hear(count, &cx.clock);
+            cx.pacer.note_bytes(count);
             return self.consume_held(core, cx);
         }
         let held = self.input.len();
         let count = self.transport.read(&mut scratch[held..held + room])?;
         self.watch.hear(count, &cx.clock);
+        cx.pacer.note_bytes(count);
         if count > 0 {
             scratch[..held].copy_from_slice(&self.input);
             let used = self.consume(&scratch[..held + count], core, cx)?;

@@ -1,0 +1,90 @@
+//! Gathers a trickle of small frames into batches, as a network card moderates its interrupts.
+//!
+//! A client that streams one frame per write wakes the loop for each, and the waking costs both sides far more than
+//! the frame. While that goes on and nobody waits for an answer, the loop naps before it polls. A nap that gathers
+//! little was only a delay, and the next try comes ever later.
+
+use std::time::Duration;
+
+pub const NAP: Duration = Duration::from_micros(100);
+/// A turn that has read this much was a batch already.
+const BATCH_BYTES: usize = 32 << 10;
+/// Commands from one connection in one turn: to suspect a stream, and to show that a nap has paid.
+const RUN_TO_TRY: u64 = 2;
+const RUN_TO_GO_ON: u64 = 6;
+const ABSTENTIONS_MAX: u32 = 4096;
+
+#[derive(Default)]
+pub struct Pacer {
+    bytes: usize,
+    longest_run: u64,
+    has_napped: bool,
+    /// The chances for a nap that are still to be passed up, and how many that will be after the next vain one.
+    abstentions: u32,
+    penalty: u32,
+}
+
+impl Pacer {
+    #[inline]
+    pub fn note_bytes(&mut self, count: usize) {
+        self.bytes += count;
+    }
+
+    #[inline]
+    pub fn note_run(&mut self, commands: u64) {
+        self.longest_run = self.longest_run.max(commands);
+    }
+
+    /// Judges the turn that has ended. `may_nap` is false if a client waits for the loop, or the loop has work.
+    pub fn naps(&mut self, may_nap: bool) -> bool {
+        let (bytes, run) = (std::mem::take(&mut self.bytes), std::mem::take(&mut self.longest_run));
+        match (self.has_napped, run >= RUN_TO_GO_ON) {
+            (true, true) => self.penalty /= 2,
+            (true, false) => {
+                self.abstentions = self.penalty;
+                self.penalty = (2 * self.penalty + 1).min(ABSTENTIONS_MAX);
+            }
+            (false, _) => {}
+        }
+        let is_trickle = may_nap && run >= RUN_TO_TRY && bytes < BATCH_BYTES;
+        self.has_napped = is_trickle && self.abstentions == 0;
+        self.abstentions = self.abstentions.saturating_sub(is_trickle.into());
+        self.has_napped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The naps in 10,000 turns, for a peer that gets that many frames out without a nap and with one.
+    fn naps(runs: [u64; 2], frame_len: usize, may_nap: bool) -> usize {
+        let (mut pacer, mut has_napped) = (Pacer::default(), false);
+        let turn = |_: &u32| {
+            let run = runs[usize::from(has_napped)];
+            pacer.note_run(run);
+            pacer.note_bytes(run as usize * frame_len);
+            has_napped = pacer.naps(may_nap);
+            has_napped
+        };
+        (0..10_000).filter(turn).count()
+    }
+
+    #[test]
+    fn a_stream_of_small_frames_is_gathered() {
+        assert_eq!(naps([2, 20], 200, true), 10_000);
+    }
+
+    #[test]
+    fn lone_frames_large_frames_and_waiting_clients_are_never_delayed() {
+        assert_eq!(
+            [naps([1, 1], 200, true), naps([2, 20], 64 << 10, true), naps([2, 20], 200, false)],
+            [0; 3]
+        );
+    }
+
+    #[test]
+    fn naps_that_gather_nothing_become_rare() {
+        assert!(naps([2, 2], 200, true) < 20);
+    }
+}
