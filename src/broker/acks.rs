@@ -145,7 +145,7 @@ impl Broker {
     fn give_up_on(&mut self, entry: InFlight, ack: &MessageAck) {
         let Some(backlog) = self.backlogs.get_mut(entry.backlog) else { return };
         let mut message = match backlog.read_one(entry.slot.seq, &mut *self.store) {
-            Ok(message) => Box::new(message),
+            Ok(message) => message,
             Err(error) => {
                 log::error!("a message cannot be dead-lettered, and stays where it is: {error}");
                 return self.take_back(entry, 1);

@@ -81,7 +81,7 @@ impl Broker {
                 let message = backlog.read_one(summary.seq, &mut *self.store)?;
                 backlog.discard(backlog.slot_of(&summary), &mut Releases::to(&mut *self.store));
                 let place = backlog.place;
-                self.expire(place, Box::new(message));
+                self.expire(place, message);
             }
         }
         Ok(())

@@ -121,7 +121,7 @@ impl Broker {
                     message.original_destination = message.destination.replace(reply_to.clone());
                     (message.message_id, message.persistent) = (Some(self.voice.next_message_id()), false);
                     message.expiration = 0;
-                    self.route(Box::new(message));
+                    self.route(message);
                 }
                 Action::Remove { job_id }
                     if message.property(JOB_ID.as_bytes()) != Some(Primitive::String(job_id.as_bytes())) => {}

@@ -164,7 +164,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn read_job(&mut self, seq: Seq) -> Result<Message, StoreError> {
+    pub(super) fn read_job(&mut self, seq: Seq) -> Result<Box<Message>, StoreError> {
         let mut messages = Vec::with_capacity(1);
         self.store.read(self.schedule.id.unwrap_or_default(), &[seq], 1, &mut messages)?;
         Ok(messages.pop().expect("a read gives at least one message"))
@@ -185,7 +185,7 @@ impl Broker {
             match self.read_job(seq) {
                 Ok(message) => {
                     bytes += message.payload_len();
-                    self.fire(job, Box::new(message));
+                    self.fire(job, message);
                 }
                 Err(error @ StoreError::Damaged { .. }) => {
                     log::error!("a scheduled message is set aside for `wireloop store repair`: {error}");

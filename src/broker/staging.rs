@@ -148,7 +148,7 @@ impl Broker {
             seqs.remove_run(moved.clone());
             let is_last = seqs.is_empty();
             self.store.release(*id, moved);
-            messages.into_iter().for_each(|message| self.accept(message.into_box(), None));
+            messages.into_iter().for_each(|message| self.accept(message, None));
             if !is_last {
                 return Ok(false);
             }

@@ -52,10 +52,11 @@ pub trait Source<'a>: Sized {
     fn count(&mut self) -> Result<usize, Malformed>;
     /// Runs `read` one level deeper, or refuses to.
     fn descend<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Malformed>) -> Result<T, Malformed>;
-    fn nested<T: Nested>(&mut self) -> Result<Option<T>, Malformed>;
-    fn cached<T: Cacheable>(&mut self) -> Result<Option<T>, Malformed>;
-    /// Makes an id or a name, or shares an equal one that was read before.
-    fn atom(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> Atom;
+    /// This and the next read over what `place` holds, as [`Field::refill`] does.
+    fn nested<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed>;
+    fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed>;
+    /// Makes an id or a name, or finds an equal one that was read before.
+    fn atom(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> &Atom;
 }
 
 /// The writing half of an encoding.
@@ -83,6 +84,11 @@ pub trait Sink: Sized {
 /// Anything with a fixed layout: a primitive, or the fields of a structure without its type code.
 pub trait Field: Sized {
     fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed>;
+    /// Reads in place. An id that is the right one already stays, which spares it two reference counts.
+    #[inline(always)]
+    fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
+        Self::read(source).map(|value| *self = value)
+    }
     fn write(&self, sink: &mut impl Sink);
 }
 
@@ -90,6 +96,15 @@ pub trait Field: Sized {
 pub trait Nested: Sized {
     fn code(&self) -> u8;
     fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed>;
+    /// See [`Field::refill`].
+    #[inline(always)]
+    fn refill_fields<'a>(
+        place: &mut Option<Self>,
+        code: u8,
+        source: &mut impl Source<'a>,
+    ) -> Result<(), Malformed> {
+        Self::read_fields(code, source).map(|value| *place = Some(value))
+    }
     /// A large structure can spare itself the move.
     fn read_boxed<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Box<Self>, Malformed> {
         Self::read_fields(code, source).map(Box::new)
@@ -180,7 +195,12 @@ impl Field for Option<Bytes> {
 impl<T: Nested> Field for Option<T> {
     #[inline(always)]
     fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
-        source.nested()
+        let mut value = None;
+        source.nested(&mut value).map(|()| value)
+    }
+    #[inline(always)]
+    fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
+        source.nested(self)
     }
     #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
@@ -249,22 +269,20 @@ macro_rules! layouts {
             $($(#[$field_attribute])* pub $field: $type,)*
         }
 
-        impl $name {
-            /// Reads over the default, in place.
-            #[inline]
-            pub(super) fn fill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
-                $(if layouts!(@present source $($versions)?) {
-                    layouts!(@read source, self.$field $(, $mode)?);
-                })*
-                Ok(())
-            }
-        }
-
         impl Field for $name {
             #[inline]
             fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed> {
                 let mut structure = Self::default();
-                structure.fill(source).map(|()| structure)
+                structure.refill(source).map(|()| structure)
+            }
+
+            #[inline]
+            fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
+                $(match layouts!(@present source $($versions)?) {
+                    true => layouts!(@read source, self.$field $(, $mode)?),
+                    false => self.$field = Default::default(),
+                })*
+                Ok(())
             }
 
             #[inline]
@@ -278,8 +296,8 @@ macro_rules! layouts {
     )*};
     (@present $codec:ident) => { true };
     (@present $codec:ident $versions:pat) => { matches!($codec.version(), $versions) };
-    (@read $source:ident, $value:expr $(, departure)?) => { $value = Field::read($source)? };
-    (@read $source:ident, $value:expr, cached) => { $value = $source.cached()? };
+    (@read $source:ident, $value:expr $(, departure)?) => { $value.refill($source)? };
+    (@read $source:ident, $value:expr, cached) => { $source.cached(&mut $value)? };
     (@read $source:ident, $value:expr, implied) => { {} };
     (@write $sink:ident, $value:expr) => { $value.write($sink) };
     (@write $sink:ident, $value:expr, cached) => { $sink.cached($value.as_ref()) };

@@ -45,6 +45,11 @@ impl Atom {
         self.0.hash
     }
 
+    #[inline(always)]
+    pub(super) fn is_shared_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// The names of the string and of the numbers, in wire order.
     #[inline(always)]
     fn labels(code: u8) -> Option<(&'static str, &'static [&'static str])> {
@@ -60,7 +65,11 @@ impl Atom {
 
     /// `sort` is any code with the same layout. The typed views pass a constant, which makes this a straight line.
     #[inline(always)]
-    pub(super) fn read_as<'a>(sort: u8, code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
+    pub(super) fn read_as<'a, 's>(
+        sort: u8,
+        code: u8,
+        source: &'s mut impl Source<'a>,
+    ) -> Result<&'s Self, Malformed> {
         let (_, labels) = Self::labels(sort).ok_or(Malformed::MisplacedType(code))?;
         let text = source.string()?;
         let mut numbers = [0; 2];
@@ -89,7 +98,7 @@ impl Nested for Atom {
     }
 
     fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
-        Self::read_as(code, code, source)
+        Self::read_as(code, code, source).cloned()
     }
 
     fn write_fields(&self, sink: &mut impl Sink) {
@@ -100,7 +109,7 @@ impl Nested for Atom {
 impl PartialEq for Atom {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+        self.is_shared_with(other) || self.0 == other.0
     }
 }
 
@@ -125,27 +134,26 @@ pub struct RecentAtoms([Option<Atom>; 4]);
 
 impl RecentAtoms {
     #[inline(always)]
-    pub fn get(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> Atom {
+    pub fn get(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> &Atom {
         let sort = match code {
             ProducerId::CODE => 0,
             ConsumerId::CODE => 1,
             Destination::FIRST_CODE..=Destination::LAST_CODE => 2,
             _ => 3,
         };
-        match &self.0[sort] {
-            Some(atom) if atom.0.code == code && atom.0.numbers == numbers && atom.has_text(text) => {
-                atom.clone()
-            }
-            _ => self.replace(sort, code, text, numbers),
+        let is_equal = |atom: &Atom| atom.0.code == code && atom.0.numbers == numbers && atom.has_text(text);
+        if !self.0[sort].as_ref().is_some_and(is_equal) {
+            return self.replace(sort, code, text, numbers);
         }
+        self.0[sort].as_ref().expect("it was just compared")
     }
 
     #[inline(never)]
-    fn replace(&mut self, sort: usize, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> Atom {
+    fn replace(&mut self, sort: usize, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> &Atom {
         // A connection's ids all repeat its name.
         let known =
             self.0.iter().flatten().find(|atom| atom.has_text(text)).and_then(|atom| atom.0.text.clone());
-        self.0[sort].insert(Atom::new(code, known.or_else(|| text.map(Text::from_wire)), numbers)).clone()
+        self.0[sort].insert(Atom::new(code, known.or_else(|| text.map(Text::from_wire)), numbers))
     }
 }
 
@@ -187,9 +195,24 @@ macro_rules! atom_type {
             #[inline]
             fn read_fields<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Self, Malformed> {
                 match code {
-                    $first $(..=$last)? => Atom::read_as($first, code, source).map(Self),
+                    $first $(..=$last)? => Atom::read_as($first, code, source).cloned().map(Self),
                     _ => Err(Malformed::MisplacedType(code)),
                 }
+            }
+            #[inline]
+            fn refill_fields<'a>(
+                place: &mut Option<Self>,
+                code: u8,
+                source: &mut impl Source<'a>,
+            ) -> Result<(), Malformed> {
+                if !matches!(code, $first $(..=$last)?) {
+                    return Err(Malformed::MisplacedType(code));
+                }
+                let atom = Atom::read_as($first, code, source)?;
+                if !place.as_ref().is_some_and(|held| held.0.is_shared_with(atom)) {
+                    *place = Some(Self(atom.clone()));
+                }
+                Ok(())
             }
             #[inline]
             fn write_fields(&self, sink: &mut impl Sink) {

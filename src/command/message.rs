@@ -49,7 +49,7 @@ impl Nested for Message {
 
     #[inline]
     fn read_boxed<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Box<Self>, Malformed> {
-        let mut message = Self::boxed();
+        let mut message = Self::spare_box();
         message.fill_as(code, source).map(|()| message)
     }
 
@@ -71,22 +71,27 @@ impl From<Message> for Command {
 /// Enough for what a consumer acknowledges at once, and well below a megabyte.
 const SPARE_BOXES_MAX: usize = 1024;
 
+/// Boxed, as the broker keeps them, so that they are never moved.
+pub type Messages = Vec<Box<Message>>;
+
 thread_local! {
     /// Messages come and go in hundreds, and are too large for the allocator's own fast path.
-    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
-    static SPARE_BOXES: RefCell<Vec<Box<Message>>> = const { RefCell::new(Vec::new()) };
+    static SPARE_BOXES: RefCell<Messages> = const { RefCell::new(Vec::new()) };
 }
 
 impl Message {
-    /// The default, in a box that was [recycled](Self::recycle) if there is one.
+    /// To be overwritten: one that was [recycled](Self::recycle) still has its ids.
     #[inline]
-    pub fn boxed() -> Box<Self> {
+    fn spare_box() -> Box<Self> {
         SPARE_BOXES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten().unwrap_or_default()
     }
 
+    /// Keeps the box for a later message, with the ids that this is likely to repeat.
     #[inline]
     pub fn recycle(mut self: Box<Self>) {
-        *self = Self::default();
+        let (producer_id, destination) = (self.producer_id.take(), self.destination.take());
+        let message_id = self.message_id.take().filter(|id| id.text_view.is_none());
+        *self = Self { producer_id, destination, message_id, ..Self::default() };
         // While its thread ends, there is nowhere to keep it.
         let _ = SPARE_BOXES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
@@ -99,7 +104,7 @@ impl Message {
     #[inline]
     fn fill_as<'a>(&mut self, code: u8, source: &mut impl Source<'a>) -> Result<(), Malformed> {
         self.kind = BodyKind::from_code(code).ok_or(Malformed::MisplacedType(code))?;
-        self.fill(source)?;
+        self.refill(source)?;
         if self.kind == BodyKind::Blob {
             self.blob = Some(Box::new(Blob::read(source)?));
         }
@@ -107,7 +112,7 @@ impl Message {
     }
 
     pub fn into_box(self) -> Box<Self> {
-        let mut boxed = Self::boxed();
+        let mut boxed = Self::spare_box();
         *boxed = self;
         boxed
     }

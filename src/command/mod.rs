@@ -23,7 +23,7 @@ pub use id::{
     Atom, BrokerId, ConnectionId, ConsumerId, IdMap, ObjectId, ProducerId, RecentAtoms, SessionId,
     TransactionId,
 };
-pub use message::{BodyKind, Delivery, MessageKey};
+pub use message::{BodyKind, Delivery, MessageKey, Messages};
 pub use outbound::Outbound;
 pub use structures::*;
 pub use text::Text;

@@ -500,6 +500,17 @@ macro_rules! type_codes {
                     if code == $code { source.descend(Field::read) } else { Err(Malformed::MisplacedType(code)) }
                 }
                 #[inline]
+                fn refill_fields<'a>(
+                    place: &mut Option<Self>,
+                    code: u8,
+                    source: &mut impl Source<'a>,
+                ) -> Result<(), Malformed> {
+                    match code {
+                        $code => source.descend(|source| place.get_or_insert_default().refill(source)),
+                        _ => Err(Malformed::MisplacedType(code)),
+                    }
+                }
+                #[inline]
                 fn write_fields(&self, sink: &mut impl Sink) {
                     self.write(sink);
                 }

@@ -102,12 +102,12 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
     }
 
     #[inline(never)]
-    fn structure<T: Nested>(&mut self) -> Result<T, Malformed> {
+    fn structure<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
         let [code] = self.fixed()?;
         if TIGHT && is_marshal_aware(code) && self.flag()? {
-            return self.embedded(code);
+            return self.embedded(code).map(|value| *place = Some(value));
         }
-        T::read_fields(code, self)
+        T::refill_fields(place, code, self)
     }
 
     /// A structure nested as a whole frame, with a bit stream of its own.
@@ -121,22 +121,27 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         Ok(value)
     }
 
-    fn cached_in_slot<T: Cacheable>(&mut self) -> Result<Option<T>, Malformed> {
+    fn cached_in_slot<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
         let is_new = self.flag()?;
         let slot = i16::from_be_bytes(self.fixed()?);
         if is_new && slot == NO_SLOT {
-            return self.nested();
+            return self.nested(place);
         }
         if slot as u16 >= self.format.cache_slots {
             return Err(Malformed::CacheSlot(slot));
         }
         if is_new {
-            let value = self.nested::<T>()?;
-            self.decoder.cache.set(slot as usize, value.as_ref().map(T::to_object))?;
-            return Ok(value);
+            self.nested(place)?;
+            return self.decoder.cache.set(slot as usize, place.as_ref().map(T::to_object));
         }
-        let held = self.decoder.cache.get(slot as usize);
-        held.map(|object| T::from_object(object).ok_or(Malformed::MisplacedType(object.code()))).transpose()
+        match self.decoder.cache.get(slot as usize) {
+            None => *place = None,
+            Some(object) if place.as_ref().is_some_and(|held| held.is(object)) => {}
+            Some(object) => {
+                *place = Some(T::from_object(object).ok_or(Malformed::MisplacedType(object.code()))?)
+            }
+        }
+        Ok(())
     }
 }
 
@@ -215,17 +220,21 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
     }
 
     #[inline(always)]
-    fn nested<T: Nested>(&mut self) -> Result<Option<T>, Malformed> {
-        if self.flag()? { self.structure().map(Some) } else { Ok(None) }
+    fn nested<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
+        if self.flag()? {
+            return self.structure(place);
+        }
+        *place = None;
+        Ok(())
     }
 
     #[inline(always)]
-    fn cached<T: Cacheable>(&mut self) -> Result<Option<T>, Malformed> {
-        if self.format.cache_slots == 0 { self.nested() } else { self.cached_in_slot() }
+    fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
+        if self.format.cache_slots == 0 { self.nested(place) } else { self.cached_in_slot(place) }
     }
 
     #[inline(always)]
-    fn atom(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> Atom {
+    fn atom(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> &Atom {
         self.decoder.recent.get(code, text, numbers)
     }
 }

@@ -7,7 +7,7 @@ use super::by_id::ById;
 use super::{
     Durability, Fact, Id, Mark, Recovered, RecoveredReader, Seq, SeqSet, Store, StoreError, Summary, Usage,
 };
-use crate::command::{Message, Millis};
+use crate::command::{Message, Messages, Millis};
 
 /// Nothing in it has to wait for a commit, so its [`Mark`] never moves.
 #[derive(Default)]
@@ -125,11 +125,11 @@ impl Store for MemoryStore {
         log: Id,
         seqs: &[Seq],
         bytes_max: usize,
-        out: &mut Vec<Message>,
+        out: &mut Messages,
     ) -> Result<(), StoreError> {
         let mut bytes = 0;
         for held in self.prefix(log, seqs)? {
-            out.push(held.message.clone());
+            out.push(held.message.clone().into_box());
             bytes += held.message.footprint();
             if bytes >= bytes_max {
                 break;
@@ -194,6 +194,6 @@ mod tests {
         assert!(store.read(7, &[3], 1, &mut read).is_err());
         store.read(7, &[4], 1, &mut read).unwrap();
         assert_eq!(store.usage().used_bytes, message.footprint() as u64);
-        assert_eq!(read, [message]);
+        assert_eq!(read, [message.into_box()]);
     }
 }

@@ -34,7 +34,7 @@ pub use memory::MemoryStore;
 pub use seeds::for_seeds;
 pub use seq_set::SeqSet;
 
-use crate::command::{Message, Millis};
+use crate::command::{Message, Messages, Millis};
 
 /// Names a log, a reader or a fact. The broker picks ids, and never picks one twice, also across restarts.
 /// A log, a reader and a fact may share one.
@@ -126,13 +126,8 @@ pub trait Store: Send {
     /// Reads the messages at `seqs`, which ascend and are all needed by some reader; they need not be committed.
     /// It stops early once it has read `bytes_max`, so `out` gains the messages of a non-empty prefix of `seqs`.
     /// An error concerns the first of `seqs`: damage further on only ends the prefix.
-    fn read(
-        &mut self,
-        log: Id,
-        seqs: &[Seq],
-        bytes_max: usize,
-        out: &mut Vec<Message>,
-    ) -> Result<(), StoreError>;
+    fn read(&mut self, log: Id, seqs: &[Seq], bytes_max: usize, out: &mut Messages)
+    -> Result<(), StoreError>;
 
     /// Adds a summary for each of `seqs`, under the same conditions as [`Self::read`], and reads no message.
     fn summarize(&mut self, log: Id, seqs: &[Seq], out: &mut Vec<Summary>) -> Result<(), StoreError>;

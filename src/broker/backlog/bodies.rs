@@ -136,7 +136,7 @@ impl Bodies {
             &mut messages,
         )?;
         for (seq, message) in seqs.into_iter().zip(messages) {
-            self.page.push(seq, Kept::Sole(paging.memory.hold(message.into_box())));
+            self.page.push(seq, Kept::Sole(paging.memory.hold(message)));
         }
         Ok(())
     }

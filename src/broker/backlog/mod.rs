@@ -22,7 +22,7 @@ use super::gate::{Gate, Round};
 use super::memory::{Kept, Memory};
 use super::place::Place;
 use super::table::{BacklogKey, PlaceKey};
-use crate::command::{Message, Millis, Text};
+use crate::command::{Message, Messages, Millis, Text};
 use crate::config::Policy;
 use crate::selector::Selector;
 use crate::store::{Id, Seq, SeqSet, Store, StoreError, Summary};
@@ -275,9 +275,9 @@ impl Backlog {
         seqs: &[Seq],
         bytes_max: usize,
         store: &mut dyn Store,
-    ) -> Result<Vec<Message>, StoreError> {
+    ) -> Result<Messages, StoreError> {
         let at_hand = seqs.iter().map_while(|seq| self.bodies.get(*seq));
-        let mut messages: Vec<Message> = at_hand.map(|message| Message::clone(message)).collect();
+        let mut messages: Messages = at_hand.map(|message| Message::clone(message).into_box()).collect();
         if messages.is_empty() && !seqs.is_empty() {
             let stored = seqs.iter().take_while(|seq| self.bodies.resident.get(**seq).is_none()).count();
             store.read(self.log, &seqs[..stored], bytes_max, &mut messages)?;
@@ -285,7 +285,7 @@ impl Backlog {
         Ok(messages)
     }
 
-    pub fn read_one(&self, seq: Seq, store: &mut dyn Store) -> Result<Message, StoreError> {
+    pub fn read_one(&self, seq: Seq, store: &mut dyn Store) -> Result<Box<Message>, StoreError> {
         Ok(self.read(&[seq], 1, store)?.pop().expect("a read gives at least one message"))
     }
 

@@ -62,7 +62,7 @@ impl Backlog {
                 (rest, bytes) = (&rest[1..], bytes + message.payload_len());
                 if self.repeats.as_mut().is_some_and(|repeats| !repeats.note(slot, &message)) {
                     self.claim(slot);
-                    context.rejects.push((slot, Reject::Duplicate(Box::new(message))));
+                    context.rejects.push((slot, Reject::Duplicate(message)));
                 }
             }
         }

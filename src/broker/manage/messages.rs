@@ -70,7 +70,7 @@ impl Pass {
                 message.redelivery_counter.saturating_add_unsigned(backlog.redeliveries(seq));
             if !matches!(&self.choice, Choice::Matching(selector) if !selector.matches(&message, message.redelivery_counter))
             {
-                chosen.push((seq, message));
+                chosen.push((seq, *message));
             }
             // Those that are in memory come whatever their size.
             if bytes > BYTES_PER_SLICE {

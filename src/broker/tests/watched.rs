@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use crate::command::{Message, Millis};
+use crate::command::{Message, Messages, Millis};
 use crate::store::{Durability, Fact, Id, Mark, Recovered, Seq, Store, StoreError, Summary, Usage};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,7 +33,7 @@ impl Store for Watched {
         log: Id,
         seqs: &[Seq],
         bytes_max: usize,
-        out: &mut Vec<Message>,
+        out: &mut Messages,
     ) -> Result<(), StoreError> {
         assert!(seqs.is_sorted());
         let mut traffic = self.1.lock().unwrap();

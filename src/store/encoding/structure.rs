@@ -31,8 +31,8 @@ pub fn decode_message(
     mut input: Input<'_>,
     owner: Option<&Bytes>,
     atoms: &mut RecentAtoms,
-) -> Result<Message, Malformed> {
-    Message::read_fields(input.byte()?, &mut Reader::new(input, owner, atoms))
+) -> Result<Box<Message>, Malformed> {
+    Message::read_boxed(input.byte()?, &mut Reader::new(input, owner, atoms))
 }
 
 pub(super) struct Writer<'a> {
@@ -230,17 +230,21 @@ impl<'a> Source<'a> for Reader<'a> {
     }
 
     #[inline(always)]
-    fn nested<T: Nested>(&mut self) -> Result<Option<T>, Malformed> {
-        if self.flag()? { T::read_fields(self.input.byte()?, self).map(Some) } else { Ok(None) }
+    fn nested<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
+        if self.flag()? {
+            return T::refill_fields(place, self.input.byte()?, self);
+        }
+        *place = None;
+        Ok(())
     }
 
     #[inline(always)]
-    fn cached<T: Cacheable>(&mut self) -> Result<Option<T>, Malformed> {
-        self.nested()
+    fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
+        self.nested(place)
     }
 
     #[inline(always)]
-    fn atom(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> Atom {
+    fn atom(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> &Atom {
         self.atoms.get(code, text, numbers)
     }
 }

@@ -9,7 +9,7 @@ fn encoded(message: &Message) -> Vec<u8> {
 }
 
 fn decoded(bytes: &[u8]) -> Result<Message, Malformed> {
-    decode_message(Input(bytes), None, &mut RecentAtoms::default())
+    decode_message(Input(bytes), None, &mut RecentAtoms::default()).map(|message| *message)
 }
 
 #[test]

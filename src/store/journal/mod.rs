@@ -46,7 +46,7 @@ use self::volume::{Draft, Volume};
 use super::disk::{OsDisk, SegmentId};
 use super::encoding::encode_fact;
 use super::{Durability, Fact, Id, Mark, Recovered, Seq, Store, StoreError, Summary, Usage};
-use crate::command::{Message, Millis};
+use crate::command::{Message, Messages, Millis};
 
 /// The persistent one of [`Journal::volumes`].
 const JOURNAL: usize = Durability::Persistent as usize;
@@ -287,7 +287,7 @@ impl Store for Journal {
         log: Id,
         seqs: &[Seq],
         bytes_max: usize,
-        out: &mut Vec<Message>,
+        out: &mut Messages,
     ) -> Result<(), StoreError> {
         self.check_running()?;
         self.read_messages(log, seqs, bytes_max, out)

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::Journal;
 use super::index::Entry;
 use super::window::{Window, verified};
-use crate::command::{Message, RecentAtoms};
+use crate::command::{Message, Messages, RecentAtoms};
 use crate::store::disk::{FileName, SegmentId};
 use crate::store::encoding::decode_message;
 use crate::store::{Durability, Id, Seq, StoreError};
@@ -57,7 +57,7 @@ impl Journal {
         log: Id,
         seqs: &[Seq],
         bytes_max: usize,
-        out: &mut Vec<Message>,
+        out: &mut Messages,
     ) -> Result<(), StoreError> {
         let (mut places, mut bytes) = (mem::take(&mut self.reading.places), 0);
         places.clear();
@@ -81,7 +81,7 @@ impl Journal {
     }
 
     #[inline]
-    fn read_first(&mut self, log: Id, places: &[(SegmentId, Entry)]) -> Result<Message, StoreError> {
+    fn read_first(&mut self, log: Id, places: &[(SegmentId, Entry)]) -> Result<Box<Message>, StoreError> {
         let (segment, entry) = places[0];
         let file = FileName::Segment(segment);
         let owner = match entry.len >= SHARED_LEN_MIN {

@@ -117,7 +117,7 @@ fn read_segment(
                 Ok((log, summary, decode_message(input, None, &mut atoms)?))
             });
             match decoded {
-                Ok((log, summary, message)) => report.messages += u64::from(take(log, summary, message)?),
+                Ok((log, summary, message)) => report.messages += u64::from(take(log, summary, *message)?),
                 Err(why) => undecodable.push((record.offset, why)),
             }
         }

@@ -132,7 +132,7 @@ impl Run {
             journal.summarize(reader.log, &seqs[summaries.len()..], &mut summaries)?;
         }
         let expected = seqs.iter().map(|&seq| samples::message(reader.log, seq, self.messages[&seq].0));
-        assert!(summaries.into_iter().zip(messages).eq(expected));
+        assert!(summaries.into_iter().zip(messages.into_iter().map(|message| *message)).eq(expected));
         Ok(())
     }
 

@@ -137,7 +137,7 @@ fn a_damaged_message_ends_a_read_and_spares_its_neighbours() {
     journal.read(LOG, &[1, 2, 3, 4], usize::MAX, &mut messages).unwrap();
     assert!(journal.read(LOG, &[3, 4], usize::MAX, &mut messages).is_err_and(|error| error.is_damage()));
     journal.read(LOG, &[4], usize::MAX, &mut messages).unwrap();
-    assert!(messages.into_iter().eq([1, 2, 4].map(|seq| samples::message(LOG, seq, 100).1)));
+    assert!(messages == [1, 2, 4].map(|seq| samples::message(LOG, seq, 100).1.into_box()));
 
     // Compaction must not make the damage go away in silence.
     journal.release(READER, 4..100);

@@ -51,7 +51,9 @@ fn contents(journal: &mut Journal) -> Result<Contents, StoreError> {
         while messages.len() < seqs.len() {
             journal.read(reader.log, &seqs[messages.len()..], usize::MAX, &mut messages)?;
         }
-        contents.extend(seqs.into_iter().map(|seq| (reader.log, seq)).zip(messages));
+        contents.extend(
+            seqs.into_iter().map(|seq| (reader.log, seq)).zip(messages.into_iter().map(|message| *message)),
+        );
     }
     Ok(contents)
 }

@@ -53,7 +53,7 @@ fn a_transient_reader_keeps_a_persistent_message_through_compaction() {
     settle(&mut journal, 0);
     let mut messages = Vec::new();
     journal.read(LOG, &[199], 1, &mut messages).unwrap();
-    assert!(messages == [samples::message(LOG, 199, 1000).1] && journal.usage().used_bytes < 3000);
+    assert!(messages == [samples::message(LOG, 199, 1000).1.into_box()] && journal.usage().used_bytes < 3000);
 }
 
 #[test]
