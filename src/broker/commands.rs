@@ -52,8 +52,8 @@ impl Broker {
             Command::KeepAliveInfo(KeepAliveInfo { header }) if header.response_required => {
                 self.gate.pass(link, Output::Command(KeepAliveInfo::default().into()));
             }
-            command if must_wait => self.park(link, command),
-            command => self.execute(link, command),
+            _ if must_wait => self.park(link, command),
+            _ => self.execute(link, command),
         }
     }
 
@@ -72,15 +72,16 @@ impl Broker {
     #[inline]
     pub(super) fn execute(&mut self, link: LinkId, command: Command) {
         let request = self.request(link, &command);
-        let outcome = match (self.clients[link].info.is_some(), command) {
-            (true, Command::Message(message)) => self.send(link, message),
-            (true, Command::MessageAck(ack)) => self.acknowledge(link, &ack).map(|()| Reply::Done),
-            (true, command) => self.apply(link, command),
-            (false, command) => self.apply_before_login(link, command),
+        let outcome = match command {
+            _ if self.clients[link].info.is_none() => self.apply_before_login(link, command),
+            Command::Message(message) => self.send(link, message),
+            Command::MessageAck(ref ack) => self.acknowledge(link, ack).map(|()| Reply::Done),
+            _ => self.apply(link, command),
         };
         self.answer(&request, outcome);
     }
 
+    #[inline(never)]
     fn apply(&mut self, link: LinkId, command: Command) -> Result<Reply, Failure> {
         match command {
             Command::TransactionInfo(info) => return self.control_transaction(link, &info),
@@ -105,6 +106,7 @@ impl Broker {
         .map(|()| Reply::Done)
     }
 
+    #[cold]
     fn apply_before_login(&mut self, link: LinkId, command: Command) -> Result<Reply, Failure> {
         match (command, &self.clients[link].refusal) {
             (Command::ConnectionInfo(info), None) => self.log_in(link, info),
@@ -151,7 +153,7 @@ impl Broker {
     }
 
     /// An answer leaves only when all that its link has changed so far is durable.
-    #[inline]
+    #[inline(always)]
     pub(super) fn answer(&mut self, request: &Request, outcome: Result<Reply, Failure>) {
         if self.store.mark() != request.mark {
             self.note_change(request.link);

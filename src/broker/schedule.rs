@@ -48,19 +48,18 @@ pub struct Timing {
 
 impl Timing {
     /// `None` for a message that is to go now. One that has a job's id has had its wait.
-    #[inline]
+    #[inline(always)]
     pub fn of(message: &Message) -> Result<Option<Self>, Failure> {
-        let asks = |key: &[u8]| [DELAY, PERIOD, CRON].iter().any(|name| name.as_bytes() == key);
-        if message.marshalled_properties.is_none()
-            || !message
-                .properties()
-                .map_while(Result::ok)
-                .any(|(key, value)| asks(key) && value != Primitive::Null)
-            || message.property(JOB_ID.as_bytes()).is_some()
-        {
-            return Ok(None);
+        match message.marshalled_properties.is_some() && Self::is_asked_for(message) {
+            true => Self::read(message).map(Some),
+            false => Ok(None),
         }
-        Self::read(message).map(Some)
+    }
+
+    fn is_asked_for(message: &Message) -> bool {
+        let asks = |key: &[u8]| [DELAY, PERIOD, CRON].iter().any(|name| name.as_bytes() == key);
+        message.properties().map_while(Result::ok).any(|(key, value)| asks(key) && value != Primitive::Null)
+            && message.property(JOB_ID.as_bytes()).is_none()
     }
 
     fn read(message: &Message) -> Result<Self, Failure> {

@@ -38,7 +38,7 @@ impl Broker {
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn window_credit(&self, link: LinkId, message: &Message) -> Option<ProducerAck> {
         let id = message.producer_id.as_ref().filter(|_| !message.header.response_required)?;
         let client = Some(&self.clients[link]).filter(|client| client.has_windows)?;

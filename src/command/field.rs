@@ -8,6 +8,8 @@ use super::{Atom, Millis, ObjectId, Text};
 
 /// Why some bytes are not the structure that they claim to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Any smaller, and each field's `Result` is packed into a register and unpacked again.
+#[repr(align(32))]
 pub enum Malformed {
     CutShort,
     NegativeLength,

@@ -68,8 +68,9 @@ impl From<Message> for Command {
     }
 }
 
-/// Enough for what a consumer acknowledges at once, and well below a megabyte.
+/// Enough for what a consumer acknowledges at once, and about a megabyte at most.
 const SPARE_BOXES_MAX: usize = 1024;
+const SPARE_NAMES_LEN_MAX: usize = 512;
 
 /// Boxed, as the broker keeps them, so that they are never moved.
 pub type Messages = Vec<Box<Message>>;
@@ -80,7 +81,7 @@ thread_local! {
 }
 
 impl Message {
-    /// To be overwritten: one that was [recycled](Self::recycle) still has its ids.
+    /// To be overwritten: one that was [recycled](Self::recycle) still has its header.
     #[inline]
     fn spare_box() -> Box<Self> {
         SPARE_BOXES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten().unwrap_or_default()
@@ -89,9 +90,10 @@ impl Message {
     /// Keeps the box for a later message, with the ids that this is likely to repeat.
     #[inline]
     pub fn recycle(mut self: Box<Self>) {
-        let (producer_id, destination) = (self.producer_id.take(), self.destination.take());
-        let message_id = self.message_id.take().filter(|id| id.text_view.is_none());
-        *self = Self { producer_id, destination, message_id, ..Self::default() };
+        (self.content, self.marshalled_properties, self.transaction_id) = (None, None, None);
+        if !self.is_plain() || self.names_len() > SPARE_NAMES_LEN_MAX {
+            return;
+        }
         // While its thread ends, there is nowhere to keep it.
         let _ = SPARE_BOXES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
@@ -128,22 +130,32 @@ impl Message {
     #[inline]
     pub fn footprint(&self) -> usize {
         const ALLOCATOR_OVERHEAD: usize = 96;
-        let is_plain = self.data_structure.is_none()
+        match self.is_plain() {
+            true => size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + self.names_len(),
+            false => Described::footprint(self),
+        }
+    }
+
+    /// Whether it has none of the rare fields that hold memory.
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.data_structure.is_none()
             && self.broker_path.is_none()
             && self.cluster.is_none()
             && self.blob.is_none()
             && self.target_consumer_id.is_none()
             && self.original_transaction_id.is_none()
-            && self.message_id.as_ref().is_none_or(|id| id.text_view.is_none());
-        if !is_plain {
-            return Described::footprint(self);
-        }
+            && self.message_id.as_ref().is_none_or(|id| id.text_view.is_none())
+    }
+
+    /// The memory that the common strings and names of its header take.
+    #[inline(always)]
+    fn names_len(&self) -> usize {
         let text = |text: &Option<Text>| text.as_ref().map_or(0, |text| text.len() + 32);
         let name = |to: &Option<Destination>| to.as_ref().map_or(0, |to| to.name().len() + 96);
         let texts =
             text(&self.group_id) + text(&self.correlation_id) + text(&self.jms_type) + text(&self.user_id);
-        let names = name(&self.reply_to) + name(&self.original_destination);
-        size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + texts + names
+        texts + name(&self.reply_to) + name(&self.original_destination)
     }
 
     /// From 0 to 9, as Java clamps it.

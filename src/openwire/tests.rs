@@ -9,7 +9,7 @@ use super::*;
 use crate::command::primitive::{self, Entries, Primitive, Values};
 use crate::command::{
     Cacheable, Command, ConnectionId, DataResponse, Delivery, Destination, Malformed, Message,
-    MessageDispatch, Nested, Outbound, SessionInfo, Sink, Text,
+    MessageDispatch, MessageId, Nested, Outbound, SessionInfo, Sink, Text,
 };
 
 const SINGLE_FRAMES: [&str; 5] = ["v12", "v1-v11", "edge-cases", "bodies", "cache-sequences"];
@@ -176,6 +176,32 @@ fn every_golden_frame_decodes_to_its_recorded_fields() {
             let is_same_field = theirs.is_empty() || ours == theirs || renamed.contains(&(theirs, ours));
             assert!(is_same_field, "{}: {ours} stands where {theirs} should", golden.name);
         }
+    }
+}
+
+#[test]
+fn a_message_keeps_nothing_of_the_one_whose_box_it_reuses() {
+    let files = [SINGLE_FRAMES.as_slice(), &CONVERSATIONS].concat();
+    let fresh = decoded(&files);
+    let mut decoders = HashMap::new();
+    for (golden, expected) in fresh {
+        let stranger = ConnectionId::new("stranger").producer(7, 7);
+        let used = Message {
+            producer_id: Some(stranger.clone()),
+            destination: Some(Destination::topic("elsewhere")),
+            message_id: Some(MessageId { broker_sequence_id: 7, ..MessageId::new(&stranger, 7) }),
+            reply_to: Some(Destination::queue("replies")),
+            user_id: Some("ada".into()),
+            content: Some("secret".into()),
+            droppable: true,
+            broker_in_time: 7,
+            broker_out_time: 7,
+            group_first_for_consumer: true,
+            ..Message::default()
+        };
+        Box::new(used).recycle();
+        let decoder = decoders.entry(golden.stream).or_insert_with(|| Decoder::new(golden.format));
+        assert_eq!(decoder.decode(&golden.frame), Ok(expected), "{}", golden.name);
     }
 }
 

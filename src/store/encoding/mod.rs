@@ -59,9 +59,16 @@ impl<'a> Input<'a> {
         self.0.split_off(..len).ok_or(Malformed::CutShort)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self) -> Result<u64, Malformed> {
-        let (mut number, mut shift) = (0, 0);
+        match self.byte()? {
+            byte @ ..0x80 => Ok(byte.into()),
+            byte => self.rest_of_number(u64::from(byte & 0x7F)),
+        }
+    }
+
+    fn rest_of_number(&mut self, mut number: u64) -> Result<u64, Malformed> {
+        let mut shift = 7;
         while shift < u64::BITS {
             let byte = self.byte()?;
             number |= u64::from(byte & 0x7F) << shift;
