@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 use super::send::broker::{self, Broker};
-use crate::client::{AckMode, Connection, ConsumerOptions, ErrorKind, Options};
+use crate::client::{AckMode, Connection, ConsumerOptions, Error, ErrorKind, Options};
 use crate::message::{Destination, Message};
 use output::Output;
 
@@ -21,8 +21,9 @@ Examples:
   wireloop receive 'topic://prices.>' --selector \"fruit = 'apple'\"
   wireloop receive topic://prices --durable audit        also get what was sent since the last run
 
-A message is acknowledged only after it is written out. Text and bytes are printed as they are, so use --json
-for bodies with line breaks.";
+A message is acknowledged only after it is written out, and read if that is to a pipe. A reader such as `head`
+may discard what it has read, so prefer --count. Text and bytes are printed as they are, so use --json for bodies
+with line breaks.";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -63,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     ensure!(is_topic || !args.retroactive, "--retroactive needs a topic, as in topic://prices");
     let client_id = args.client_id.as_deref().or(args.durable.as_deref());
     let connection = args.broker.connect(client_id.into_iter().fold(Options::new(), Options::client_id))?;
-    let mut output = Output::new();
+    let mut output = Output::new(args.browse || args.count.is_some() || args.timeout.is_some());
     let outcome = match args.browse {
         true => args.browse(&connection, &mut output),
         false => args.consume(&connection, &mut output),
@@ -74,7 +75,15 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     outcome.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) })?;
     // With fail-over, this tells a silent queue from a broker that is gone.
-    connection.flush()?;
+    warn_if_in_doubt(connection.flush())
+}
+
+/// After a fail-over, what was printed may come again, and nothing is lost.
+fn warn_if_in_doubt(outcome: Result<(), Error>) -> anyhow::Result<()> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::InDoubt => eprintln!("wireloop: {error}"),
+        outcome => outcome?,
+    }
     Ok(())
 }
 
@@ -84,7 +93,7 @@ impl Args {
         let mut messages = connection.browse(&self.destination, self.selector.as_deref())?.take(count);
         let outcome = messages.try_for_each(|message| {
             output.add(&self.line(&message?)?);
-            if output.is_due() { output.write_out() } else { Ok(()) }
+            if output.is_due() { output.write_out().map(drop) } else { Ok(()) }
         });
         output.write_out().and(outcome)
     }
@@ -92,13 +101,14 @@ impl Args {
     fn consume(&self, connection: &Connection, output: &mut Output) -> anyhow::Result<()> {
         let mut consumer = connection.consumer_with(&self.destination, self.consumer_options())?;
         let mut remaining = self.count.unwrap_or(u64::MAX);
+        // Printed, and not acknowledged yet.
+        let mut batch = Vec::new();
         while remaining > 0 {
             let mut next = consumer.receive(self.timeout.unwrap_or(Duration::MAX))?;
             if next.is_none() {
                 break;
             }
             // What has arrived already is written together, and then acknowledged together.
-            let mut batch = Vec::new();
             while let Some(message) = next.take() {
                 match self.line(&message) {
                     Ok(line) => output.add(&line),
@@ -114,13 +124,17 @@ impl Args {
                     next = consumer.receive(Duration::ZERO)?;
                 }
             }
-            output.write_out()?;
-            match consumer.acknowledge_all() {
-                Err(error) if error.kind() == ErrorKind::InDoubt => eprintln!("wireloop: {error}"),
-                outcome => outcome?,
+            if output.write_out()? {
+                batch.clear();
+                warn_if_in_doubt(consumer.acknowledge_all())?;
             }
         }
-        Ok(consumer.close()?)
+        if !batch.is_empty() {
+            // A reader that still has not begun is waiting for this process to end, and has to be trusted.
+            output.write_out()?;
+            warn_if_in_doubt(consumer.acknowledge_all())?;
+        }
+        warn_if_in_doubt(consumer.close())
     }
 
     fn consumer_options(&self) -> ConsumerOptions {

@@ -11,24 +11,29 @@ use rustix::fs::FileType;
 
 const BATCH_LEN: usize = 64 << 10;
 /// So many lines go into a pipe one at a time, since `head` discards whatever else it finds there.
-const SINGLE_LINES: u64 = 1000;
-/// A reader that takes longer may be waiting for this process to end, and then the pipe has to be trusted.
+const SINGLE_LINES: u64 = 10_000;
+/// A reader that has not begun by then may be waiting for this process to end.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
+const NAP_MAX: Duration = Duration::from_millis(20);
 
 pub struct Output {
     stdout: StdoutLock<'static>,
+    is_pipe: bool,
     batch: Vec<u8>,
     lines: u64,
-    /// Whether this is a pipe whose reader has kept up so far.
-    awaits_reader: bool,
+    written: u64,
+    /// When to stop waiting for a reader that has read nothing. `None` is never.
+    gives_up_at: Option<Instant>,
+    /// Whether this process ends by itself, so that a reader could be waiting for that.
+    has_end: bool,
 }
 
 impl Output {
-    pub fn new() -> Self {
+    pub fn new(has_end: bool) -> Self {
         let stdout = io::stdout().lock();
         let is_pipe =
             rustix::fs::fstat(&stdout).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo());
-        Self { stdout, batch: Vec::new(), lines: 0, awaits_reader: is_pipe }
+        Self { stdout, is_pipe, batch: Vec::new(), lines: 0, written: 0, gives_up_at: None, has_end }
     }
 
     pub fn add(&mut self, line: &[u8]) {
@@ -38,29 +43,44 @@ impl Output {
     }
 
     pub fn is_due(&self) -> bool {
-        self.batch.len() >= BATCH_LEN || self.awaits_reader && self.lines <= SINGLE_LINES
+        self.batch.len() >= BATCH_LEN || self.is_pipe && self.lines <= SINGLE_LINES
     }
 
-    /// Returns when the lines are in the file, on the terminal or with the pipe's reader.
-    pub fn write_out(&mut self) -> anyhow::Result<()> {
-        let written = self.stdout.write_all(&self.batch).and_then(|()| self.stdout.flush());
-        self.batch.clear();
-        written.and_then(|()| self.await_reader()).context("cannot write to standard output")
-    }
-
-    fn await_reader(&mut self) -> io::Result<()> {
-        let started = Instant::now();
-        let mut is_closed = false;
-        while self.awaits_reader && rustix::io::ioctl_fionread(&self.stdout).is_ok_and(|unread| unread > 0) {
-            if is_closed {
-                return Err(io::ErrorKind::BrokenPipe.into());
-            }
-            // No event tells that a pipe has become empty, only that it was closed.
-            let nap = Timespec::try_from(started.elapsed() / 4).map_err(io::Error::other)?;
-            let mut watched = [PollFd::new(&self.stdout, PollFlags::empty())];
-            is_closed = rustix::event::poll(&mut watched, Some(&nap)).is_ok_and(|events| events > 0);
-            self.awaits_reader = is_closed || started.elapsed() < READER_PATIENCE;
+    /// Whether all lines are now in the file, on the terminal or with the pipe's reader. If not, they lie in a pipe
+    /// that is still open, and of which nothing has been read.
+    pub fn write_out(&mut self) -> anyhow::Result<bool> {
+        if self.written == 0 && self.has_end {
+            self.gives_up_at = Some(Instant::now() + READER_PATIENCE);
         }
-        Ok(())
+        let outcome = self.stdout.write_all(&self.batch).and_then(|()| self.stdout.flush());
+        self.written += self.batch.len() as u64;
+        self.batch.clear();
+        outcome.and_then(|()| self.await_reader()).context("cannot write to standard output")
+    }
+
+    fn await_reader(&mut self) -> io::Result<bool> {
+        let started = Instant::now();
+        let mut nap = Duration::ZERO;
+        while self.unread() > 0 {
+            // No event tells that a pipe has become empty, only that it was closed.
+            let mut watched = [PollFd::new(&self.stdout, PollFlags::empty())];
+            let timeout = Timespec::try_from(nap).map_err(io::Error::other)?;
+            let is_closed = rustix::event::poll(&mut watched, Some(&timeout)).is_ok_and(|events| events > 0);
+            match self.unread() {
+                0 => break,
+                _ if is_closed => return Err(io::ErrorKind::BrokenPipe.into()),
+                unread
+                    if unread >= self.written && self.gives_up_at.is_some_and(|at| at <= Instant::now()) =>
+                {
+                    return Ok(false);
+                }
+                _ => nap = NAP_MAX.min(started.elapsed() / 4),
+            }
+        }
+        Ok(true)
+    }
+
+    fn unread(&self) -> u64 {
+        if self.is_pipe { rustix::io::ioctl_fionread(&self.stdout).unwrap_or(0) } else { 0 }
     }
 }

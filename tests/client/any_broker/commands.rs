@@ -5,6 +5,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::json;
 use wireloop::{Destination, Message, Value};
 
+use crate::proxy::Proxy;
 use crate::support::*;
 
 fn wireloop(broker: &Broker, subcommand: &str, destination: &Destination) -> Command {
@@ -97,6 +98,54 @@ fn what_a_closed_pipe_has_not_read_stays_in_the_queue() {
     receiver.stderr.take().unwrap().read_to_string(&mut complaint).unwrap();
     assert!(receiver.wait().unwrap().success() && complaint.is_empty(), "{complaint}");
     assert_eq!(broker.drain_texts(&queue), texts[3..]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_slow_reader_that_gives_up_loses_nothing() {
+    let (broker, texts) = (Broker::start(), numbers(20));
+    let queue = broker.queue_with(&strs(&texts));
+    let mut receiver = wireloop(&broker, "receive", &queue).args(["--timeout", "200ms"]).spawn().unwrap();
+    let mut worker = Command::new("sh");
+    assert!(
+        worker
+            .args(["-c", "read job; sleep 3"])
+            .stdin(receiver.stdout.take().unwrap())
+            .status()
+            .unwrap()
+            .success()
+    );
+    drop(worker);
+    assert!(receiver.wait().unwrap().success());
+    assert_eq!(broker.drain_texts(&queue), texts[1..]);
+}
+
+#[test]
+fn a_reader_that_first_waits_for_the_command_to_end_gets_everything() {
+    let (broker, texts) = (Broker::start(), numbers(1500));
+    let queue = broker.queue_with(&strs(&texts));
+    let mut receiver = wireloop(&broker, "receive", &queue).args(["--count", "1499"]).spawn().unwrap();
+    assert!(receiver.wait().unwrap().success());
+    let lines = BufReader::new(receiver.stdout.take().unwrap()).lines();
+    assert_eq!(lines.map(Result::unwrap).collect::<Vec<_>>(), texts[..1499]);
+    assert_eq!(broker.drain_texts(&queue), texts[1499..]);
+}
+
+#[test]
+fn receiving_goes_on_through_a_fail_over_and_succeeds() {
+    let broker = Broker::start();
+    let (proxy, queue) = (Proxy::to(&broker.url), broker.queue_with(&["before"]));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_wireloop"));
+    command.args(["receive", &queue.to_string(), "--url", &proxy.failover_url(), "--timeout", "2s"]);
+    let mut receiver = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(receiver.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "before");
+    proxy.cut();
+    broker.connect().send(&queue, Message::text("after")).unwrap();
+    let printed = lines.filter(|line| line != "before").collect::<Vec<_>>();
+    assert!(receiver.wait().unwrap().success());
+    let left = broker.drain_texts(&queue).into_iter().filter(|text| text != "before");
+    assert!(printed.into_iter().chain(left).any(|text| text == "after"));
 }
 
 #[cfg(target_os = "linux")]
