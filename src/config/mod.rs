@@ -24,6 +24,8 @@ mod settings;
 mod tests;
 #[cfg(feature = "settings-file")]
 pub mod text_file;
+#[cfg(feature = "tls")]
+mod tls_advice;
 mod uri;
 mod value;
 
@@ -42,6 +44,8 @@ pub use settings::Admin;
 #[cfg(feature = "tls")]
 pub use settings::Tls;
 pub use settings::{Settings, Storage};
+#[cfg(feature = "tls")]
+pub use tls_advice::explain_tls;
 pub use uri::Address;
 
 #[cfg(feature = "cli")]

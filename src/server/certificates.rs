@@ -9,9 +9,10 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig, SupportedCipherSuite, version};
 
-use crate::config::{ClientAuth, ListenerUri, Tls};
+use crate::config::{ClientAuth, ListenerUri, Tls, explain_tls};
 
 /// Reads the files anew. The admin port has no `listener`.
 pub fn configure(files: &Tls, listener: Option<&ListenerUri>) -> Result<Arc<ServerConfig>, String> {
@@ -25,20 +26,27 @@ pub fn configure(files: &Tls, listener: Option<&ListenerUri>) -> Result<Arc<Serv
         (Some(ClientAuth::Needed), None) => return Err("needClientAuth needs `client_ca` under [tls]".into()),
         _ => WebPkiClientVerifier::no_client_auth(),
     };
+    let identity = SingleCertAndKey::from(identity(files, &provider)?);
     let config = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&versions)
         .map_err(|error| format!("the enabled TLS protocols and cipher suites do not fit: {error}"))?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(certificates(&files.certificate)?, key(&files.key)?);
-    config.map(Arc::new).map_err(|error| {
-        let (key, certificate) = (files.key.display(), files.certificate.display());
-        match error {
-            rustls::Error::InconsistentKeys(_) => {
-                format!("the key in {key} does not belong to the first certificate in {certificate}")
-            }
-            error => format!("cannot use {certificate} with the key {key}: {error}"),
+        .with_cert_resolver(Arc::new(identity));
+    Ok(Arc::new(config))
+}
+
+fn identity(files: &Tls, provider: &CryptoProvider) -> Result<CertifiedKey, String> {
+    let (key_path, chain_path) = (files.key.display(), files.certificate.display());
+    let chain = certificates(&files.certificate)?;
+    let key = (provider.key_provider.load_private_key(key(&files.key)?))
+        .map_err(|error| format!("cannot use the key in {key_path}: {}", explain_tls(&error)))?;
+    // rustls would parse the certificate for this, and refuse version 1, which Java's clients accept.
+    match key.public_key().is_none_or(|public| chain[0].windows(public.len()).any(|part| *part == *public)) {
+        true => Ok(CertifiedKey::new(chain, key)),
+        false => {
+            Err(format!("the key in {key_path} does not belong to the first certificate in {chain_path}"))
         }
-    })
+    }
 }
 
 /// Names that we do not have are passed over, as a list that was written for Java has many of those.

@@ -170,6 +170,15 @@ mod tls {
         assert!(!run(&["send", "orders", "no"], &Authority::new()).status.success());
         assert!(run(&["send", "orders", "yes"], &authority).status.success());
         assert_eq!(run(&["receive", "orders", "-n", "1"], &authority).stdout, b"yes\n");
+        let unguarded = Settings::default().in_memory().listen("ssl://127.0.0.1:0").unwrap();
+        let (certificate, key) = authority.issue("127.0.0.1");
+        let target = TestBroker::with_settings(unguarded.tls(certificate, key)).unwrap();
+        for size in ["100", "300KiB"] {
+            let mut bench = std::process::Command::new(env!("CARGO_BIN_EXE_wireloop"));
+            bench.args(["bench", "--count", "200", "--size", size, "--url", target.url(), "--ca-file"]);
+            let output = bench.arg(authority.own_files().0).output().unwrap();
+            assert!(output.status.success(), "{output:?}");
+        }
         assert!(
             !String::from_utf8(run(&["send", "--help"], &authority).stdout).unwrap().contains("=secret]")
         );

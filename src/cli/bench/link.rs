@@ -1,12 +1,14 @@
 //! One socket to the broker, with its codec.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 
 use anyhow::bail;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
+use rustls::ClientConnection;
 
 use super::plan::Plan;
+use super::stream::Stream;
 use crate::command::{Command, ConnectionId, Header, Nested, Outbound, TransactionId, TransactionInfo};
 use crate::openwire::{Decoder, Encoder, Format, Offer, SIZE_PREFIX_LEN, frame_len};
 
@@ -14,7 +16,7 @@ use crate::openwire::{Decoder, Encoder, Format, Offer, SIZE_PREFIX_LEN, frame_le
 const OUTPUT_LEN_MAX: usize = 256 * 1024;
 
 pub struct Link {
-    socket: TcpStream,
+    stream: Stream,
     encoder: Encoder,
     decoder: Decoder,
     out: Outbound,
@@ -37,8 +39,9 @@ impl Link {
         let mut socket = TcpStream::connect(plan.address)?;
         socket.set_nodelay(true)?;
         registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
+        let tls = plan.tls.clone().map(|(config, name)| ClientConnection::new(config, name).map(Box::new));
         let mut link = Self {
-            socket,
+            stream: Stream { socket, tls: tls.transpose().map_err(io::Error::other)? },
             encoder: Encoder::new(Format::HANDSHAKE),
             decoder: Decoder::new(Format::HANDSHAKE),
             out: Outbound::default(),
@@ -79,8 +82,12 @@ impl Link {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        while self.is_writable && !self.out.is_empty() {
-            match self.out.write_to(&mut self.socket) {
+        while self.is_writable && (!self.out.is_empty() || self.stream.has_output()) {
+            let outcome = match self.out.is_empty() {
+                true => self.stream.flush(),
+                false => self.out.write_to(&mut self.stream).map(drop),
+            };
+            match outcome {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.is_writable = false,
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
                 _ => {}
@@ -91,7 +98,7 @@ impl Link {
 
     /// Makes one read.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> anyhow::Result<&'a [u8]> {
-        let len = match self.socket.read(buffer) {
+        let len = match self.stream.read(buffer) {
             Ok(0) => bail!("the broker closed the connection"),
             Ok(len) => len,
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,

@@ -9,6 +9,7 @@ mod meter;
 mod plan;
 mod producer;
 mod report;
+mod stream;
 #[cfg(test)]
 mod tests;
 
@@ -36,7 +37,7 @@ Ctrl-C stops the sending, and reports once the rest has arrived.";
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The broker
+    /// The broker, as tcp://HOST:PORT or ssl://HOST:PORT
     #[arg(long, env = "WIRELOOP_URL", hide_env_values = true, default_value = "tcp://127.0.0.1:61616")]
     url: String,
     /// The user to log in as
@@ -45,6 +46,9 @@ pub struct Args {
     /// That user's password
     #[arg(long, env = "WIRELOOP_PASSWORD", hide_env_values = true)]
     password: Option<String>,
+    /// Trusts the certificates in this PEM file, in place of the system's
+    #[arg(long, value_name = "PATH", env = "WIRELOOP_CA_FILE")]
+    ca_file: Option<std::path::PathBuf>,
     /// Prints the result as JSON
     #[arg(long)]
     json: bool,

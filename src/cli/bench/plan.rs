@@ -9,11 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 
 use super::checker::Stamp;
 use super::{Args, Half};
+use crate::client::{Options, net};
 use crate::command::{Destination, DestinationKind};
-use crate::config::ClientUrl;
+use crate::config::{Address, ClientUrl};
 use crate::openwire::{Format, Offer};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
@@ -25,6 +28,7 @@ const GROUP_MARKS_MAX: u64 = 100_000_000;
 pub struct Plan {
     pub args: Args,
     pub address: SocketAddr,
+    pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     pub offer: Offer,
     /// Differs between runs.
     pub nonce: u64,
@@ -41,7 +45,15 @@ pub struct Plan {
 impl Plan {
     pub fn new(mut args: Args) -> anyhow::Result<Self> {
         let url: ClientUrl = args.url.parse()?;
-        let (address, offer) = (resolve(&url)?, offer(&args, &url));
+        let [endpoint] = &url.endpoints[..] else { bail!("bench loads one broker, so name only one") };
+        let (address, offer) = (resolve(&endpoint.address)?, offer(&args, &url));
+        let tls = match endpoint.tls {
+            true => {
+                let options = args.ca_file.iter().fold(Options::new(), Options::ca_file);
+                Some((net::configure_tls(&options)?, endpoint.address.host.clone().try_into()?))
+            }
+            false => None,
+        };
         (args.user, args.password) = (args.user.or(url.user), args.password.or(url.password));
         ensure!((Stamp::LEN as u64..=SIZE_MAX).contains(&args.size), "--size is from 24 bytes to 1 GiB");
         ensure!(
@@ -72,6 +84,7 @@ impl Plan {
         Ok(Self {
             destinations: destinations.collect(),
             count: args.count.or(due),
+            tls,
             args,
             address,
             offer,
@@ -169,10 +182,7 @@ fn share(total: u64, takers: u32, index: u32) -> u64 {
     total.saturating_sub(index.into()).div_ceil(takers.into())
 }
 
-fn resolve(url: &ClientUrl) -> anyhow::Result<SocketAddr> {
-    let [endpoint] = &url.endpoints[..] else { bail!("bench loads one broker, so name only one") };
-    ensure!(!endpoint.tls, "bench speaks tcp://, not ssl://");
-    let address = &endpoint.address;
+fn resolve(address: &Address) -> anyhow::Result<SocketAddr> {
     let found = (address.host.as_str(), address.port).to_socket_addrs();
     // `localhost` is often `::1` first, where brokers seldom listen.
     let found = found.with_context(|| format!("cannot resolve {address}"))?.min_by_key(SocketAddr::is_ipv6);

@@ -15,7 +15,7 @@ use rustls::{
 };
 
 use crate::client::{Error, ErrorKind, Options};
-use crate::config::Endpoint;
+use crate::config::{Endpoint, explain_tls};
 
 pub fn configure(options: &Options, checks_name: bool) -> Result<Arc<ClientConfig>, Error> {
     let trusted = match &options.ca_file {
@@ -42,6 +42,7 @@ pub fn configure(options: &Options, checks_name: bool) -> Result<Arc<ClientConfi
         invalid(format!("{} holds no unencrypted private key in PEM format", key_path.display()))
     })?;
     let config = builder.with_client_auth_cert(read_certificates(certificate)?, key).map_err(|cause| {
+        let cause = explain_tls(&cause);
         invalid(format!("{} is not usable with {}: {cause}", key_path.display(), certificate.display()))
     })?;
     Ok(Arc::new(config))
@@ -109,7 +110,7 @@ pub fn explain(cause: &rustls::Error, endpoint: &Endpoint) -> Error {
         rustls::Error::InvalidMessage(_) => "; if this port has no TLS, write tcp://",
         _ => "",
     };
-    ErrorKind::Tls.because(format!("TLS with {endpoint} failed: {cause}{advice}"))
+    ErrorKind::Tls.because(format!("TLS with {endpoint} failed: {}{advice}", explain_tls(cause)))
 }
 
 /// The usual verification, which also accepts a trusted certificate as the broker's own.

@@ -7,6 +7,7 @@ use rustls::{ServerConfig, ServerConnection};
 
 use super::{Ending, Socket, count_of};
 use crate::command::Outbound;
+use crate::config::explain_tls;
 
 /// The plaintext that is encrypted ahead of the socket.
 const BUFFER_LEN: usize = 64 << 10;
@@ -56,7 +57,7 @@ impl Tls {
                 rustls::Error::InvalidMessage(_) if self.session.protocol_version().is_none() => {
                     "the peer does not speak TLS".to_owned()
                 }
-                error => format!("TLS failed: {error}"),
+                error => format!("TLS failed: {}", explain_tls(&error)),
             })
         })?;
         Ok(count)
