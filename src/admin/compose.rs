@@ -56,6 +56,9 @@ impl Draft {
         if self.properties.len() > PROPERTIES_MAX {
             return Err(refuse(format!("a message sent from here may have {PROPERTIES_MAX} properties")));
         }
+        if self.properties.contains_key("JMSXUserID") {
+            return Err(refuse("JMSXUserID is a sender's login, and only the broker sets it"));
+        }
         let mut message = Message::new(body)
             .with_persistence(self.persistent.unwrap_or(true))
             .with_time_to_live(Duration::from_millis(self.time_to_live));

@@ -97,6 +97,12 @@ impl Shortage {
     pub const STORE: &str = "the store is full";
 }
 
+/// Near enough, and cheaper.
+#[inline]
+fn rough_footprint(message: &Message) -> usize {
+    message.payload_len() + 2 * size_of::<Message>()
+}
+
 impl Broker {
     #[inline]
     pub(super) fn shortage(
@@ -105,8 +111,7 @@ impl Broker {
         message: &Message,
         claim: Claim,
     ) -> Option<Shortage> {
-        // Near enough to its footprint, and cheaper.
-        let footprint = message.payload_len() + 2 * size_of::<Message>();
+        let footprint = rough_footprint(message);
         let has_room = match claim {
             Claim::AsTargetsNeed => self.store.has_room(footprint * targets.len()),
             Claim::Stored { beside } => self.store.has_room(footprint * targets.len() + beside),
@@ -155,6 +160,14 @@ impl Broker {
     ) -> Result<(), Failure> {
         let Shortage { place, policy, cause } = shortage;
         let name = place.map_or("a transaction".into(), |place| self.places[place].destination.to_string());
+        if let (Command::Message(message), Shortage::STORE) = (&command, cause)
+            && !self.store.could_hold(rough_footprint(message))
+        {
+            let (len, limit) = (message.payload_len(), self.store.usage().limit_bytes);
+            return Err(FailureKind::ResourceAllocation.because(format_args!(
+                "No space in {name}: a message of {len} bytes can never fit in limits.disk, which is {limit} bytes"
+            )));
+        }
         if let Some(place) = place.filter(|place| !std::mem::replace(&mut self.places[*place].is_full, true))
         {
             if self.places[place].warned_at.is_none_or(|at| self.now - at >= WARNING_INTERVAL) {

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use anyhow::ensure;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -33,6 +34,10 @@ struct Outcome {
 }
 
 pub fn run(Args { queue, selector, port }: Args) -> anyhow::Result<()> {
+    ensure!(
+        selector.as_ref().is_none_or(|it| !it.trim().is_empty()),
+        "--selector is empty; leave it out to purge all"
+    );
     let path = format!("destinations/{}", percent_encode(&queue.to_wire()?.qualified_name()));
     let Outcome { count, skipped } = match selector {
         Some(selector) => port.post(&format!("{path}/delete"), &json!({ "selector": selector }))?,

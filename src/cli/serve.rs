@@ -44,7 +44,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "data")]
     memory: bool,
     /// Reads settings from this TOML file; flags override it
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Lets clients in without a login, also from other machines [env: WIRELOOP_ALLOW_ANONYMOUS=true]
     #[arg(long)]

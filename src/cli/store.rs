@@ -9,8 +9,8 @@ use crate::store::{self, Repair, Report};
 
 const EXAMPLES: &str = "\
 Examples:
-  wireloop store check /var/lib/wireloop     verify every record, and change nothing
-  wireloop store repair /var/lib/wireloop    save what can be saved, and keep the original
+  wireloop store check wireloop-data     verify every record, and change nothing
+  wireloop store repair wireloop-data    save what can be saved, and keep the original
 
 Stop the broker first.";
 
@@ -81,9 +81,10 @@ fn repair(path: PathBuf, to: Option<PathBuf>, out: &mut impl Write) -> anyhow::R
         Some(report) => {
             print_findings(&report, out)?;
             let lost = report.lost.iter().fold(0, |count: u64, (_, seqs)| count.saturating_add(seqs.len()));
+            let more = if report.may_miss_losses { ", and perhaps others that nothing records" } else { "" };
             writeln!(
                 out,
-                "saved {} message(s) in {}, lost {lost}",
+                "saved {} message(s) in {}, lost {lost}{more}",
                 report.messages,
                 to.unwrap_or(path).display()
             )?;

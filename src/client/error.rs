@@ -66,6 +66,7 @@ impl Error {
             FailureKind::InvalidSelector => (ErrorKind::InvalidInput, "the selector is not valid"),
             FailureKind::MessageFormat => (ErrorKind::InvalidInput, "the message is not valid"),
             FailureKind::ResourceAllocation => (ErrorKind::BrokerFull, "the broker has no room"),
+            FailureKind::NoSuchDestination => (ErrorKind::Rejected, "there is no such destination"),
             FailureKind::RolledBack => (ErrorKind::RolledBack, "the transaction was rolled back"),
             _ => (ErrorKind::Rejected, "the broker refused"),
         };

@@ -185,6 +185,11 @@ impl Assignment {
     pub fn is_for_topics(&self) -> bool {
         self.name().starts_with("retention")
     }
+
+    #[cfg(feature = "settings-file")]
+    pub fn is_for_queues(&self) -> bool {
+        self.name().starts_with("redelivery")
+    }
 }
 
 impl fmt::Debug for Assignment {

@@ -47,8 +47,12 @@ impl ServerError {
     }
 
     pub(super) fn of_store(error: StoreError) -> Self {
-        let is_locked = matches!(error, StoreError::Locked { .. });
-        if is_locked { ServerErrorKind::Locked } else { ServerErrorKind::Storage }.because(error)
+        match error {
+            StoreError::Locked { .. } => ServerErrorKind::Locked.because(error),
+            StoreError::Damaged { .. } => ServerErrorKind::Storage
+                .because(format_args!("{error}; `wireloop store check` tells what a repair would save")),
+            _ => ServerErrorKind::Storage.because(error),
+        }
     }
 
     pub(super) fn of_failure(failure: Failure) -> Self {

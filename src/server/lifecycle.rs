@@ -205,11 +205,17 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// If they are faulty, or would leave a listener beyond loopback open to all. Then nothing has changed.
+    /// If they are faulty, or would remove the last user or the admin port's login. Then nothing has changed.
     pub fn reload(&mut self, settings: &Settings) -> Result<(), ServerError> {
         let mut merged = self.settings.clone();
         (merged.access, merged.tls) = (settings.access.clone(), settings.tls.clone());
         check_settings(&merged)?;
+        // An empty file is valid, and is what a failed edit leaves.
+        let (old, new) = (&self.settings.access, &merged.access);
+        if (new.is_open() && !old.is_open()) || (old.console_needs_login() && !new.console_needs_login()) {
+            let reason = "the new settings have no users; opening the broker to everyone takes a restart";
+            return Err(ServerErrorKind::Settings.because(reason));
+        }
         #[cfg(feature = "tls")]
         {
             let listeners = &mut self.links.cx.listeners;
@@ -225,9 +231,6 @@ impl Server {
             admin.reload(&merged);
         }
         merged.warnings().iter().for_each(|warning| log::warn!("{warning}"));
-        if merged.access.is_open() && !self.settings.access.is_open() {
-            log::warn!("there are no users any more: every client may do everything");
-        }
         self.links.cx.needs_login = merged.access.anonymous().is_none();
         (self.settings, self.has_news) = (merged, true);
         Ok(())

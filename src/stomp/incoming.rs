@@ -41,7 +41,7 @@ pub fn to_message(
             }
             "JMSXGroupID" => message.group_id = Some(value.into()),
             "JMSXGroupSeq" => message.group_sequence = parse_number(name, value)?,
-            "reply-to" if Destinations::has_prefix(value) => {
+            "reply-to" | "JMSReplyTo" if Destinations::has_prefix(value) => {
                 message.reply_to = Some(destinations.resolve(value)?)
             }
             // These speak of the frame or of a delivery, not of the message.

@@ -144,7 +144,13 @@ impl Store for MemoryStore {
     }
 
     fn has_room(&mut self, bytes: usize) -> bool {
-        self.usage.used_bytes.saturating_add(bytes as u64) <= self.usage.limit_bytes
+        let Usage { used_bytes, limit_bytes } = self.usage;
+        used_bytes == 0 || used_bytes.saturating_add(bytes as u64) <= limit_bytes
+    }
+
+    /// A message that is alone may exceed the limit, as its frame may.
+    fn could_hold(&self, _: usize) -> bool {
+        true
     }
 
     fn usage(&self) -> Usage {

@@ -137,6 +137,9 @@ pub trait Store: Send {
     fn has_room(&mut self, bytes: usize) -> bool;
     fn usage(&self) -> Usage;
 
+    /// Whether a message of that many bytes is within the limit once all others have gone.
+    fn could_hold(&self, bytes: usize) -> bool;
+
     /// The point after the last change that must survive a restart. Spills and transient readers do not move it.
     fn mark(&self) -> Mark;
     /// Writes what changed since the last commit, as one unit. With `sync`, it makes all changes so far durable.

@@ -4,6 +4,8 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
+use wireloop::client::Connection;
+use wireloop::{Destination, Message, Settings, TestBroker};
 
 use crate::process::{Process, dial, http_get};
 use crate::stomp::Stomp;
@@ -61,6 +63,11 @@ fn sighup_reloads_users_and_keeps_them_if_the_file_is_faulty() {
     fs::write(&config, user("second-secret").replace("t'", "t")).unwrap();
     broker.signal(Signal::HUP);
     broker.line_with("kept the old");
+    assert_eq!(["first-secret", "second-secret"].map(lets_in), [true, false]);
+
+    fs::write(&config, "").unwrap();
+    broker.signal(Signal::HUP);
+    broker.line_with("no users");
     assert_eq!(["first-secret", "second-secret"].map(lets_in), [true, false]);
 
     fs::write(&config, user("second-secret")).unwrap();
@@ -160,4 +167,16 @@ mod on_linux {
         broker.limit_open_files(100);
         Stomp::over(waiting).unwrap().assert_receives("q", "before");
     }
+}
+
+#[test]
+fn a_message_beyond_the_whole_limit_is_refused_by_a_disk_and_taken_alone_by_memory() {
+    let (data, queue) = (TempDir::new().unwrap(), Destination::queue("large"));
+    let send = |settings: Settings| {
+        let broker = TestBroker::with_settings(settings).unwrap();
+        Connection::open(broker.url()).unwrap().send(&queue, Message::bytes(vec![0; 8 << 20]))
+    };
+    let refusal = send(Settings::default().data_directory(data.path()).disk_limit(8 << 20)).unwrap_err();
+    assert!(refusal.to_string().contains("can never fit in limits.disk"), "{refusal}");
+    send(Settings::default().in_memory().memory_limit(4 << 20)).unwrap();
 }

@@ -195,3 +195,9 @@ fn a_scheduled_job_is_listed_and_never_fires_once_deleted() {
     rig.settle();
     assert_eq!(column(&rig.get("destinations/q/messages"), "preview"), json!(["6000"]));
 }
+
+#[test]
+fn an_operator_cannot_send_as_another_user() {
+    let draft = r#"{"text": "x", "properties": {"JMSXUserID": "shop"}}"#;
+    assert_eq!(Rig::new().ask("POST /api/destinations/q/messages", &[], draft).status, 400);
+}

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::client::{Options, net};
-use crate::config::Admin;
+use crate::config::{Address, Admin};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const READ_PATIENCE: Duration = Duration::from_secs(30);
@@ -27,9 +27,11 @@ pub struct Port {
         visible_alias = "url",
         value_name = "URL",
         env = "WIRELOOP_ADMIN",
+        hide_env_values = true,
         default_value = "127.0.0.1:8161"
     )]
-    admin: Admin,
+    // Parsed later, since clap would quote a faulty one with any password in it.
+    admin: String,
     /// Log in as this user
     #[arg(long, value_name = "NAME", env = "ACTIVEMQ_WEB_USER")]
     user: Option<String>,
@@ -58,7 +60,8 @@ impl Port {
         body: &str,
         patience: Option<Duration>,
     ) -> anyhow::Result<T> {
-        let address = &self.admin.address;
+        let admin: Admin = self.admin.parse()?;
+        let address = &admin.address;
         let login = self.user.iter().map(|user| {
             let credentials = format!("{user}:{}", self.password.as_deref().unwrap_or_default());
             format!("Authorization: Basic {}\r\n", STANDARD.encode(credentials))
@@ -69,7 +72,7 @@ impl Port {
             login.collect::<String>(),
             body.len()
         );
-        let answer = self.exchange(request.as_bytes(), patience)?;
+        let answer = self.exchange(&admin, request.as_bytes(), patience)?;
 
         let strange = || {
             anyhow!(
@@ -91,13 +94,12 @@ impl Port {
         }
     }
 
-    fn exchange(&self, request: &[u8], patience: Option<Duration>) -> anyhow::Result<Vec<u8>> {
-        let address = &self.admin.address;
-        let socket = self
-            .connect()
+    fn exchange(&self, admin: &Admin, request: &[u8], patience: Option<Duration>) -> anyhow::Result<Vec<u8>> {
+        let address = &admin.address;
+        let socket = connect(address)
             .with_context(|| format!("cannot reach the admin port at {address} (--admin names another)"))?;
         socket.set_read_timeout(patience)?;
-        let answer = if self.admin.tls {
+        let answer = if admin.tls {
             let options = self.ca_file.iter().fold(Options::new(), Options::ca_file);
             let name = ServerName::try_from(address.host.clone())?;
             let session = rustls::ClientConnection::new(net::configure_tls(&options)?, name)?;
@@ -115,14 +117,14 @@ impl Port {
             _ => anyhow!("no answer from {address}: {cause}"),
         })
     }
+}
 
-    fn connect(&self) -> io::Result<TcpStream> {
-        let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
-        for address in (self.admin.address.host.as_str(), self.admin.address.port).to_socket_addrs()? {
-            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_PATIENCE));
-        }
-        outcome
+fn connect(Address { host, port }: &Address) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+    for address in (host.as_str(), *port).to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_PATIENCE));
     }
+    outcome
 }
 
 fn converse(mut stream: impl Read + Write, request: &[u8]) -> io::Result<Vec<u8>> {

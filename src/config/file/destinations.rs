@@ -37,6 +37,11 @@ fn policy(reader: &mut Reader, entry: &Node) -> Outcome {
         let name = match leaf.key.as_str() {
             name if key::is_among(name, "queue queues") => "queue",
             name if key::is_among(name, "topic topics") => "topic",
+            name if key::is_same(name, "memory_limit") => {
+                return Err(leaf.problem(
+                    "memory is shared under [limits], and a backlog moves to disk; `max_bytes` caps a backlog",
+                ));
+            }
             name if Assignment::key(name).is_none() => {
                 let names: Vec<_> =
                     policy_keys::KEYS.iter().flat_map(key::Key::names).chain(["queue", "topic"]).collect();
@@ -56,6 +61,9 @@ fn policy(reader: &mut Reader, entry: &Node) -> Outcome {
     };
     if assignments.iter().any(Assignment::is_for_topics) && patterns.iter().all(Destination::is_queue) {
         reader.warn(&entry.problem("retention has no effect on queues"));
+    }
+    if assignments.iter().any(Assignment::is_for_queues) && patterns.iter().all(Destination::is_topic) {
+        reader.warn(&entry.problem("redelivery has no effect on topics"));
     }
     // What an entry says outright beats what its other keys imply, in whatever order they stand.
     assignments.sort_by_key(Assignment::is_main_switch);

@@ -111,7 +111,12 @@ impl Reader<'_> {
     }
 
     fn path(&self, node: &Node) -> Outcome<PathBuf> {
-        Ok(self.path.parent().unwrap_or(Path::new("")).join(node.word()?))
+        match node.word()? {
+            path if path == "~" || path.starts_with("~/") => {
+                Err(node.bad("only a shell expands ~, so write the whole path"))
+            }
+            path => Ok(self.path.parent().unwrap_or(Path::new("")).join(path)),
+        }
     }
 
     fn choose_storage(&mut self, node: &Node, storage: Storage) -> Outcome {

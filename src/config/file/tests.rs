@@ -316,3 +316,11 @@ fn a_file_is_read_however_it_was_saved_and_its_paths_start_beside_it() {
     std::fs::write(&path, b"\nbroker_name = '\xE9'").unwrap();
     assert!(Settings::from_file(&path, |_| None).unwrap_err().to_string().contains("line 2 is not UTF-8"));
 }
+
+#[test]
+fn habits_from_shells_and_from_activemq_are_answered_by_name() {
+    assert!(refusal("data = '~/mq'").contains("write the whole path"));
+    assert!(refusal("[[policy]]\nqueue = 'a'\nmemoryLimit = '1 MiB'").contains("`max_bytes`"));
+    let warnings = settings("[[policy]]\ntopic = 'a'\nredelivery.maximum_redeliveries = 3").warnings();
+    assert!(warnings.concat().contains("redelivery has no effect on topics"));
+}

@@ -305,6 +305,10 @@ impl Store for Journal {
         self.admits(bytes as u64)
     }
 
+    fn could_hold(&self, bytes: usize) -> bool {
+        self.held_back().saturating_add(bytes as u64) <= self.limit_bytes
+    }
+
     fn usage(&self) -> Usage {
         Usage { used_bytes: self.used_bytes(), limit_bytes: self.limit_bytes }
     }

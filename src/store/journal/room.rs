@@ -46,12 +46,15 @@ impl Journal {
         self.volumes[0].disk_bytes() + self.volumes[1].disk_bytes() + self.upkeep.disk_bytes()
     }
 
+    /// The reserve and what is allocated ahead are in the directory too.
+    #[inline]
+    pub(super) fn held_back(&self) -> u64 {
+        self.sizes.reserve_max() + self.upkeep.checkpoint_len + PAGE_LEN + 2 * self.sizes.step()
+    }
+
     #[inline]
     pub(super) fn is_within_limit(&self, bytes: u64) -> bool {
-        // The reserve and what is allocated ahead are in the directory too.
-        let held_back =
-            self.sizes.reserve_max() + self.upkeep.checkpoint_len + PAGE_LEN + 2 * self.sizes.step();
-        (self.used_bytes() + held_back).saturating_add(bytes) <= self.limit_bytes
+        (self.used_bytes() + self.held_back()).saturating_add(bytes) <= self.limit_bytes
     }
 
     #[inline]

@@ -28,6 +28,8 @@ pub struct Report {
     pub notes: Vec<String>,
     /// Messages that somebody still needed and that cannot be read: who, and their sequences.
     pub lost: Vec<(String, SeqSet)>,
+    /// Whether what told of some messages is gone too, so that `lost` may be incomplete.
+    pub may_miss_losses: bool,
     /// Sound messages that somebody still needs.
     pub messages: u64,
     pub segments: usize,
@@ -43,6 +45,7 @@ impl Report {
 pub(super) fn examine(files: &mut Files, mut copy: Option<&mut Journal>) -> Result<Report, StoreError> {
     let mut report = Report::default();
     let mut history = History::read(files, &mut report)?;
+    report.may_miss_losses = history.is_doubtful;
     let mut mender = Mender::new(&mut history, &mut report);
     let Recovered { facts, readers } = history.catalog.recovered();
     if let Some(copy) = &mut copy {

@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use super::{Report, examine};
@@ -64,7 +65,26 @@ fn is_empty(directory: &Path) -> bool {
 fn build(files: &mut Files, target: &Path) -> Result<Report, StoreError> {
     let mut copy = Journal::open(target, u64::MAX)?;
     let report = examine(files, Some(&mut copy))?;
-    copy.close().map(|()| report)
+    copy.close()?;
+    copy_ownership(files.directory(), target).map_err(StoreError::io("set the owner of", target))?;
+    Ok(report)
+}
+
+/// A repair is often run by root, and the broker's own user must be able to open the result.
+fn copy_ownership(from: &Path, to: &Path) -> io::Result<()> {
+    let mut entries = fs::read_dir(from)?.flatten();
+    let model = entries.find(|entry| entry.file_name().to_str().and_then(FileName::parse).is_some());
+    let Some(model) = model.map(|entry| entry.metadata()).transpose()? else { return Ok(()) };
+    let give = |path: &Path| match chown(path, Some(model.uid()), Some(model.gid())) {
+        // Only root may give a file away.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        outcome => outcome,
+    };
+    for entry in fs::read_dir(to)? {
+        let path = entry?.path();
+        give(&path).and_then(|()| fs::set_permissions(&path, model.permissions()))?;
+    }
+    give(to)
 }
 
 fn build_in(files: &mut Files, workshop: &Path) -> Result<Report, StoreError> {

@@ -119,6 +119,7 @@ fn a_missing_file_is_named_unless_it_can_be_rebuilt() {
                 assert!(error.to_string().contains(&file.to_string()), "{file}: {error}");
             }
         }
+        assert!(report.may_miss_losses || file != FileName::Checkpoint);
         if file.segment().is_none() {
             let saved = bodies(contents(&mut repaired).unwrap());
             assert!(bodies(expected.clone()).iter().all(|body| saved.contains(body)), "{file}");

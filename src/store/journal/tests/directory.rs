@@ -98,6 +98,9 @@ fn the_committed_directory_of_format_1_opens_with_everything_in_it() {
 #[cfg(feature = "cli")]
 #[test]
 fn a_repair_replaces_the_store_and_keeps_the_original() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+    use std::path::PathBuf;
+
     use crate::store::{check, repair};
 
     let (directory, disk) = (tempfile::tempdir().unwrap(), fuzz::sample_disk());
@@ -120,7 +123,16 @@ fn a_repair_replaces_the_store_and_keeps_the_original() {
     // As an interrupted repair leaves it.
     fs::create_dir_all(path.join("repair/new.building")).unwrap();
     assert!(Journal::open(path, u64::MAX).is_err_and(|error| error.to_string().contains("store repair")));
+    let files = || fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()).filter(|it| it.is_file());
+    let ownership = |file: PathBuf| fs::metadata(file).map(|status| (status.uid(), status.mode())).unwrap();
+    for file in files() {
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
+        // It takes root.
+        let _ = chown(&file, Some(10_001), None);
+    }
+    let before = ownership(path.join("format"));
     assert!(read_in(&repair(path, None).unwrap().original.unwrap()) == damaged);
+    assert!(files().map(ownership).all(|after| after == before));
     expected.remove(&(2, 97));
     assert!(contents(&mut Journal::open(path, u64::MAX).unwrap()).unwrap() == expected);
 }
