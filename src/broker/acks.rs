@@ -60,6 +60,15 @@ impl Broker {
         ack: &MessageAck,
     ) -> Result<(), Failure> {
         let last = required(&ack.last_message_id, "last message id")?;
+        if ack.ack_type == MessageAck::EXPIRED
+            && self.consumers[key].find(last, 0).is_none()
+            && let Some(entry) = self.withdraw_enlisted(link, key, last)
+        {
+            // The stock client may acknowledge a message in its transaction first, and then find it expired.
+            self.consumers[key].count_settled(1, self.now);
+            self.give_up_on(entry, ack);
+            return Ok(());
+        }
         let consumer = &mut self.consumers[key];
         let range = match ack.ack_type {
             MessageAck::DELIVERED | MessageAck::REDELIVERED => {
@@ -178,7 +187,8 @@ impl Broker {
                 (_, Some(last_position)) => position <= last_position,
                 (RemoveInfo::UNKNOWN_DELIVERED, _) => true,
                 _ if self.backlogs.get(entry.backlog).is_some_and(|it| matches!(it.role, Role::Queue)) => {
-                    is_shared && entry.broker_sequence <= last_seen
+                    // A guess. Repeated, it would take a message that nobody has seen to the dead-letter queue.
+                    is_shared && entry.broker_sequence <= last_seen && entry.redeliveries == 0
                 }
                 _ => last_seen == 0 || entry.broker_sequence <= last_seen,
             };

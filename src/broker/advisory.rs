@@ -227,14 +227,9 @@ impl Broker {
         self.advise_about_message("MessageDLQd", place, message, &[]);
     }
 
-    /// A non-durable subscriber's message is done with when it leaves.
-    pub(super) fn advise_delivered(&mut self, place: PlaceKey, message: &Message, is_subscriber: bool) {
-        if self.places[place].policy.advisory_for_delivery {
-            self.advise_about_message("MessageDelivered", place, message, &[]);
-        }
-        if is_subscriber && self.places[place].policy.advisory_for_consumed {
-            self.advise_consumed(place, message);
-        }
+    /// As in ActiveMQ, this is delivery to the broker, not to a consumer.
+    pub(super) fn advise_delivered(&mut self, place: PlaceKey, message: &Message) {
+        self.advise_about_message("MessageDelivered", place, message, &[]);
     }
 
     pub(super) fn advise_consumed(&mut self, place: PlaceKey, message: &Message) {

@@ -71,7 +71,9 @@ impl Broker {
             message.original_transaction_id = message.transaction_id.take();
         }
         (message.persistent, message.redelivery_counter) = (true, 0);
-        if let Some(queue) = self.ensure_place(&target) {
+        if !is_dead_already {
+            self.route_via(&target, message);
+        } else if let Some(queue) = self.ensure_place(&target) {
             self.publish(queue, message);
         }
     }

@@ -79,7 +79,7 @@ impl Broker {
             }
         }
         for message in announced {
-            self.advise_delivered(place, &message, is_subscriber);
+            self.advise_consumed(place, &message);
         }
         if watches_pace {
             self.advise_if_slow(key);

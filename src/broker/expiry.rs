@@ -51,6 +51,10 @@ impl Broker {
         let Some(backlog) = self.backlogs.get_mut(key) else { return };
         backlog.expiry.planned = None;
         let (lane, from) = backlog.expiry.position;
+        if (lane, from) == (0, 0) && backlog.seating.cancel_reservations(&mut backlog.lanes) {
+            // The sweep sees only what is waiting. The next dispatch sets the rest aside again.
+            self.agenda.touch(key, backlog);
+        }
         let seqs: Vec<Seq> = backlog.lanes[lane].waiting.iter_from(from).take(SWEEP_SLICE).collect();
         backlog.expiry.position = seqs.last().map_or((lane + 1, 0), |last| (lane, last + 1));
         if let Err(error) = self.expire_among(key, &seqs) {

@@ -329,11 +329,18 @@ impl Broker {
         let Some(backlog) = self.backlogs.get(key).filter(|it| it.depth() > 0 && !it.is_unsettled()) else {
             return;
         };
-        // One subscriber must not fill the store for everybody.
-        let bytes_max = backlog.policy.pending_bytes_limit.min(self.store.usage().limit_bytes / 2);
-        let credit: u64 = backlog.seating.consumers().map(|consumer| self.consumers[consumer].credit()).sum();
-        let count_max =
-            backlog.policy.pending_message_limit.map_or(u64::MAX, |limit| limit.saturating_add(credit));
+        // As with memory, none has more of the store than is left for the others.
+        let share = self.store.free_bytes().saturating_add(backlog.bodies.resident.bytes() as u64);
+        let bytes_max = backlog.policy.pending_bytes_limit.min(share);
+        let Some(consumer) = backlog.seating.consumers().next().map(|key| &self.consumers[key]) else {
+            return;
+        };
+        let own_limit = match consumer.info.maximum_pending_message_limit {
+            limit @ 1.. => limit as u64,
+            _ => u64::MAX,
+        };
+        let count_max = (backlog.policy.pending_message_limit)
+            .map_or(u64::MAX, |limit| limit.min(own_limit).saturating_add(consumer.credit()));
         let place = backlog.place;
         while let Some(backlog) = self.backlogs.get_mut(key)
             && (backlog.depth() > count_max || (backlog.depth() > 1 && backlog.weight() > bytes_max))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::counters::Counters;
 use super::memory::Held;
 use super::table::{BacklogKey, ConsumerKey, OfPlace, PlaceKey, Table};
-use super::virtual_topic::Feed;
+use super::virtual_topic::{Feed, Feeds};
 use super::{LinkId, check_name};
 use crate::command::{Destination, Failure, FailureKind, IdMap, Millis};
 use crate::config::Policy;
@@ -27,13 +27,15 @@ pub struct Place {
     /// A wildcard or composite topic that somebody subscribes to. Nothing is sent to it: it gets a copy from each
     /// topic that it covers, so that its subscribers see them all in one order.
     pub is_pattern: bool,
+    /// Whether clients may send to it: its name is no wildcard and no composite.
+    pub is_addressable: bool,
     pub is_advisory: bool,
     /// The patterns that cover this topic.
     pub patterns: Vec<PlaceKey>,
     /// The entry of the settings' composites that forwards what is sent here.
     pub composite: Option<usize>,
     pub is_virtual_topic: bool,
-    /// The virtual topic that this queue collects from.
+    /// The virtual topics that this queue collects from.
     pub feed: Option<Feed>,
     /// Of a temporary destination.
     pub owner: Option<LinkId>,
@@ -65,8 +67,7 @@ pub struct Places {
     pub temporaries: BTreeMap<Id, PlaceKey>,
     /// The queue consumers with a wildcard, by age. They get a seat at each new queue that they cover.
     pub roamers: BTreeMap<Id, ConsumerKey>,
-    /// The queues that collect from each virtual topic.
-    pub fed_by: IdMap<Destination, Vec<PlaceKey>>,
+    pub feeds: Feeds,
 }
 
 impl Places {

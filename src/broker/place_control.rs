@@ -54,17 +54,16 @@ impl Broker {
 
     fn destroy(&mut self, link: LinkId, destination: &Destination) -> Result<(), Failure> {
         self.check_right(link, Right::Admin, destination)?;
-        let mut doomed = self.places.covered_by(destination);
-        doomed.retain(|key| self.places[*key].is_listed());
-        for &key in &doomed {
-            self.check_owner(link, key)?;
-            let Place { destination, owner, .. } = &self.places[key];
-            if owner.is_none() && self.consumer_count(key) > 0 {
-                let reason = format_args!("Destination still has an active subscription: {destination}");
-                return Err(FailureKind::General.because(reason));
-            }
+        // As in ActiveMQ, a wildcard removes nothing that it covers.
+        let Some(key) = self.places.find(destination).filter(|key| self.places[*key].is_listed()) else {
+            return Ok(());
+        };
+        self.check_owner(link, key)?;
+        if self.places[key].owner.is_none() && self.consumer_count(key) > 0 {
+            let reason = format_args!("Destination still has an active subscription: {destination}");
+            return Err(FailureKind::General.because(reason));
         }
-        doomed.into_iter().for_each(|key| self.remove_place(key));
+        self.remove_place(key);
         Ok(())
     }
 }

@@ -5,7 +5,6 @@ use super::backlog::{Backlog, Role};
 use super::counters::Counters;
 use super::place::Place;
 use super::table::{BacklogKey, PlaceKey};
-use super::virtual_topic::Feed;
 use super::{Broker, LinkId, check_limit, millis};
 use crate::command::{Destination, DestinationInfo, Failure, FailureKind, Millis};
 use crate::config::Right;
@@ -76,6 +75,7 @@ impl Broker {
             history: None,
             last_value: None,
             is_pattern,
+            is_addressable: !destination.is_composite() && !destination.is_wildcard(),
             is_advisory: destination.is_advisory(),
             // A pattern that names a temporary topic before it exists is not its owner's.
             patterns: if is_pattern || owner.is_some() {
@@ -105,8 +105,8 @@ impl Broker {
             self.places.temporaries.insert(log, key);
             self.clients[owner].temporaries.insert(key);
         }
-        if let Some(topic) = self.places[key].feed.as_ref().map(|feed| feed.topic.clone()) {
-            self.places.fed_by.entry(topic).or_default().push(key);
+        if let Some(feed) = &self.places.table[key].feed {
+            self.places.feeds.add(key, feed);
         }
         if is_pattern {
             self.places
@@ -126,11 +126,8 @@ impl Broker {
         }
         if place.destination.is_queue() {
             self.seat_roamers(key);
-        } else {
-            if place.policy.retention.is_some() {
-                self.retain(key);
-            }
-            self.create_queues_for_roamers(key);
+        } else if place.policy.retention.is_some() {
+            self.retain(key);
         }
         self.plan_collection(key, self.now);
     }
@@ -224,11 +221,10 @@ impl Broker {
             self.places.temporaries.remove(&place.log);
             self.clients[owner].temporaries.remove(&key);
         }
-        if let Some(Feed { topic, .. }) = place.feed
-            && let Some(mut queues) = self.places.fed_by.remove(&topic)
-        {
-            queues.retain(|queue| *queue != key);
-            self.places.fed_by.extend((!queues.is_empty()).then_some((topic, queues)));
+        if let Some(feed) = &place.feed {
+            self.places.feeds.remove(key, feed);
+        } else if place.is_virtual_topic {
+            self.places.feeds.forget(&place.destination);
         }
         if place.is_pattern {
             self.places.patterns.retain(|(pattern, _)| *pattern != key);
@@ -283,5 +279,5 @@ impl Broker {
 }
 
 fn is_pattern(destination: &Destination) -> bool {
-    destination.is_composite() || destination.is_wildcard()
+    destination.is_topic() && (destination.is_composite() || destination.is_wildcard())
 }

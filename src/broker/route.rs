@@ -54,6 +54,14 @@ impl Broker {
         targets
     }
 
+    /// As [`Self::route`], but to another place than the one that the message names, which becomes its origin.
+    pub(super) fn route_via(&mut self, to: &Destination, message: Box<Message>) {
+        let mut targets = Vec::new();
+        self.add_targets(to, &message, &mut targets, &mut Vec::new());
+        let id = self.next_id();
+        self.route_to(targets, id, message);
+    }
+
     /// `forwarders` have had their turn, which ends any cycle.
     fn add_targets(
         &mut self,
@@ -77,8 +85,7 @@ impl Broker {
             }
         }
         if self.places[key].is_virtual_topic {
-            let queues = self.places.fed_by.get(to).into_iter().flatten();
-            targets.extend(queues.filter(|queue| self.is_fed(**queue, message)));
+            self.add_fed_queues(to, message, targets);
         }
         targets.push(key);
     }
@@ -121,6 +128,9 @@ impl Broker {
 
         if message.marshalled_properties.is_some() && self.places[key].destination.is_topic() {
             self.keep_if_retained(key, &message);
+        }
+        if self.places[key].policy.advisory_for_delivery {
+            self.advise_delivered(key, &message);
         }
         if self.places[key].policy.send_advisory_if_no_consumers {
             self.advise_if_unheard(key, &message);

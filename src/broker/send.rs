@@ -84,8 +84,8 @@ impl Broker {
         }
         match transaction {
             Some(key) => {
+                self.add_send(key, message, targets.len());
                 self.scratch.targets = targets;
-                self.add_send(key, message);
             }
             None => self.accept_for(targets, timing, message, Some(link)),
         }
@@ -128,7 +128,7 @@ impl Broker {
         let missing = || FailureKind::InvalidDestination.because("The message has no destination");
         let destination = message.destination.as_mut().ok_or_else(missing)?;
         let client = &self.clients[link];
-        let known = self.places.find(destination).filter(|key| !self.places[*key].is_pattern);
+        let known = self.places.find(destination).filter(|key| self.places[*key].is_addressable);
         if known.is_some() && (client.user.is_none() || client.last_writable.as_ref() == Some(destination)) {
             return Ok(known);
         }

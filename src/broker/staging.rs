@@ -23,6 +23,8 @@ const SLICE_MESSAGES: usize = 2048;
 pub struct Sends {
     held: Vec<Held>,
     held_bytes: usize,
+    /// What the copies for a second target and beyond will take.
+    copies_bytes: usize,
     stage: Option<Stage>,
 }
 
@@ -45,6 +47,11 @@ impl Sends {
         self.held_bytes
     }
 
+    /// What the commit will add to the store.
+    pub fn unstored_bytes(&self) -> usize {
+        self.held_bytes + self.copies_bytes
+    }
+
     /// Whether they would stay in memory at that weight.
     #[inline]
     pub fn would_hold(&self, bytes: usize, memory: &Memory) -> bool {
@@ -58,10 +65,11 @@ impl Sends {
 
 impl Broker {
     #[inline]
-    pub(super) fn add_send(&mut self, key: TransactionKey, message: Box<Message>) {
+    pub(super) fn add_send(&mut self, key: TransactionKey, message: Box<Message>, targets: usize) {
         let message = self.memory.hold(message);
         let sends = &mut self.transactions.open[key].sends;
         sends.held_bytes += message.charge();
+        sends.copies_bytes += message.charge() * targets.saturating_sub(1);
         sends.held.push(message);
         if sends.stage.is_some() {
             self.write_held(key);
@@ -84,7 +92,7 @@ impl Broker {
     }
 
     fn write_held(&mut self, key: TransactionKey) {
-        let Sends { held, held_bytes, stage: Some(Stage { id, seqs }) } =
+        let Sends { held, held_bytes, stage: Some(Stage { id, seqs }), .. } =
             &mut self.transactions.open[key].sends
         else {
             return;

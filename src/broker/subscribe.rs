@@ -15,6 +15,9 @@ use crate::command::{ConsumerControl, ConsumerInfo, Destination, Failure, Failur
 use crate::config::{Policy, Right};
 use crate::selector::Selector;
 
+/// The stock client's other default for a durable subscriber.
+const AUTO_ACK_DURABLE_PREFETCH: u32 = 1000;
+
 impl Broker {
     pub(super) fn add_consumer(&mut self, link: LinkId, mut info: ConsumerInfo) -> Result<(), Failure> {
         let id = required(&info.consumer_id, "consumer id")?.clone();
@@ -40,6 +43,9 @@ impl Broker {
 
         let mut interest = Interest { selector, priority: info.priority, is_exclusive: info.exclusive };
         let (reading, backlogs) = if destination.is_queue() {
+            if !info.browser {
+                self.open_collectors(link, &members);
+            }
             let queues = self.places.covered_by(&destination);
             self.queue_reading(&queues, info.browser)
         } else {
@@ -83,7 +89,6 @@ impl Broker {
         backlogs.into_iter().for_each(|backlog| self.seat(key, backlog));
         if is_roamer {
             self.places.roamers.insert(age, key);
-            self.create_fed_queues(key, None);
         }
         self.replay_advisories(key, &members);
         self.advise_consumer(key);
@@ -196,11 +201,15 @@ impl Broker {
             Reading::Tracked => policy.durable_topic_prefetch,
         };
         let requested = requested.max(0) as u32;
-        let prefetch = match self.places.find(&consumer.destination) {
-            _ if requested != of_policy(&Policy::default()) || consumer.ignores_congestion => requested,
+        let stock = of_policy(&Policy::default());
+        let is_durable = matches!(consumer.reading, Reading::Tracked) && consumer.destination.is_topic();
+        let is_default = requested == stock || (is_durable && requested == AUTO_ACK_DURABLE_PREFETCH);
+        let wanted = match self.places.find(&consumer.destination) {
+            _ if !is_default || consumer.ignores_congestion => stock,
             Some(place) => of_policy(&self.places[place].policy),
             None => of_policy(&self.settings.policies.resolve(&consumer.destination)),
         };
+        let prefetch = if wanted == stock { requested } else { wanted };
         // The extension means one thing with a window and another without.
         if (prefetch == 0) != (consumer.prefetch == 0) {
             consumer.extension = 0;

@@ -10,7 +10,9 @@ use super::memory::Memory;
 use super::staging::Sends;
 use super::table::{ConsumerKey, OfTransaction, Table, TransactionKey};
 use super::{Broker, LinkId, check_limit, required};
-use crate::command::{Cacheable, Failure, FailureKind, Header, Message, TransactionId, TransactionInfo};
+use crate::command::{
+    Cacheable, Failure, FailureKind, Header, Message, MessageId, TransactionId, TransactionInfo,
+};
 use crate::store::{Id, SeqSet, TransactionState};
 
 const XA_OK: i32 = 0;
@@ -44,7 +46,7 @@ pub struct Enlisted {
 pub struct Transaction {
     pub id: TransactionId,
     pub phase: Phase,
-    /// Those that have begun or joined it. It is rolled back if one goes before it is prepared.
+    /// The one that has begun it, and those that have joined it. It is rolled back if the first goes before it is prepared.
     links: Vec<LinkId>,
     pub sends: Sends,
     pub acks: Vec<Enlisted>,
@@ -72,12 +74,13 @@ impl Transaction {
     #[inline]
     pub fn claim(&self, message: &Message, memory: &Memory) -> Claim {
         let weight = self.sends.held_bytes() + message.footprint();
+        let stored = Claim::Stored { beside: self.sends.unstored_bytes() };
         if !self.sends.would_hold(weight, memory) {
-            Claim::Stored { beside: self.sends.held_bytes() }
+            stored
         } else if weight <= self.acknowledged_weight {
             Claim::Replacement
         } else if message.persistent {
-            Claim::Stored { beside: self.sends.held_bytes() }
+            stored
         } else {
             Claim::AsTargetsNeed
         }
@@ -268,7 +271,7 @@ impl Broker {
         // One that acknowledges something may be what makes room, and draws on the store's reserve.
         if let Some(destination) =
             transaction.sends.first_persistent_held().filter(|_| transaction.acks.is_empty())
-            && !self.store.has_room(transaction.sends.held_bytes())
+            && !self.store.has_room(transaction.sends.unstored_bytes())
         {
             let shortage = Shortage {
                 place: None,
@@ -353,9 +356,29 @@ impl Broker {
         }
     }
 
+    /// Those that it has only joined go on without it.
     pub(super) fn roll_back_all_of(&mut self, link: LinkId) {
-        while let Some(&key) = self.clients[link].transactions.last() {
-            self.roll_back(key);
+        while let Some(key) = self.clients[link].transactions.pop() {
+            match &mut self.transactions.open[key].links {
+                links if links.first() == Some(&link) => self.roll_back(key),
+                links => links.retain(|other| *other != link),
+            }
         }
+    }
+
+    /// Takes a message back out of the open transaction that has acknowledged it.
+    pub(super) fn withdraw_enlisted(
+        &mut self,
+        link: LinkId,
+        consumer: ConsumerKey,
+        id: &MessageId,
+    ) -> Option<InFlight> {
+        self.clients[link].transactions.iter().find_map(|key| {
+            let acks =
+                self.transactions.open[*key].acks.iter_mut().rfind(|it| it.consumer == Some(consumer))?;
+            let at = acks.entries.iter().rposition(|entry| entry.key.identifies(id))?;
+            acks.count = acks.count.saturating_sub(1);
+            Some(acks.entries.remove(at))
+        })
     }
 }

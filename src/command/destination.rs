@@ -145,6 +145,18 @@ impl Destination {
         }
         theirs.next().is_none()
     }
+
+    /// Whether some name is covered by both patterns.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (mut ours, mut theirs) = (self.segments(), other.segments());
+        loop {
+            match (ours.next(), theirs.next()) {
+                (Some(b">"), _) | (_, Some(b">")) | (None, None) => return self.kind() == other.kind(),
+                (Some(a), Some(b)) if a == b || a == b"*" || b == b"*" => {}
+                _ => return false,
+            }
+        }
+    }
 }
 
 impl fmt::Display for Destination {

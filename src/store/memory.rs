@@ -148,6 +148,10 @@ impl Store for MemoryStore {
         used_bytes == 0 || used_bytes.saturating_add(bytes as u64) <= limit_bytes
     }
 
+    fn free_bytes(&self) -> u64 {
+        self.usage.limit_bytes.saturating_sub(self.usage.used_bytes)
+    }
+
     /// A message that is alone may exceed the limit, as its frame may.
     fn could_hold(&self, _: usize) -> bool {
         true

@@ -137,6 +137,9 @@ pub trait Store: Send {
     fn has_room(&mut self, bytes: usize) -> bool;
     fn usage(&self) -> Usage;
 
+    /// How many more bytes of messages the limit allows.
+    fn free_bytes(&self) -> u64;
+
     /// Whether a message of that many bytes is within the limit once all others have gone.
     fn could_hold(&self, bytes: usize) -> bool;
 

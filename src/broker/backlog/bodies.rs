@@ -125,7 +125,7 @@ impl Bodies {
         let count = (4 * std::mem::take(&mut self.page_hits)).min(paging.count_max).max(1);
         self.drop_page();
         let seqs = seqs.take(count).filter(|seq| self.resident.get(*seq).is_none());
-        // What is reserved for a group's owner may span priorities, and a read must ascend.
+        // What is reserved for a group's owner may have come back out of order, and a read must ascend.
         let mut last = None;
         let seqs: Vec<Seq> = seqs.take_while(|seq| last.replace(*seq) < Some(*seq)).collect();
         let mut messages = Vec::with_capacity(seqs.len());

@@ -1,27 +1,41 @@
 //! Message groups: each stays with one consumer, and a full owner holds up no other group.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use super::{Backlog, Lane, Seating};
 use crate::broker::table::SeatKey;
 use crate::command::Text;
 use crate::store::Seq;
 
-/// A sequence with its lane, in one word: a busy owner may have millions of them.
-#[derive(Clone, Copy)]
-pub struct Reservation(u64);
+/// What is set aside for one owner, by lane and in the order in which it came up.
+#[derive(Default)]
+pub struct Reserved(Vec<VecDeque<Seq>>);
 
-impl Reservation {
-    pub fn new(lane: usize, seq: Seq) -> Self {
-        Self(seq << 4 | lane as u64)
+impl Reserved {
+    pub fn len(&self) -> usize {
+        self.0.iter().map(VecDeque::len).sum()
     }
 
-    pub fn lane(self) -> usize {
-        (self.0 & 0xF) as usize
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(VecDeque::is_empty)
     }
 
-    pub fn seq(self) -> Seq {
-        self.0 >> 4
+    pub(super) fn in_lane(&self, lane: usize) -> impl Iterator<Item = Seq> {
+        self.0.get(lane).into_iter().flatten().copied()
+    }
+
+    pub(super) fn first_in(&self, lane: usize) -> Option<Seq> {
+        self.in_lane(lane).next()
+    }
+
+    pub(super) fn remove_first(&mut self, lane: usize) {
+        self.0[lane].pop_front();
+    }
+
+    fn push(&mut self, lane: usize, seq: Seq) {
+        self.0.resize_with(self.0.len().max(lane + 1), VecDeque::new);
+        self.0[lane].push_back(seq);
     }
 }
 
@@ -58,10 +72,10 @@ impl Groups {
 }
 
 impl Seating {
-    pub(super) fn reserve(&mut self, name: &Text, reservation: Reservation) {
+    pub(super) fn reserve(&mut self, name: &Text, lane: usize, seq: Seq) {
         if let Some(group) = self.groups.by_name.get_mut(name) {
             group.reserved += 1;
-            self.seats[group.owner].reserved.push_back(reservation);
+            self.seats[group.owner].reserved.push(lane, seq);
         }
     }
 
@@ -120,20 +134,23 @@ impl Seating {
         self.revisit_passed_over();
     }
 
-    /// Makes all reserved messages wait again. Their groups keep their owners.
-    pub fn cancel_reservations(&mut self, lanes: &mut [Lane]) {
+    /// Makes all reserved messages wait again. Their groups keep their owners. Whether there were any.
+    pub fn cancel_reservations(&mut self, lanes: &mut [Lane]) -> bool {
         let holders = self.seats.iter().filter(|(_, seat)| !seat.reserved.is_empty());
         let holders: Vec<SeatKey> = holders.map(|(key, _)| key).collect();
         if !holders.is_empty() {
             self.groups.by_name.values_mut().for_each(|group| group.reserved = 0);
         }
-        holders.into_iter().for_each(|key| self.cancel_reservations_of(key, lanes));
+        holders.iter().for_each(|key| self.cancel_reservations_of(*key, lanes));
+        !holders.is_empty()
     }
 
     fn cancel_reservations_of(&mut self, key: SeatKey, lanes: &mut [Lane]) {
-        for reservation in std::mem::take(&mut self.seats[key].reserved) {
-            lanes[reservation.lane()].waiting.insert(reservation.seq());
-            self.rewind(reservation.lane(), reservation.seq());
+        for (lane, seqs) in std::mem::take(&mut self.seats[key].reserved).0.into_iter().enumerate() {
+            for seq in seqs {
+                lanes[lane].waiting.insert(seq);
+                self.revisit(lane, seq);
+            }
         }
     }
 

@@ -5,6 +5,7 @@ mod correlation;
 mod groups;
 mod offer;
 mod repeats;
+mod revisit;
 mod seating;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -243,7 +244,7 @@ impl Backlog {
     /// Returns a claimed message to its original place in the order.
     pub fn put_back(&mut self, slot: Slot, redeliveries: u32) {
         self.lanes[usize::from(slot.lane)].waiting.insert(slot.seq);
-        self.seating.rewind(slot.lane.into(), slot.seq);
+        self.seating.revisit(slot.lane.into(), slot.seq);
         if redeliveries > 0 {
             self.redeliveries.insert(slot.seq, redeliveries);
         }

@@ -5,7 +5,6 @@
 //! drops out until the next turn, so a long search holds up nobody.
 
 use super::bodies::Paging;
-use super::groups::Reservation;
 use super::seating::{Rank, Seat};
 use super::{Backlog, Releases, Role, Slot};
 use crate::broker::client::Clients;
@@ -35,7 +34,7 @@ pub struct Dispatching<'a, O> {
     pub scans: &'a mut Vec<usize>,
     /// Claimed, and to be settled by the caller.
     pub rejects: Vec<(Slot, Reject)>,
-    /// Only if the policy announces them.
+    /// A subscriber's messages, which are consumed as they leave, if the policy announces that.
     pub announced: Vec<Message>,
     pub delivered: u64,
     /// Whether it stopped for lack of patience.
@@ -67,10 +66,6 @@ impl Backlog {
         if self.is_paused || self.seating.is_empty() {
             return Ok(());
         }
-        while let Some(&seat) = self.seating.owed.last() {
-            self.deliver_reserved(seat, context)?;
-            self.seating.owed.pop();
-        }
         let patience = (PATIENCE / self.seating.scans.len()).max(PATIENCE_PER_SCAN_MIN);
         context.scans.clear();
         for (index, scan) in &mut self.seating.scans {
@@ -78,6 +73,9 @@ impl Backlog {
             context.scans.push(index);
         }
         for lane in 0..self.lanes.len() {
+            for at in 0..self.seating.owed.len() {
+                self.deliver_reserved(self.seating.owed[at], lane, context)?;
+            }
             if self.repeats.is_some() {
                 self.weed_out_repeats(lane, 0, context)?;
             }
@@ -87,6 +85,7 @@ impl Backlog {
                 self.stream(lane, context);
             }
         }
+        self.seating.owed.clear();
         self.bodies.tidy(context.memory);
         Ok(())
     }
@@ -127,6 +126,7 @@ impl Backlog {
         let (mut from, mut at) = (Seq::MAX, 0);
         while let Some(&index) = context.scans.get(at) {
             let has_taker = self.next_in_line(index, context).is_some();
+            self.seating.scans[index].skip_what_it_knows(lane);
             if has_taker && self.seating.scans[index].correlation.is_some() {
                 self.seek_correlation(index, lane, context.store)?;
             }
@@ -218,11 +218,11 @@ impl Backlog {
             self.deliver(slot, rank.seat, context);
         } else if let (Some(owner), Some(group), true) = (owner, group, is_for_owner) {
             let seat = &mut self.seating.seats[owner];
-            if context.has_room(owner, seat) && seat.reserved.is_empty() {
+            if context.has_room(owner, seat) && seat.reserved.first_in(lane).is_none() {
                 self.deliver(slot, owner, context);
             } else {
                 self.lanes[lane].waiting.remove(seq);
-                self.seating.reserve(group, Reservation::new(lane, seq));
+                self.seating.reserve(group, lane, seq);
                 self.charge_scans(lane, seq, cost, context);
             }
         } else if !matches!(self.role, Role::Queue) {
@@ -245,12 +245,12 @@ impl Backlog {
     fn deliver_reserved(
         &mut self,
         key: SeatKey,
+        lane: usize,
         context: &mut Dispatching<'_, impl Outlet>,
     ) -> Result<(), StoreError> {
-        while let Some(&next) = self.seating.seats[key].reserved.front()
+        while let Some(seq) = self.seating.seats[key].reserved.first_in(lane)
             && context.has_room(key, &mut self.seating.seats[key])
         {
-            let (lane, seq) = (next.lane(), next.seq());
             let paging = Paging {
                 count_max: self.page_size(context),
                 store: context.store,
@@ -258,12 +258,12 @@ impl Backlog {
                 log: self.log,
             };
             let reserved = &self.seating.seats[key].reserved;
-            if let Err(error) = self.bodies.load(seq, || reserved.iter().map(|next| next.seq()), paging) {
+            if let Err(error) = self.bodies.load(seq, || reserved.in_lane(lane), paging) {
                 self.set_aside(lane, seq, error)?;
-                self.seating.seats[key].reserved.pop_front();
+                self.seating.seats[key].reserved.remove_first(lane);
                 continue;
             }
-            self.seating.seats[key].reserved.pop_front();
+            self.seating.seats[key].reserved.remove_first(lane);
             let message = self.bodies.get(seq).expect("it was just loaded");
             let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
             message.group_id.iter().for_each(|group| self.seating.redeem(group));
@@ -319,7 +319,7 @@ impl Backlog {
         }
         consumer.count_delivery(context.now);
         context.delivered += 1;
-        if self.policy.advisory_for_delivery || (self.policy.advisory_for_consumed && !self.is_durable()) {
+        if self.policy.advisory_for_consumed && !self.is_durable() {
             context.announced.push(message.clone());
         }
 

@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use slab::Slab;
 
-use super::groups::{Groups, Reservation};
+use super::groups::{Groups, Reserved};
+use super::revisit::Revisit;
 use super::{Backlog, Lane, key_hash};
 use crate::broker::table::{ConsumerKey, OfSeat, SeatKey, Table};
 use crate::command::Text;
@@ -35,7 +36,7 @@ pub struct Seat {
     ticket: u64,
     pub groups: u32,
     /// Messages of its groups that came up while it was full. They are no longer waiting.
-    pub reserved: VecDeque<Reservation>,
+    pub reserved: Reserved,
     /// Whether it is in its scan's line.
     is_in_line: bool,
     /// Whether its consumer will bring it back once it has room.
@@ -58,6 +59,8 @@ pub struct Scan {
     pub correlation: Option<u32>,
     /// For each lane: all that waits below it was of no use to this scan.
     pub positions: [Seq; Backlog::LANES_MAX],
+    /// By lane, while it is behind where it has been.
+    revisits: BTreeMap<usize, Revisit>,
     /// The messages that it may still pass over in the present dispatch.
     pub patience: usize,
     /// Those who may have room. Those who are full or gone are weeded out when they come up.
@@ -87,6 +90,15 @@ impl Seat {
     }
 }
 
+impl Scan {
+    #[inline]
+    pub fn skip_what_it_knows(&mut self, lane: usize) {
+        if self.revisits.get_mut(&lane).is_some_and(|revisit| revisit.advance(&mut self.positions[lane])) {
+            self.revisits.remove(&lane);
+        }
+    }
+}
+
 impl Seating {
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -110,7 +122,7 @@ impl Seating {
             arrival: self.tickets,
             ticket: self.tickets,
             groups: 0,
-            reserved: VecDeque::new(),
+            reserved: Reserved::default(),
             is_in_line: false,
             is_parked: true,
         });
@@ -136,6 +148,7 @@ impl Seating {
                 selector: interest.selector.clone(),
                 correlation: required.map(key_hash),
                 positions: [0; Backlog::LANES_MAX],
+                revisits: BTreeMap::new(),
                 patience: 0,
                 line: BinaryHeap::new(),
                 seats: 0,
@@ -225,6 +238,16 @@ impl Seating {
     pub fn rewind(&mut self, lane: usize, seq: Seq) {
         for (_, scan) in &mut self.scans {
             scan.positions[lane] = scan.positions[lane].min(seq);
+            scan.revisits.get_mut(&lane).into_iter().for_each(|revisit| revisit.doubt_from(seq));
+        }
+    }
+
+    /// Has every scan look at that one message again.
+    pub fn revisit(&mut self, lane: usize, seq: Seq) {
+        for (_, scan) in &mut self.scans {
+            if seq < scan.positions[lane] || scan.revisits.contains_key(&lane) {
+                scan.revisits.entry(lane).or_default().add(&mut scan.positions[lane], seq);
+            }
         }
     }
 }

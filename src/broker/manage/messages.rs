@@ -275,7 +275,7 @@ fn origin_of_dead_letter(message: &Message) -> Option<&Destination> {
     let origin = message
         .original_destination
         .as_ref()
-        .filter(|origin| !origin.is_wildcard() && !origin.is_composite());
+        .filter(|origin| (origin.is_queue() || !origin.is_wildcard()) && !origin.is_composite());
     origin.filter(|_| message.property(FAILURE_CAUSE.as_bytes()).is_some())
 }
 

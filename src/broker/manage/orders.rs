@@ -53,7 +53,8 @@ impl Broker {
     /// Creates the members that are missing.
     pub fn open_as_operator(&mut self, destination: &Destination) -> Result<(), Failure> {
         for member in checked_members(destination)? {
-            if member.is_wildcard() || member.is_advisory() || *member.normalized() != member {
+            let is_pattern = member.is_wildcard() && self.existing_place(&member).is_err();
+            if is_pattern || member.is_advisory() || *member.normalized() != member {
                 let reason = format_args!(
                     "{member} is a wildcard, an advisory topic or has options, so it cannot take messages"
                 );

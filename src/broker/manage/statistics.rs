@@ -248,7 +248,7 @@ impl Broker {
         ];
         let mut entries = self.describe_load(load);
         entries.extend([
-            ("averageMessageSize", Primitive::Double(load.average_size() as f64)),
+            ("averageMessageSize", long(load.average_size())),
             ("storePercentUsage", int(percent(store.used_bytes, store.limit_bytes))),
             ("storeUsage", long(store.used_bytes)),
             ("storeLimit", long(store.limit_bytes)),

@@ -33,6 +33,86 @@ fn a_selector_finds_its_message_behind_a_backlog_that_is_read_once_and_not_kept(
 }
 
 #[test]
+fn returned_messages_are_all_that_a_selector_looks_at_again() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    rig.send_all(client, (0..30_000).map(|n| numbered("q", n)));
+    let urgent = rig.reader_with(client, "q", selecting("n < 0 OR (n = 5 AND JMSRedelivered)"));
+    rig.traffic();
+    let passer_by = rig.reader_with(client, "q", prefetch(10));
+    rig.remove(client, &passer_by.id, RemoveInfo::UNKNOWN_DELIVERED);
+    rig.send(client, numbered("q", -1));
+    assert_eq!(rig.texts(&urgent), ["5", "-1"]);
+    let traffic = rig.traffic();
+    assert!(traffic.read < 500, "{traffic:?}");
+}
+
+#[test]
+fn consumers_that_come_and_go_leave_no_message_behind_that_one_of_them_selects() {
+    for seed in 0..30 {
+        let (mut rig, mut random) =
+            (Rig::with_policy("prioritized_messages = true"), fastrand::Rng::with_seed(seed));
+        let client = rig.client();
+        let selector = |kind: i32| format!("n % 3 = {kind}");
+        let (mut readers, mut done) = (Vec::<Reader>::new(), Vec::new());
+        for n in 0..300 {
+            let group_id = random.bool().then(|| format!("{}-{}", n % 3, random.u8(..3)).into());
+            rig.send(client, Message { priority: random.i8(3..5), group_id, ..numbered("q", n) });
+            match random.u8(..5) {
+                0 if readers.len() < 5 => readers.push(rig.reader_with(client, "q", |info| {
+                    (info.selector, info.prefetch_size) =
+                        (Some(selector(random.i32(0..3)).into()), random.i32(1..9));
+                })),
+                1 if !readers.is_empty() => rig.close(&readers.swap_remove(random.usize(..readers.len()))),
+                2 if !readers.is_empty() => {
+                    let reader = &readers[random.usize(..readers.len())];
+                    done.extend(bodies(&rig.drain(reader)));
+                }
+                _ => {}
+            }
+        }
+        readers.iter().for_each(|reader| rig.close(reader));
+        for kind in 0..3 {
+            let reader = rig.reader_with(client, "q", selecting(&selector(kind)));
+            done.extend(bodies(&rig.drain(&reader)));
+        }
+        done.sort_by_key(|body| body.parse::<i32>().unwrap());
+        assert_eq!(done, numbers(0..300), "seed {seed}");
+    }
+}
+
+#[test]
+fn what_waits_for_a_busy_group_owner_keeps_its_priority_and_its_expiry() {
+    let mut rig = Rig::with_policy("prioritized_messages = true");
+    let client = rig.client();
+    let (owner, _idle) = (rig.reader_with(client, "q", prefetch(1)), rig.reader(client, "q"));
+    let expiration = rig.now + 1000;
+    for (body, priority, expiration) in
+        [("first", 1, 0), ("low", 1, 0), ("brief", 1, expiration), ("high", 9, 0)]
+    {
+        rig.send(client, Message { priority, expiration, ..in_group("busy", 0, body) });
+    }
+    rig.advance(60_000);
+    assert_eq!(bodies(&rig.empty("ActiveMQ.DLQ")), ["brief"]);
+    assert_eq!(bodies(&rig.drain(&owner)), ["first", "high", "low"]);
+}
+
+#[test]
+fn a_message_that_nobody_may_have_seen_is_marked_only_once() {
+    let mut rig = Rig::new("");
+    let producer = rig.client();
+    rig.send(producer, text("q", "unseen"));
+    for _ in 0..10 {
+        let client = rig.client();
+        let (_idle, busy) = (rig.reader(client, "q"), rig.reader(client, "other"));
+        rig.send(producer, text("other", "seen"));
+        let last_seen = rig.drain(&busy)[0].broker_sequence();
+        rig.remove(client, &connection(client), last_seen);
+    }
+    assert_eq!(rig.empty("q")[0].redelivery_counter, 1);
+}
+
+#[test]
 fn a_long_search_does_not_hold_up_a_consumer_that_has_caught_up() {
     let mut rig = Rig::new("");
     let client = rig.client();

@@ -101,12 +101,12 @@ fn unread_queues_spill_and_leave_memory_for_the_others() {
 }
 
 #[test]
-fn a_stalled_subscriber_cannot_fill_the_store_for_everybody() {
+fn stalled_subscribers_cannot_fill_the_store_for_everybody() {
     let mut rig = Rig::new("[limits]\nmemory = '1 MiB'\ndisk = '2 MiB'");
     let client = rig.client();
-    let _stalled = rig.reader_with(client, "topic://t", prefetch(1));
-    for _ in 0..100 {
-        rig.send(client, transient("topic://t", "x".repeat(100_000)));
+    for topic in ["topic://a", "topic://b", "topic://c"] {
+        let _stalled = rig.reader_with(client, topic, prefetch(1));
+        (0..100).for_each(|_| rig.send(client, transient(topic, "x".repeat(100_000))));
     }
     rig.send(client, text("q", "still fits"));
 }

@@ -281,3 +281,39 @@ fn advisories_carry_bodies_only_on_request() {
     });
     assert_eq!(has_body, [false, true]);
 }
+
+#[test]
+fn the_durable_prefetch_replaces_both_defaults_of_the_stock_client() {
+    for (keys, requested, expected) in
+        [("durable_topic_prefetch = 2", 100, 2), ("durable_topic_prefetch = 2", 1000, 2), ("", 1000, 150)]
+    {
+        let mut rig = Rig::with_policy(keys);
+        let client = rig.client();
+        let reader = rig.reader_with(client, "topic://t", |info| {
+            (info.subscription_name, info.prefetch_size) = (Some("s".into()), requested);
+        });
+        rig.send_all(client, (0..150).map(|n| text("topic://t", n)));
+        assert_eq!(rig.take(&reader).len(), expected);
+    }
+}
+
+#[test]
+fn a_subscriber_may_lower_the_pending_message_limit() {
+    let mut rig = Rig::with_policy("pending_message_limit = 100");
+    let client = rig.client();
+    let reader = rig.reader_with(client, "topic://t", |info| {
+        (info.maximum_pending_message_limit, info.prefetch_size) = (2, 1);
+    });
+    (0..9).for_each(|n| rig.send(client, transient("topic://t", n)));
+    assert_eq!(bodies(&rig.drain(&reader)), ["0", "7", "8"]);
+}
+
+#[test]
+fn delivery_is_announced_when_a_message_reaches_the_broker() {
+    let mut rig = Rig::with_policy("advisory_for_delivery = true");
+    let client = rig.client();
+    let watcher = rig.reader(client, "topic://ActiveMQ.Advisory.MessageDelivered.>");
+    rig.send(client, text("q", "unread"));
+    assert_eq!(rig.take(&watcher).len(), 1);
+    assert_eq!((rig.empty("q").len(), rig.take(&watcher).len()), (1, 0));
+}

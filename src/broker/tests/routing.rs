@@ -64,6 +64,59 @@ fn a_wildcard_consumer_queue_collects_from_old_and_new_virtual_topics() {
 }
 
 #[test]
+fn a_wildcard_consumer_queue_keeps_one_order_and_collects_while_nobody_reads() {
+    let mut rig = Rig::new("");
+    assert_eq!(rig.empty("Consumer.a.VirtualTopic.*").len(), 0);
+    let mut rig = rig.restart();
+    let client = rig.client();
+    rig.send_all(client, (0..6).map(|n| text(&format!("topic://VirtualTopic.t{}", n % 2), n)));
+    rig.send(client, text("topic://VirtualTopic.too.deep", "no"));
+    assert!(rig.try_send(client, text("Consumer.a.VirtualTopic.*", "no")).is_err());
+    assert_eq!(bodies(&rig.restart().empty("Consumer.a.VirtualTopic.*")), numbers(0..6));
+}
+
+#[test]
+fn a_wildcard_consumer_gets_a_message_once_however_many_narrower_queues_there_are() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let readers = ["a", "b"].map(|name| rig.reader(client, &format!("Consumer.{name}.VirtualTopic.>")));
+    for narrower in ["Consumer.a.VirtualTopic.x.*", "Consumer.a.VirtualTopic.x.1"] {
+        rig.send(client, text("topic://VirtualTopic.x.1", "once"));
+        assert_eq!(readers.each_ref().map(|reader| rig.drain(reader).len()), [1, 1]);
+        assert_eq!(rig.empty(narrower).len(), 0);
+    }
+    rig.send(client, text("topic://VirtualTopic.x.1", "once"));
+    assert_eq!(readers.each_ref().map(|reader| rig.drain(reader).len()), [1, 1]);
+}
+
+#[test]
+fn removing_a_wildcard_spares_the_queues_that_it_covers() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    rig.send(client, text("x.1", "kept"));
+    let (destination, operation_type) = (Some(destination("x.>")), DestinationInfo::REMOVE);
+    rig.call(client, DestinationInfo { destination, operation_type, ..Default::default() }).unwrap();
+    assert_eq!(bodies(&rig.empty("x.1")), ["kept"]);
+}
+
+#[test]
+fn dead_letters_are_forwarded_like_any_other_message() {
+    let mut rig = Rig::new(
+        "[[composite]]\nqueue = 'ActiveMQ.DLQ'\nforward_only = false\nforward_to = ['queue://alerts']",
+    );
+    let client = rig.client();
+    let reader = rig.reader(client, "q");
+    rig.send(client, text("q", "bad"));
+    let taken = rig.take(&reader);
+    rig.ack(&reader, MessageAck::POISON, &taken);
+    for queue in ["ActiveMQ.DLQ", "alerts"] {
+        let origins: Vec<_> =
+            rig.empty(queue).into_iter().map(|letter| letter.original_destination).collect();
+        assert_eq!(origins, [Some(destination("q"))]);
+    }
+}
+
+#[test]
 fn a_composite_from_the_settings_forwards_by_selector() {
     let forwards = "forward_to = [{ queue = 'all' }, { queue = 'odd', selector = 'n % 2 = 1' }]";
     for (forward_only, kept) in [(true, 0), (false, 4)] {

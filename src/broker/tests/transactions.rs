@@ -157,3 +157,41 @@ fn a_prepared_branch_that_is_replayed_after_a_fail_over_raises_no_error() {
     rig.transact(reconnected, &id, TransactionInfo::COMMIT_TWO_PHASE).unwrap();
     assert_eq!(bodies(&rig.empty("q")), ["once"]);
 }
+
+#[test]
+fn a_message_that_expires_after_its_transacted_ack_is_dead_lettered() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let reader = rig.reader_with(client, "q", prefetch(1));
+    rig.send_all(client, ["late", "second", "third", "fourth"].map(|body| text("q", body)));
+    let (id, late) = (rig.begin(client), rig.take(&reader));
+    let ack = Rig::ack_of(&reader, MessageAck::INDIVIDUAL, &late);
+    rig.call(client, MessageAck { transaction_id: Some(id.clone()), ..ack }).unwrap();
+    rig.ack(&reader, MessageAck::EXPIRED, &late);
+    rig.call(client, commit(&id)).unwrap();
+    assert_eq!(bodies(&rig.empty("ActiveMQ.DLQ")), ["late"]);
+    assert_eq!(rig.texts(&reader), ["second"], "the window is as wide as before");
+}
+
+#[test]
+fn a_branch_outlives_a_connection_that_only_joined_it() {
+    let mut rig = Rig::new("");
+    let (links, id) = ([rig.client(), rig.client()], TransactionId::Xa(XaTransactionId::default().into()));
+    for (n, link) in links.into_iter().enumerate() {
+        rig.transact(link, &id, TransactionInfo::BEGIN).unwrap();
+        rig.send(link, within(&id, text("q", n)));
+    }
+    rig.broker.disconnect(links[1]);
+    rig.call(links[0], commit(&id)).unwrap();
+    assert_eq!(bodies(&rig.empty("q")), numbers(0..2));
+}
+
+#[test]
+fn the_copies_that_a_commit_will_make_count_against_the_disk_limit() {
+    let mut rig = Rig::new("[limits]\ndisk = '8 MiB'\nsend_fail_if_no_space = true");
+    let client = rig.client();
+    rig.send(client, text("other", "an empty store in memory takes anything"));
+    let id = rig.begin(client);
+    let mut send = || rig.try_send(client, within(&id, text("a,b,c,d", "x".repeat(100_000)))).is_ok();
+    assert_eq!((0..50).take_while(|_| send()).count(), 20);
+}

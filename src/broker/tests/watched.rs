@@ -67,6 +67,10 @@ impl Store for Watched {
     fn has_room(&mut self, bytes: usize) -> bool {
         self.0.has_room(bytes)
     }
+    fn free_bytes(&self) -> u64 {
+        self.0.free_bytes()
+    }
+
     fn could_hold(&self, bytes: usize) -> bool {
         self.0.could_hold(bytes)
     }

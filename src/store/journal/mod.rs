@@ -305,6 +305,10 @@ impl Store for Journal {
         self.admits(bytes as u64)
     }
 
+    fn free_bytes(&self) -> u64 {
+        self.limit_bytes.saturating_sub(self.used_bytes() + self.held_back())
+    }
+
     fn could_hold(&self, bytes: usize) -> bool {
         self.held_back().saturating_add(bytes as u64) <= self.limit_bytes
     }
