@@ -19,6 +19,7 @@ pub struct LastSeen {
 }
 
 impl Broker {
+    #[inline(never)]
     pub(super) fn acknowledge(&mut self, link: LinkId, ack: &MessageAck) -> Result<(), Failure> {
         let Some(key) = self.clients[link].consumer(required(&ack.consumer_id, "consumer id")?) else {
             return Ok(());

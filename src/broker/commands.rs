@@ -57,7 +57,7 @@ impl Broker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn request(&self, link: LinkId, command: &Command) -> Request {
         let header = command.header();
         let transaction = match command {
@@ -69,7 +69,7 @@ impl Broker {
         Request { link, header, transaction, mark: self.store.mark() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn execute(&mut self, link: LinkId, command: Command) {
         let request = self.request(link, &command);
         let outcome = match command {

@@ -129,6 +129,7 @@ impl Broker {
         let destination = message.destination.as_mut().ok_or_else(missing)?;
         let client = &self.clients[link];
         let known = self.places.find(destination).filter(|key| self.places[*key].is_addressable);
+        known.into_iter().for_each(|key| destination.share_with(&self.places[key].destination));
         if known.is_some() && (client.user.is_none() || client.last_writable.as_ref() == Some(destination)) {
             return Ok(known);
         }

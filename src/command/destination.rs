@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::id::atom_type;
-use super::{Atom, Cacheable, Malformed, Nested, ObjectId, Sink, Source, Text};
+use super::{Atom, Cacheable, Malformed, Memo, Nested, ObjectId, Sink, Source, Text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum DestinationKind {
@@ -70,6 +70,14 @@ impl Destination {
         self.0.text()
     }
 
+    /// Becomes `equal`, so that later comparisons with it take no look at the name.
+    #[inline]
+    pub fn share_with(&mut self, equal: &Self) {
+        if !self.0.is_shared_with(&equal.0) {
+            *self = equal.clone();
+        }
+    }
+
     /// The name behind its scheme, as in `queue://orders`, with nothing escaped.
     pub fn qualified_name(&self) -> String {
         [self.kind().scheme(), &self.name().to_str()].concat()
@@ -122,6 +130,7 @@ impl Destination {
         if !self.is_composite() {
             return vec![self.clone()];
         }
+        #[expect(clippy::mutable_key_type, reason = "the memo is no part of a name's identity")]
         let mut seen = super::IdMap::default();
         (self.name().as_bytes().split(|&byte| byte == b','))
             .map(|member| Self::parse_wire(member, self.kind()))

@@ -1,6 +1,7 @@
 //! The kinds of field that structures are made of, and what an encoding must do to carry them.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 
@@ -114,6 +115,8 @@ pub trait Nested: Sized {
     fn write_fields(&self, sink: &mut impl Sink);
 }
 
+pub type Memo = OnceLock<Box<[u8]>>;
+
 /// An id or a destination: what repeats from command to command.
 pub trait Cacheable: Nested {
     fn to_object(&self) -> ObjectId;
@@ -121,6 +124,11 @@ pub trait Cacheable: Nested {
     /// Equal for equal values, and free to compute for all but transaction ids.
     fn fingerprint(&self) -> u64;
     fn is(&self, object: &ObjectId) -> bool;
+    /// Where a codec may keep this value's bytes, for all who share it.
+    #[inline(always)]
+    fn memo(&self) -> Option<&Memo> {
+        None
+    }
 }
 
 // Most fields of a message are null or zero, and cost less to handle than to call for: hence `inline(always)`.

@@ -6,7 +6,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher, RandomState};
 use std::sync::{Arc, LazyLock};
 
 use super::{
-    Cacheable, Destination, Field, LocalTransactionId, Malformed, Nested, Sink, Source, Text, XaTransactionId,
+    Cacheable, Destination, Field, LocalTransactionId, Malformed, Memo, Nested, Sink, Source, Text,
+    XaTransactionId,
 };
 
 /// Keyed at random, because peers choose the ids.
@@ -16,17 +17,18 @@ static HASHING: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 #[derive(Clone)]
 pub struct Atom(Arc<AtomFields>);
 
-#[derive(PartialEq, Eq)]
 struct AtomFields {
     hash: u64,
     code: u8,
     numbers: [i64; 2],
     text: Option<Text>,
+    memo: Memo,
 }
 
 impl Atom {
     pub fn new(code: u8, text: Option<Text>, numbers: [i64; 2]) -> Self {
-        Self(Arc::new(AtomFields { hash: HASHING.hash_one((code, &text, numbers)), code, numbers, text }))
+        let hash = HASHING.hash_one((code, &text, numbers));
+        Self(Arc::new(AtomFields { hash, code, numbers, text, memo: Memo::new() }))
     }
 
     #[inline]
@@ -48,6 +50,11 @@ impl Atom {
     #[inline(always)]
     pub(super) fn is_shared_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    #[inline(always)]
+    pub(super) fn memo(&self) -> &Memo {
+        &self.0.memo
     }
 
     /// The names of the string and of the numbers, in wire order.
@@ -109,7 +116,9 @@ impl Nested for Atom {
 impl PartialEq for Atom {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.is_shared_with(other) || self.0 == other.0
+        let (a, b) = (&self.0, &other.0);
+        self.is_shared_with(other)
+            || (a.hash == b.hash && (a.code, a.numbers, &a.text) == (b.code, b.numbers, &b.text))
     }
 }
 
@@ -238,6 +247,10 @@ macro_rules! atom_type {
             #[inline]
             fn is(&self, object: &ObjectId) -> bool {
                 matches!(object, ObjectId::Atom(atom) if *atom == self.0)
+            }
+            #[inline(always)]
+            fn memo(&self) -> Option<&Memo> {
+                Some(self.0.memo())
             }
         }
 

@@ -152,7 +152,7 @@ impl Message {
     #[inline(always)]
     fn names_len(&self) -> usize {
         let text = |text: &Option<Text>| text.as_ref().map_or(0, |text| text.len() + 32);
-        let name = |to: &Option<Destination>| to.as_ref().map_or(0, |to| to.name().len() + 96);
+        let name = |to: &Option<Destination>| to.as_ref().map_or(0, |to| 2 * to.name().len() + 128);
         let texts =
             text(&self.group_id) + text(&self.correlation_id) + text(&self.jms_type) + text(&self.user_id);
         texts + name(&self.reply_to) + name(&self.original_destination)

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::cache::{NO_SLOT, ReceiveCache};
 use super::{Format, SIZE_PREFIX_LEN, is_marshal_aware};
-use crate::command::{Atom, Cacheable, Command, Malformed, Nested, RecentAtoms, Source};
+use crate::command::{Atom, Cacheable, Command, Malformed, Memo, Nested, RecentAtoms, Source};
 
 /// Far beyond the causes of any real exception, and far within any thread's stack.
 const DEPTH_MAX: u8 = 64;
@@ -24,7 +24,7 @@ impl Decoder {
     }
 
     /// Decodes one whole frame with its size prefix, and copies what it keeps. `None` is the null frame.
-    #[inline]
+    #[inline(always)]
     pub fn decode(&mut self, frame: &[u8]) -> Result<Option<Command>, Malformed> {
         self.decode_from(frame, None)
     }
@@ -34,7 +34,7 @@ impl Decoder {
         self.decode_from(frame, Some(frame))
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode_from(&mut self, frame: &[u8], owner: Option<&Bytes>) -> Result<Option<Command>, Malformed> {
         let data = frame.get(SIZE_PREFIX_LEN..).ok_or(Malformed::CutShort)?;
         match self.format.tight {
@@ -61,7 +61,7 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         Self { format: decoder.format, decoder, data, owner, bits: &[], bits_read: 0, depth: 0, elements: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn frame(mut self) -> Result<Option<Command>, Malformed> {
         let [code] = self.fixed()?;
         if code == 0 {
@@ -230,7 +230,17 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
 
     #[inline(always)]
     fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
-        if self.format.cache_slots == 0 { self.nested(place) } else { self.cached_in_slot(place) }
+        if self.format.cache_slots > 0 {
+            return self.cached_in_slot(place);
+        }
+        // The id that is in place already is the likeliest, and an encoder may have left its loose form with it.
+        if let (false, Some(form)) = (TIGHT, place.as_ref().and_then(T::memo).and_then(Memo::get))
+            && let Some(rest) = self.data.strip_prefix(&form[..])
+        {
+            self.data = rest;
+            return Ok(());
+        }
+        self.nested(place)
     }
 
     #[inline(always)]

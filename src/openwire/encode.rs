@@ -81,6 +81,14 @@ impl Encoder {
     }
 }
 
+/// An id as a field. Without the cache it is spelt out several times in each frame, and is the same in every version.
+#[cold]
+fn loose_form(id: &impl Nested) -> Box<[u8]> {
+    let mut out = Outbound::default();
+    Encoder::new(Format::HANDSHAKE).frame::<false>(0, None, &mut out, |writer| writer.structure(id));
+    out.bytes[SIZE_PREFIX_LEN + 1..].into()
+}
+
 /// Writes over zeroes, so that a null field, which most are, only moves a position.
 struct Writer<'a, const TIGHT: bool> {
     format: Format,
@@ -148,8 +156,12 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
 
     #[inline(never)]
     fn structure(&mut self, value: &impl Nested) {
-        self.flag(true);
-        self.fixed([value.code()]);
+        if TIGHT {
+            self.flag(true);
+            self.fixed([value.code()]);
+        } else {
+            self.put(&[1, value.code()]);
+        }
         if TIGHT && is_marshal_aware(value.code()) {
             self.flag(false);
         }
@@ -171,7 +183,7 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
     fn cached_anew<T: Cacheable>(&mut self, value: Option<&T>) {
         self.flag(true);
         let slot_at = self.at;
-        self.fixed([0; 2]);
+        self.put(&[0; 2]);
         // Java numbers a cached value inside another first if tight, and last if loose.
         if TIGHT {
             self.nested(value);
@@ -210,7 +222,7 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
 
     #[inline(always)]
     fn fixed<const N: usize>(&mut self, bytes: [u8; N]) {
-        self.put(&bytes);
+        if bytes == [0; N] { self.at += N } else { self.put(&bytes) }
     }
 
     #[inline(always)]
@@ -265,7 +277,11 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
 
     #[inline(always)]
     fn cached<T: Cacheable>(&mut self, value: Option<&T>) {
-        if self.format.cache_slots == 0 { self.nested(value) } else { self.cached_in_slot(value) }
+        match value.map(|value| (value, value.memo())) {
+            _ if self.format.cache_slots > 0 => self.cached_in_slot(value),
+            Some((value, Some(memo))) if !TIGHT => self.put(memo.get_or_init(|| loose_form(value))),
+            _ => self.nested(value),
+        }
     }
 
     #[inline(always)]

@@ -199,9 +199,30 @@ fn a_message_keeps_nothing_of_the_one_whose_box_it_reuses() {
             group_first_for_consumer: true,
             ..Message::default()
         };
+        encoded(|out| Encoder::new(Format::HANDSHAKE).encode(&used, out));
         Box::new(used).recycle();
         let decoder = decoders.entry(golden.stream).or_insert_with(|| Decoder::new(golden.format));
         assert_eq!(decoder.decode(&golden.frame), Ok(expected), "{}", golden.name);
+    }
+}
+
+#[test]
+fn ids_that_were_encoded_before_are_recognised_and_similar_ones_are_not() {
+    let format = Format { version: 12, ..Format::HANDSHAKE };
+    let (mut encoder, mut decoder) = (Encoder::new(format), Decoder::new(format));
+    for (number, name) in [(1, "a"), (1, "a"), (2, "a"), (2, "ab"), (2, "ab"), (1, "a")] {
+        let producer = ConnectionId::new(name).producer(1, number);
+        let sent = Message {
+            message_id: Some(MessageId::new(&producer, number)),
+            producer_id: Some(producer),
+            destination: Some(Destination::queue(name)),
+            ..Message::default()
+        };
+        let frame = encoded(|out| encoder.encode(&sent, out));
+        let Ok(Some(Command::Message(received))) = decoder.decode(&frame) else { panic!("{name}") };
+        assert_eq!(*received, sent);
+        assert_eq!(encoded(|out| encoder.encode(&*received, out)), frame);
+        received.recycle();
     }
 }
 
