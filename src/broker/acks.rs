@@ -138,10 +138,16 @@ impl Broker {
                 }
             } else {
                 let mut releases = Releases::to(&mut *self.store);
-                for entry in run {
-                    waits.add(self.now - entry.arrived_at);
-                    backlog.settle(entry.slot, &mut releases);
+                let (mut lane, mut seqs, mut bytes) = (0, 0..0, 0);
+                for InFlight { slot, arrived_at, .. } in run {
+                    waits.add(self.now - arrived_at);
+                    if (slot.lane, slot.seq) != (lane, seqs.end) {
+                        backlog.settle_run(lane.into(), seqs, bytes, &mut releases);
+                        (lane, seqs, bytes) = (slot.lane, slot.seq..slot.seq, 0);
+                    }
+                    (seqs.end, bytes) = (slot.seq + 1, bytes + u64::from(slot.size));
                 }
+                backlog.settle_run(lane.into(), seqs, bytes, &mut releases);
             }
             self.count(place, |counters| {
                 counters.dequeued += waits.count;

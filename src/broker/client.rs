@@ -1,6 +1,7 @@
 //! What the broker knows of each link.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hint::cold_path;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -90,12 +91,18 @@ impl Client {
         self.consumers.get(id).copied()
     }
 
-    /// Ids name their connection, and a client may only use its own.
     #[inline]
+    pub fn is_known_to_write_to(&self, destination: &Destination) -> bool {
+        self.user.is_none() || self.last_writable.as_ref() == Some(destination)
+    }
+
+    /// Ids name their connection, and a client may only use its own.
+    #[inline(always)]
     pub fn check_owns(&self, connection: &Text) -> Result<(), Failure> {
-        if self.connection_id().is_some_and(|id| id.name() == connection) {
+        if self.connection_id().map(ConnectionId::name) == Some(connection) {
             return Ok(());
         }
+        cold_path();
         Err(FailureKind::IllegalState
             .because(format_args!("The connection {connection} is not registered here")))
     }
@@ -147,6 +154,7 @@ impl Clients {
         if !client.is_congested || consumer.ignores_congestion {
             return true;
         }
+        cold_path();
         if !std::mem::replace(&mut consumer.is_stalled, true) {
             client.stalled.push(key);
         }

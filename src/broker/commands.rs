@@ -4,7 +4,7 @@ use super::gate::Output;
 use super::{Broker, Closing, LinkId};
 use crate::command::{
     Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
-    IntegerResponse, KeepAliveInfo, Nested, Response, TransactionId,
+    IntegerResponse, KeepAliveInfo, Message, Nested, Response, TransactionId,
 };
 use crate::store::Mark;
 
@@ -45,6 +45,25 @@ impl Broker {
 
     #[inline]
     pub fn handle(&mut self, link: LinkId, command: Command) {
+        match command {
+            Command::Message(message) => self.handle_message(link, message),
+            command => self.handle_any(link, command),
+        }
+    }
+
+    #[inline]
+    pub fn handle_message(&mut self, link: LinkId, mut message: Box<Message>) {
+        let Some(target) = self.ordinary_target(link, &mut message) else {
+            return self.handle_any(link, Command::Message(message));
+        };
+        self.commands_handled += 1;
+        let request = Request { link, header: message.header, transaction: None, mark: self.store.mark() };
+        self.accept_at(target, message, link);
+        self.answer(&request, Ok(Reply::Done));
+    }
+
+    #[inline(never)]
+    fn handle_any(&mut self, link: LinkId, command: Command) {
         self.commands_handled += 1;
         let Some(client) = self.clients.get(link) else { return };
         let must_wait = client.parked.as_ref().is_some_and(|parked| parked.holds_up(&command));

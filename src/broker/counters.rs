@@ -1,6 +1,7 @@
 //! What is counted for operators.
 
 use super::Broker;
+use super::place::Place;
 use super::table::PlaceKey;
 use crate::command::Millis;
 
@@ -41,14 +42,20 @@ impl Waits {
     }
 }
 
+impl Place {
+    /// Updates its counters and the totals alike.
+    #[inline]
+    pub fn count(&mut self, totals: &mut Counters, update: impl Fn(&mut Counters)) {
+        update(&mut self.counters);
+        if !self.is_advisory {
+            update(totals);
+        }
+    }
+}
+
 impl Broker {
-    /// Updates a place's counters and the totals alike.
     #[inline]
     pub(super) fn count(&mut self, key: PlaceKey, update: impl Fn(&mut Counters)) {
-        let place = &mut self.places[key];
-        update(&mut place.counters);
-        if !place.is_advisory {
-            update(&mut self.totals);
-        }
+        self.places[key].count(&mut self.totals, update);
     }
 }

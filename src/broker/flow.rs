@@ -99,7 +99,7 @@ impl Shortage {
 
 /// Near enough, and cheaper.
 #[inline]
-fn rough_footprint(message: &Message) -> usize {
+pub fn rough_footprint(message: &Message) -> usize {
     message.payload_len() + 2 * size_of::<Message>()
 }
 
@@ -119,10 +119,10 @@ impl Broker {
         };
         for &target in targets {
             let place = &self.places[target];
-            let Policy { max_messages, max_bytes, .. } = *place.policy;
-            if has_room && max_messages.is_none() && max_bytes.is_none() && !place.is_full {
+            if has_room && !place.has_quota() {
                 continue;
             }
+            let Policy { max_messages, max_bytes, .. } = *place.policy;
             let mut backlogs =
                 self.places.logs_of(target).flat_map(|log| &log.backlogs).map(|key| &self.backlogs[*key]);
             let cause = backlogs.find_map(|backlog| {

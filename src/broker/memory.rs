@@ -47,7 +47,7 @@ impl Memory {
     }
 
     /// For a message that this many backlogs may refer to.
-    #[inline]
+    #[inline(always)]
     pub fn share(&self, message: Box<Message>, holders: usize) -> Held {
         let bytes = message.footprint() + holders * BYTES_PER_HOLDER;
         self.used.store(self.used() + bytes, Relaxed);
@@ -79,7 +79,7 @@ impl Drop for Held {
     fn drop(&mut self) {
         self.used.store(self.used.load(Relaxed) - self.charge, Relaxed);
         if let Some(message) = self.message.take() {
-            message.recycle();
+            message.recycle(self.charge);
         }
     }
 }

@@ -55,6 +55,18 @@ impl Place {
     pub fn is_listed(&self) -> bool {
         !self.is_pattern && !self.is_advisory
     }
+
+    /// Whether what is sent here goes to no other place.
+    #[inline]
+    pub fn keeps_its_messages(&self) -> bool {
+        !self.is_pattern && !self.is_virtual_topic && self.composite.is_none()
+    }
+
+    /// Whether there is more to ask than the store before it takes a message.
+    #[inline]
+    pub fn has_quota(&self) -> bool {
+        self.policy.max_messages.is_some() || self.policy.max_bytes.is_some() || self.is_full
+    }
 }
 
 #[derive(Default)]

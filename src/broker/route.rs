@@ -1,7 +1,9 @@
 //! The way of a message from its destination's name into the backlogs that want it.
 
+use std::hint::cold_path;
+
 use super::Broker;
-use super::backlog::{Backlog, Role, summary_of};
+use super::backlog::{Backlog, summary_of};
 use super::memory::{Kept, Memory};
 use super::table::{BacklogKey, PlaceKey};
 use crate::command::{Destination, Message};
@@ -38,11 +40,7 @@ impl Broker {
         let mut targets = std::mem::take(&mut self.scratch.targets);
         targets.clear();
         let Some(destination) = &message.destination else { return targets };
-        let is_plain = |key: &PlaceKey| {
-            let place = &self.places[*key];
-            !place.is_pattern && !place.is_virtual_topic && place.composite.is_none()
-        };
-        match known.filter(is_plain) {
+        match known.filter(|key| self.places[*key].keeps_its_messages()) {
             Some(key) => targets.push(key),
             None => {
                 let mut forwarders = Vec::new();
@@ -109,24 +107,49 @@ impl Broker {
         self.publish_as(key, id, message);
     }
 
-    #[inline]
-    fn publish_as(&mut self, key: PlaceKey, id: Id, mut message: Box<Message>) {
+    pub(super) fn publish_as(&mut self, key: PlaceKey, id: Id, mut message: Box<Message>) {
+        self.stamp(&mut message, id);
         let place = &mut self.places[key];
         place.last_active = self.now;
         if message.destination.as_ref() != Some(&place.destination) {
+            cold_path();
             message.original_destination = message.destination.replace(place.destination.clone());
         }
-        self.stamp(&mut message, id);
         let size = message.payload_len() as u64;
-        self.count(key, |counters| {
+        place.count(&mut self.totals, |counters| {
             counters.enqueued += 1;
             counters.enqueued_bytes += size;
         });
         if message.is_expired(self.now) {
+            cold_path();
             return self.expire(key, message);
         }
+        let may_be_retained = message.marshalled_properties.is_some() && place.destination.is_topic();
+        let is_advised = place.policy.advisory_for_delivery || place.policy.send_advisory_if_no_consumers;
+        if may_be_retained || is_advised || !place.patterns.is_empty() {
+            return self.publish_widely(key, message, may_be_retained);
+        }
+        let message = Kept::Sole(self.memory.share(message, place.backlogs.len()));
+        // Most messages stay in memory, for one reader, and need no list of who takes them.
+        if let [only] = place.backlogs[..]
+            && let backlog = &mut self.backlogs[only]
+            && !message.persistent
+            && backlog.may_hold(message.charge(), &self.memory)
+            && backlog.filter.is_none()
+            && place.policy.retention.is_none()
+        {
+            let summary = summary_of(place.next_seq, &message);
+            place.next_seq += 1;
+            backlog.push(backlog.slot_of(&summary), message, false, &self.memory);
+            return backlog.announce(only, &summary, self.now, &mut self.agenda);
+        }
+        self.enqueue(key, message);
+    }
 
-        if message.marshalled_properties.is_some() && self.places[key].destination.is_topic() {
+    /// For a message that concerns more than the place's own backlogs.
+    #[inline(never)]
+    fn publish_widely(&mut self, key: PlaceKey, message: Box<Message>, may_be_retained: bool) {
+        if may_be_retained {
             self.keep_if_retained(key, &message);
         }
         if self.places[key].policy.advisory_for_delivery {
@@ -154,7 +177,7 @@ impl Broker {
     }
 
     /// Gives the message the next sequence of the place's log, and stores it once for all who need that.
-    #[inline]
+    #[inline(never)]
     pub(super) fn enqueue(&mut self, key: PlaceKey, message: Kept) {
         let place = &mut self.places[key];
         let super::Scratch { takers, readers, .. } = &mut self.scratch;
@@ -187,12 +210,8 @@ impl Broker {
             backlog.push(backlog.slot_of(&summary), message, is_stored, &self.memory);
             if awaits_sync {
                 backlog.raise_barrier(key, summary.seq, &mut self.gate);
-            } else if !backlog.seating.is_empty() {
-                self.agenda.touch(key, backlog);
             }
-            if summary.deadline > 0 && !matches!(backlog.role, Role::History) {
-                backlog.watch_expiry(key, summary.deadline, self.now, &mut self.agenda);
-            }
+            backlog.announce(key, &summary, self.now, &mut self.agenda);
         });
         if place.policy.retention.is_some() {
             self.plan_trim(key);

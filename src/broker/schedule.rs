@@ -56,7 +56,7 @@ impl Timing {
         }
     }
 
-    fn is_asked_for(message: &Message) -> bool {
+    pub fn is_asked_for(message: &Message) -> bool {
         let asks = |key: &[u8]| [DELAY, PERIOD, CRON].iter().any(|name| name.as_bytes() == key);
         message.properties().map_while(Result::ok).any(|(key, value)| asks(key) && value != Primitive::Null)
             && message.property(JOB_ID.as_bytes()).is_none()

@@ -1,9 +1,11 @@
 //! A client's send: checked, then routed, scheduled, enlisted in its transaction or held back.
 
 use std::borrow::Cow;
+use std::hint::cold_path;
 
+use super::client::Client;
 use super::commands::Reply;
-use super::flow::Claim;
+use super::flow::{Claim, rough_footprint};
 use super::gate::Output;
 use super::place::checked_members;
 use super::route::Target;
@@ -12,6 +14,7 @@ use super::table::PlaceKey;
 use super::{Broker, LinkId, check_name, jobs, manage, required};
 use crate::command::{Command, Destination, Failure, FailureKind, Message, ProducerAck};
 use crate::config::Right;
+use crate::store::Id;
 
 /// What the stock client charges its window for a message, beyond the payload.
 const WINDOW_BYTES_PER_MESSAGE: usize = 1024;
@@ -23,6 +26,28 @@ enum Sent {
 }
 
 impl Broker {
+    /// The short way: the one place that a send goes to, if it passes every check and asks for nothing special.
+    /// Whatever is turned down here is for [`Self::send`] to judge.
+    #[inline(always)]
+    pub(super) fn ordinary_target(&mut self, link: LinkId, message: &mut Message) -> Option<PlaceKey> {
+        let client =
+            self.clients.get(link).filter(|client| client.parked.is_none() && !client.has_windows)?;
+        let destination = message.destination.as_ref().filter(|it| client.is_known_to_write_to(it))?;
+        let is_special = message.transaction_id.is_some()
+            || (message.reply_to.is_some() && manage::is_statistics(destination))
+            || (message.marshalled_properties.is_some()
+                && (jobs::is_management_topic(destination) || Timing::is_asked_for(message)));
+        let key = self.places.find(destination).filter(|_| !is_special)?;
+        let place = &self.places[key];
+        if !place.is_addressable || !place.keeps_its_messages() || place.has_quota() {
+            cold_path();
+            return None;
+        }
+        message.destination.as_mut()?.share_with(&place.destination);
+        self.check_sender(client, message).ok()?;
+        self.store.has_room(rough_footprint(message)).then_some(key)
+    }
+
     #[inline]
     pub(super) fn send(&mut self, link: LinkId, message: Box<Message>) -> Result<Reply, Failure> {
         let credit = self.window_credit(link, &message);
@@ -49,7 +74,7 @@ impl Broker {
 
     #[inline]
     fn try_send(&mut self, link: LinkId, mut message: Box<Message>) -> Result<Sent, Failure> {
-        self.check_sender(link, &mut message)?;
+        self.check_sender(&self.clients[link], &mut message)?;
         if message.reply_to.is_some() && manage::answer_statistics(self, link, &message)? {
             return Ok(Sent::Now(Reply::Done));
         }
@@ -92,15 +117,15 @@ impl Broker {
         Ok(Sent::Now(Reply::Done))
     }
 
-    #[inline]
-    fn check_sender(&self, link: LinkId, message: &mut Message) -> Result<(), Failure> {
-        let client = &self.clients[link];
+    #[inline(always)]
+    fn check_sender(&self, client: &Client, message: &mut Message) -> Result<(), Failure> {
         let origin = required(&required(&message.message_id, "message id")?.producer_id, "producer id")?;
         client.check_owns(message.producer_id.get_or_insert_with(|| origin.clone()).connection())?;
         if message.producer_id.as_ref() != Some(origin) {
             check_name(origin.connection(), "connection id", FailureKind::General)?;
         }
         if let Some(user) = client.user.as_ref().filter(|_| !self.settings.access.is_open()) {
+            cold_path();
             // Another's id could make the audit drop that producer's next messages.
             client.check_owns(origin.connection())?;
             message.user_id = Some(user.name.as_str().into());
@@ -108,11 +133,13 @@ impl Broker {
                 message.edit_properties(&["JMSXUserID"], &[]);
             }
         }
-        message.group_id.take_if(|group| group.is_empty());
-        message
-            .group_id
-            .iter()
-            .try_for_each(|group| check_name(group, "group id", FailureKind::MessageFormat))?;
+        if let Some(group) = &message.group_id {
+            cold_path();
+            match group.is_empty() {
+                true => message.group_id = None,
+                false => check_name(group, "group id", FailureKind::MessageFormat)?,
+            }
+        }
         message.group_first_for_consumer = false;
         message.redelivery_counter = message.redelivery_counter.max(0);
         Ok(())
@@ -130,7 +157,7 @@ impl Broker {
         let client = &self.clients[link];
         let known = self.places.find(destination).filter(|key| self.places[*key].is_addressable);
         known.into_iter().for_each(|key| destination.share_with(&self.places[key].destination));
-        if known.is_some() && (client.user.is_none() || client.last_writable.as_ref() == Some(destination)) {
+        if known.is_some() && client.is_known_to_write_to(destination) {
             return Ok(known);
         }
         if let Cow::Owned(normalized) = destination.normalized() {
@@ -165,6 +192,33 @@ impl Broker {
         self.accept_for(targets, Timing::of(&message).ok().flatten(), message, committer);
     }
 
+    /// For an [ordinary](Self::ordinary_target) send.
+    #[inline(always)]
+    pub(super) fn accept_at(&mut self, target: Target, message: Box<Message>, sender: LinkId) {
+        let id = self.next_id();
+        if self.passes_audit(&[target], id, &message, Some(sender)) {
+            self.publish_as(target, id, message);
+        }
+    }
+
+    #[inline(always)]
+    fn passes_audit(
+        &mut self,
+        targets: &[Target],
+        id: Id,
+        message: &Message,
+        sender: Option<LinkId>,
+    ) -> bool {
+        let is_audited = targets.iter().any(|target| self.places[*target].policy.enable_audit);
+        if !is_audited || self.audit.admit(message, id) {
+            return true;
+        }
+        cold_path();
+        // Its receipt stands for the original, which may not be durable yet.
+        sender.into_iter().for_each(|link| self.note_change(link));
+        false
+    }
+
     #[inline]
     fn accept_for(
         &mut self,
@@ -174,10 +228,7 @@ impl Broker {
         sender: Option<LinkId>,
     ) {
         let id = self.next_id();
-        let is_audited = targets.iter().any(|target| self.places[*target].policy.enable_audit);
-        if is_audited && !self.audit.admit(&message, id) {
-            // Its receipt stands for the original, which may not be durable yet.
-            sender.into_iter().for_each(|link| self.note_change(link));
+        if !self.passes_audit(&targets, id, &message, sender) {
             self.scratch.targets = targets;
         } else if let Some(timing) = timing {
             self.scratch.targets = targets;

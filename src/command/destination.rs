@@ -71,7 +71,7 @@ impl Destination {
     }
 
     /// Becomes `equal`, so that later comparisons with it take no look at the name.
-    #[inline]
+    #[inline(always)]
     pub fn share_with(&mut self, equal: &Self) {
         if !self.0.is_shared_with(&equal.0) {
             *self = equal.clone();

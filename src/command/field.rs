@@ -1,6 +1,7 @@
 //! The kinds of field that structures are made of, and what an encoding must do to carry them.
 
 use std::fmt;
+use std::hint::cold_path;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use super::{Atom, Millis, ObjectId, Text};
 /// Why some bytes are not the structure that they claim to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 // Any smaller, and each field's `Result` is packed into a register and unpacked again.
-#[repr(align(32))]
+#[repr(align(16))]
 pub enum Malformed {
     CutShort,
     NegativeLength,
@@ -47,6 +48,8 @@ pub trait Source<'a>: Sized {
     fn version(&self) -> u8;
     fn has_stack_traces(&self) -> bool;
     fn flag(&mut self) -> Result<bool, Malformed>;
+    /// Steps over the next field, which may be null, if it is.
+    fn skip_null(&mut self) -> bool;
     fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Malformed>;
     fn long(&mut self) -> Result<i64, Malformed>;
     fn string(&mut self) -> Result<Option<&'a [u8]>, Malformed>;
@@ -132,6 +135,26 @@ pub trait Cacheable: Nested {
 }
 
 // Most fields of a message are null or zero, and cost less to handle than to call for: hence `inline(always)`.
+// What the others need is kept out of line, so that the processor runs through the nulls without a jump.
+
+#[inline(always)]
+pub fn aside<V, C, R>(value: V, codec: &mut C, work: impl FnOnce(V, &mut C) -> R) -> R {
+    #[inline(never)]
+    fn call<V, C, R>(value: V, codec: &mut C, work: impl FnOnce(V, &mut C) -> R) -> R {
+        work(value, codec)
+    }
+    cold_path();
+    call(value, codec, work)
+}
+
+#[inline(always)]
+fn refill_nullable<'a, T, S: Source<'a>>(
+    place: &mut Option<T>,
+    source: &mut S,
+    refill: impl FnOnce(&mut Option<T>, &mut S) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    if place.is_none() && source.skip_null() { Ok(()) } else { aside(place, source, refill) }
+}
 
 macro_rules! fixed_width_fields {
     ($($integer:ty),*) => {$(
@@ -186,8 +209,21 @@ impl Field for Option<Text> {
         Ok(source.string()?.map(Text::from_wire))
     }
     #[inline(always)]
+    fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
+        refill_nullable(self, source, |place, source| {
+            let text = source.string()?;
+            if place.as_ref().map(Text::as_bytes) != text {
+                *place = text.map(Text::from_wire);
+            }
+            Ok(())
+        })
+    }
+    #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
-        sink.string(self.as_ref().map(Text::as_bytes));
+        match self {
+            Some(text) => aside(text, sink, |text, sink| sink.string(Some(text.as_bytes()))),
+            None => sink.string(None),
+        }
     }
 }
 
@@ -197,8 +233,15 @@ impl Field for Option<Bytes> {
         source.bytes()
     }
     #[inline(always)]
+    fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
+        refill_nullable(self, source, |place, source| source.bytes().map(|bytes| *place = bytes))
+    }
+    #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
-        sink.bytes(self.as_ref());
+        match self {
+            Some(bytes) => aside(bytes, sink, |bytes, sink| sink.bytes(Some(bytes))),
+            None => sink.bytes(None),
+        }
     }
 }
 
@@ -210,7 +253,7 @@ impl<T: Nested> Field for Option<T> {
     }
     #[inline(always)]
     fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
-        source.nested(self)
+        refill_nullable(self, source, |place, source| source.nested(place))
     }
     #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
@@ -242,11 +285,16 @@ impl<T: Nested> Field for Array<T> {
         if source.flag()? { read_counted(source).map(Some) } else { Ok(None) }
     }
     #[inline(always)]
+    fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
+        refill_nullable(self, source, |place, source| Self::read(source).map(|array| *place = array))
+    }
+    #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
-        sink.flag(self.is_some());
-        if let Some(elements) = self {
+        let Some(elements) = self else { return sink.flag(false) };
+        aside(elements, sink, |elements, sink| {
+            sink.flag(true);
             write_counted(elements, sink);
-        }
+        });
     }
 }
 
@@ -290,7 +338,10 @@ macro_rules! layouts {
             fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
                 $(match layouts!(@present source $($versions)?) {
                     true => layouts!(@read source, self.$field $(, $mode)?),
-                    false => self.$field = Default::default(),
+                    false => {
+                        std::hint::cold_path();
+                        self.$field = Default::default();
+                    }
                 })*
                 Ok(())
             }
@@ -300,6 +351,8 @@ macro_rules! layouts {
                 if layouts!(@present sink $($versions)?) {
                     sink.label(stringify!($field));
                     layouts!(@write sink, self.$field $(, $mode)?);
+                } else {
+                    std::hint::cold_path();
                 }
             )*}
         }

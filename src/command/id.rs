@@ -31,7 +31,7 @@ impl Atom {
         Self(Arc::new(AtomFields { hash, code, numbers, text, memo: Memo::new() }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn text(&self) -> &Text {
         static EMPTY: LazyLock<Text> = LazyLock::new(Text::default);
         self.0.text.as_ref().unwrap_or_else(|| &EMPTY)
@@ -40,6 +40,12 @@ impl Atom {
     #[inline]
     fn has_text(&self, text: Option<&[u8]>) -> bool {
         self.0.text.as_ref().map(Text::as_bytes) == text
+    }
+
+    #[inline(never)]
+    fn has_fields_of(&self, other: &Self) -> bool {
+        let (a, b) = (&self.0, &other.0);
+        (a.code, a.numbers, &a.text) == (b.code, b.numbers, &b.text)
     }
 
     #[inline]
@@ -114,11 +120,9 @@ impl Nested for Atom {
 }
 
 impl PartialEq for Atom {
-    #[inline]
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        let (a, b) = (&self.0, &other.0);
-        self.is_shared_with(other)
-            || (a.hash == b.hash && (a.code, a.numbers, &a.text) == (b.code, b.numbers, &b.text))
+        self.is_shared_with(other) || (self.0.hash == other.0.hash && self.has_fields_of(other))
     }
 }
 
@@ -296,6 +300,7 @@ impl ConnectionId {
 impl SessionId {
     const CODE: u8 = 121;
 
+    #[inline(always)]
     pub fn connection(&self) -> &Text {
         self.0.text()
     }
@@ -308,6 +313,7 @@ impl SessionId {
 impl ConsumerId {
     const CODE: u8 = 122;
 
+    #[inline(always)]
     pub fn connection(&self) -> &Text {
         self.0.text()
     }
@@ -324,6 +330,7 @@ impl ConsumerId {
 impl ProducerId {
     const CODE: u8 = 123;
 
+    #[inline(always)]
     pub fn connection(&self) -> &Text {
         self.0.text()
     }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::hint::cold_path;
 
 use bytes::Bytes;
 
@@ -27,11 +28,12 @@ pub enum BodyKind {
 impl BodyKind {
     pub const FIRST_CODE: u8 = Self::Empty as u8;
     pub const LAST_CODE: u8 = Self::Blob as u8;
+    const ALL: &[Self] =
+        &[Self::Empty, Self::Bytes, Self::Map, Self::Object, Self::Stream, Self::Text, Self::Blob];
 
     #[inline]
     fn from_code(code: u8) -> Option<Self> {
-        let all = [Self::Empty, Self::Bytes, Self::Map, Self::Object, Self::Stream, Self::Text, Self::Blob];
-        all.get(usize::from(code.checked_sub(Self::FIRST_CODE)?)).copied()
+        Self::ALL.get(usize::from(code.wrapping_sub(Self::FIRST_CODE))).copied()
     }
 }
 
@@ -70,7 +72,7 @@ impl From<Message> for Command {
 
 /// Enough for what a consumer acknowledges at once, and about a megabyte at most.
 const SPARE_BOXES_MAX: usize = 1024;
-const SPARE_NAMES_LEN_MAX: usize = 512;
+const SPARE_FOOTPRINT_MAX: usize = 1024;
 
 /// Boxed, as the broker keeps them, so that they are never moved.
 pub type Messages = Vec<Box<Message>>;
@@ -82,18 +84,20 @@ thread_local! {
 
 impl Message {
     /// To be overwritten: one that was [recycled](Self::recycle) still has its header.
-    #[inline]
+    #[inline(always)]
     fn spare_box() -> Box<Self> {
         SPARE_BOXES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten().unwrap_or_default()
     }
 
-    /// Keeps the box for a later message, with the ids that this is likely to repeat.
+    /// Keeps the box for a later message, with the names that this is likely to repeat. The caller knows its
+    /// [footprint](Self::footprint), or more.
     #[inline]
-    pub fn recycle(mut self: Box<Self>) {
-        (self.content, self.marshalled_properties, self.transaction_id) = (None, None, None);
-        if !self.is_plain() || self.names_len() > SPARE_NAMES_LEN_MAX {
+    pub fn recycle(mut self: Box<Self>, footprint: usize) {
+        if footprint > SPARE_FOOTPRINT_MAX + self.payload_len() {
             return;
         }
+        (self.content, self.marshalled_properties) = (None, None);
+        self.transaction_id.take_if(|id| id.is_xa());
         // While its thread ends, there is nowhere to keep it.
         let _ = SPARE_BOXES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
@@ -108,7 +112,11 @@ impl Message {
         self.kind = BodyKind::from_code(code).ok_or(Malformed::MisplacedType(code))?;
         self.refill(source)?;
         if self.kind == BodyKind::Blob {
+            cold_path();
             self.blob = Some(Box::new(Blob::read(source)?));
+        } else if self.blob.is_some() {
+            cold_path();
+            self.blob = None;
         }
         Ok(())
     }
@@ -120,20 +128,21 @@ impl Message {
     }
 
     /// The bytes of the body and the properties: what quotas and producer windows count.
-    #[inline]
+    #[inline(always)]
     pub fn payload_len(&self) -> usize {
         self.content.as_ref().map_or(0, Bytes::len)
             + self.marshalled_properties.as_ref().map_or(0, Bytes::len)
     }
 
     /// The memory that holding this message takes, but for the ids that it shares with others.
-    #[inline]
+    #[inline(always)]
     pub fn footprint(&self) -> usize {
         const ALLOCATOR_OVERHEAD: usize = 96;
-        match self.is_plain() {
-            true => size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + self.names_len(),
-            false => Described::footprint(self),
+        if !self.is_plain() {
+            cold_path();
+            return Described::footprint(self);
         }
+        size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + self.names_len()
     }
 
     /// Whether it has none of the rare fields that hold memory.

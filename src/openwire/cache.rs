@@ -29,6 +29,15 @@ impl ReceiveCache {
         self.slots.get(slot)?.as_ref()
     }
 
+    #[inline(always)]
+    pub fn holds<T: Cacheable>(&self, slot: usize, value: Option<&T>) -> bool {
+        match (self.slots.get(slot), value) {
+            (Some(Some(object)), Some(value)) => value.is(object),
+            (Some(None), None) => true,
+            _ => false,
+        }
+    }
+
     pub fn set(&mut self, slot: usize, value: Option<ObjectId>) -> Result<(), Malformed> {
         if slot >= self.slots.len() {
             self.slots.resize(slot + 1, None);

@@ -1,10 +1,14 @@
 //! Frames to commands, through one cursor that cannot panic.
 
+use std::hint::cold_path;
+
 use bytes::Bytes;
 
 use super::cache::{NO_SLOT, ReceiveCache};
 use super::{Format, SIZE_PREFIX_LEN, is_marshal_aware};
-use crate::command::{Atom, Cacheable, Command, Malformed, Memo, Nested, RecentAtoms, Source};
+use crate::command::{
+    Atom, BodyKind, Cacheable, Command, Malformed, Memo, Message, Nested, RecentAtoms, Source, aside,
+};
 
 /// Far beyond the causes of any real exception, and far within any thread's stack.
 const DEPTH_MAX: u8 = 64;
@@ -29,6 +33,21 @@ impl Decoder {
         self.decode_from(frame, None)
     }
 
+    /// Whether [`Self::decode_message`] is for that frame.
+    #[inline]
+    pub fn is_message(frame: &[u8]) -> bool {
+        matches!(frame.get(SIZE_PREFIX_LEN), Some(BodyKind::FIRST_CODE..=BodyKind::LAST_CODE))
+    }
+
+    /// As [`Self::decode`], without the detour through a [`Command`], which is large.
+    #[inline(always)]
+    pub fn decode_message(&mut self, frame: &[u8]) -> Result<Box<Message>, Malformed> {
+        match self.format.tight {
+            true => Reader::<true>::new(self, frame, None).message(),
+            false => Reader::<false>::new(self, frame, None).message(),
+        }
+    }
+
     /// As [`Self::decode`], but a body that makes up most of the frame stays where it is.
     pub fn decode_shared(&mut self, frame: &Bytes) -> Result<Option<Command>, Malformed> {
         self.decode_from(frame, Some(frame))
@@ -36,10 +55,9 @@ impl Decoder {
 
     #[inline(always)]
     fn decode_from(&mut self, frame: &[u8], owner: Option<&Bytes>) -> Result<Option<Command>, Malformed> {
-        let data = frame.get(SIZE_PREFIX_LEN..).ok_or(Malformed::CutShort)?;
         match self.format.tight {
-            true => Reader::<true>::new(self, data, owner).frame(),
-            false => Reader::<false>::new(self, data, owner).frame(),
+            true => Reader::<true>::new(self, frame, owner).frame(),
+            false => Reader::<false>::new(self, frame, owner).frame(),
         }
     }
 }
@@ -47,7 +65,8 @@ impl Decoder {
 struct Reader<'a, const TIGHT: bool> {
     decoder: &'a mut Decoder,
     format: Format,
-    data: &'a [u8],
+    frame: &'a [u8],
+    at: usize,
     owner: Option<&'a Bytes>,
     bits: &'a [u8],
     bits_read: usize,
@@ -57,8 +76,18 @@ struct Reader<'a, const TIGHT: bool> {
 
 impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
     #[inline]
-    fn new(decoder: &'a mut Decoder, data: &'a [u8], owner: Option<&'a Bytes>) -> Self {
-        Self { format: decoder.format, decoder, data, owner, bits: &[], bits_read: 0, depth: 0, elements: 0 }
+    fn new(decoder: &'a mut Decoder, frame: &'a [u8], owner: Option<&'a Bytes>) -> Self {
+        Self {
+            format: decoder.format,
+            decoder,
+            frame,
+            at: SIZE_PREFIX_LEN,
+            owner,
+            bits: &[],
+            bits_read: 0,
+            depth: 0,
+            elements: 0,
+        }
     }
 
     #[inline(always)]
@@ -76,11 +105,64 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
     }
 
     #[inline(always)]
-    fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
-        self.data.split_off(..len).ok_or(Malformed::CutShort)
+    fn message(mut self) -> Result<Box<Message>, Malformed> {
+        let [code] = self.fixed()?;
+        if TIGHT {
+            self.open_bit_stream()?;
+        }
+        self.depth = 1;
+        Message::read_boxed(code, &mut self)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn peek(&self, len: usize) -> Option<&'a [u8]> {
+        self.frame.get(self.at..self.at.wrapping_add(len))
+    }
+
+    #[inline(always)]
+    fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
+        let Some(bytes) = self.peek(len) else { return cut_short() };
+        self.at += len;
+        Ok(bytes)
+    }
+
+    #[inline(always)]
+    fn peek_flag(&self) -> Option<bool> {
+        match TIGHT {
+            true => self.bits.get(self.bits_read / 8).map(|byte| byte >> (self.bits_read % 8) & 1 == 1),
+            false => self.frame.get(self.at).map(|byte| *byte != 0),
+        }
+    }
+
+    #[inline(always)]
+    fn pass_flag(&mut self) {
+        if TIGHT { self.bits_read += 1 } else { self.at += 1 }
+    }
+
+    /// Steps over a cached field if it is what `place` holds already, which is the likeliest. Only the two formats
+    /// that clients default to are looked into.
+    #[inline(always)]
+    fn skip_repeat<T: Cacheable>(&mut self, place: &Option<T>) -> bool {
+        if TIGHT != (self.format.cache_slots > 0) {
+            return false;
+        }
+        let len = if TIGHT {
+            let (Some(false), Some(&[high, low])) = (self.peek_flag(), self.peek(2)) else { return false };
+            let is_repeat = self.decoder.cache.holds(u16::from_be_bytes([high, low]).into(), place.as_ref());
+            is_repeat.then(|| self.pass_flag()).map(|()| 2)
+        } else {
+            let Some(value) = place else { return self.skip_null() };
+            // An encoder may have left its loose form with it.
+            value
+                .memo()
+                .and_then(Memo::get)
+                .filter(|form| self.peek(form.len()) == Some(form))
+                .map(|form| form.len())
+        };
+        len.map(|len| self.at += len).is_some()
+    }
+
+    #[inline(always)]
     fn counted_bytes(&mut self) -> Result<Bytes, Malformed> {
         let len = i32::from_be_bytes(self.fixed()?).try_into().map_err(|_| Malformed::NegativeLength)?;
         let bytes = self.take(len)?;
@@ -101,7 +183,7 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         Ok(())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn structure<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
         let [code] = self.fixed()?;
         if TIGHT && is_marshal_aware(code) && self.flag()? {
@@ -145,6 +227,12 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
     }
 }
 
+#[inline(always)]
+fn cut_short<T>() -> Result<T, Malformed> {
+    cold_path();
+    Err(Malformed::CutShort)
+}
+
 impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
     #[inline(always)]
     fn version(&self) -> u8 {
@@ -157,20 +245,23 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
 
     #[inline(always)]
     fn flag(&mut self) -> Result<bool, Malformed> {
-        if !TIGHT {
-            return Ok(self.fixed()? != [0]);
-        }
-        let byte = self.bits.get(self.bits_read / 8).ok_or(Malformed::CutShort)?;
-        let is_set = byte >> (self.bits_read % 8) & 1 == 1;
-        self.bits_read += 1;
+        let Some(is_set) = self.peek_flag() else { return cut_short() };
+        self.pass_flag();
         Ok(is_set)
     }
 
     #[inline(always)]
+    fn skip_null(&mut self) -> bool {
+        let is_null = self.peek_flag() == Some(false);
+        if is_null {
+            self.pass_flag();
+        }
+        is_null
+    }
+
+    #[inline(always)]
     fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
-        let (head, tail) = self.data.split_first_chunk().ok_or(Malformed::CutShort)?;
-        self.data = tail;
-        Ok(*head)
+        self.take(N)?.try_into().or_else(|_| cut_short())
     }
 
     #[inline(always)]
@@ -230,17 +321,13 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
 
     #[inline(always)]
     fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
-        if self.format.cache_slots > 0 {
-            return self.cached_in_slot(place);
-        }
-        // The id that is in place already is the likeliest, and an encoder may have left its loose form with it.
-        if let (false, Some(form)) = (TIGHT, place.as_ref().and_then(T::memo).and_then(Memo::get))
-            && let Some(rest) = self.data.strip_prefix(&form[..])
-        {
-            self.data = rest;
+        if self.skip_repeat(place) {
             return Ok(());
         }
-        self.nested(place)
+        aside(place, self, |place, reader| match reader.format.cache_slots {
+            0 => reader.nested(place),
+            _ => reader.cached_in_slot(place),
+        })
     }
 
     #[inline(always)]

@@ -1,10 +1,12 @@
 //! Commands to frames, in one pass and always in the shortest form.
 
+use std::hint::cold_path;
+
 use bytes::Bytes;
 
 use super::cache::SendCache;
 use super::{Format, SIZE_PREFIX_LEN, is_marshal_aware};
-use crate::command::{Cacheable, Delivery, Millis, Nested, Outbound, Sink};
+use crate::command::{Cacheable, Delivery, Millis, Nested, Outbound, Sink, aside};
 
 /// Zeroed ahead of each frame. A longer one gets more as it goes.
 const USUAL_FRAME_LEN: usize = 512;
@@ -105,13 +107,15 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
     #[inline(always)]
     fn put(&mut self, bytes: &[u8]) {
         let (start, end) = (self.at, self.at + bytes.len());
-        self.at = end;
         match self.out.bytes.get_mut(start..end) {
             Some(room) => room.copy_from_slice(bytes),
             None => Self::put_at_end(&mut self.out.bytes, start, bytes),
         }
+        // Last, so that the compiler need not fear that the copy has changed it.
+        self.at = end;
     }
 
+    #[cold]
     #[inline(never)]
     fn put_at_end(buffer: &mut Vec<u8>, start: usize, bytes: &[u8]) {
         buffer.resize(start, 0);
@@ -154,7 +158,7 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
         bits.clear();
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn structure(&mut self, value: &impl Nested) {
         if TIGHT {
             self.flag(true);
@@ -212,7 +216,10 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
     fn flag(&mut self, value: bool) {
         match (TIGHT, value) {
             (false, false) => self.at += 1,
-            (false, true) => self.put(&[1]),
+            (false, true) => {
+                cold_path();
+                self.put(&[1]);
+            }
             (true, false) => {}
             (true, true) if self.flag_count < u128::BITS as usize => self.first_flags |= 1 << self.flag_count,
             (true, true) => self.set_late_flag(),
@@ -222,7 +229,7 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
 
     #[inline(always)]
     fn fixed<const N: usize>(&mut self, bytes: [u8; N]) {
-        if bytes == [0; N] { self.at += N } else { self.put(&bytes) }
+        self.put(&bytes);
     }
 
     #[inline(always)]
@@ -270,17 +277,20 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
     #[inline(always)]
     fn nested<T: Nested>(&mut self, value: Option<&T>) {
         match value {
-            Some(value) => self.structure(value),
+            Some(value) => aside(value, self, |value, writer| writer.structure(value)),
             None => self.flag(false),
         }
     }
 
     #[inline(always)]
     fn cached<T: Cacheable>(&mut self, value: Option<&T>) {
-        match value.map(|value| (value, value.memo())) {
-            _ if self.format.cache_slots > 0 => self.cached_in_slot(value),
-            Some((value, Some(memo))) if !TIGHT => self.put(memo.get_or_init(|| loose_form(value))),
-            _ => self.nested(value),
+        match (TIGHT, self.format.cache_slots > 0, value) {
+            (true, true, _) => self.cached_in_slot(value),
+            (false, true, _) => aside(value, self, |value, writer| writer.cached_in_slot(value)),
+            (false, false, Some(value)) if let Some(memo) = value.memo() => {
+                self.put(memo.get_or_init(|| loose_form(value)));
+            }
+            (_, false, _) => self.nested(value),
         }
     }
 

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::command::primitive::{self, Entries, Primitive, Values};
 use crate::command::{
-    Cacheable, Command, ConnectionId, DataResponse, Delivery, Destination, Malformed, Message,
-    MessageDispatch, MessageId, Nested, Outbound, SessionInfo, Sink, Text,
+    Cacheable, Command, ConnectionId, DataResponse, Delivery, Destination, KeepAliveInfo, Malformed, Message,
+    MessageDispatch, MessageId, Nested, Outbound, SessionInfo, Sink, Text, TransactionId,
 };
 
 const SINGLE_FRAMES: [&str; 5] = ["v12", "v1-v11", "edge-cases", "bodies", "cache-sequences"];
@@ -193,6 +193,10 @@ fn a_message_keeps_nothing_of_the_one_whose_box_it_reuses() {
             reply_to: Some(Destination::queue("replies")),
             user_id: Some("ada".into()),
             content: Some("secret".into()),
+            blob: Some(Box::default()),
+            transaction_id: Some(TransactionId::local(&ConnectionId::new("stranger"), 7)),
+            data_structure: Some(Box::new(KeepAliveInfo::default().into())),
+            broker_path: Some(Box::new([None])),
             droppable: true,
             broker_in_time: 7,
             broker_out_time: 7,
@@ -200,7 +204,7 @@ fn a_message_keeps_nothing_of_the_one_whose_box_it_reuses() {
             ..Message::default()
         };
         encoded(|out| Encoder::new(Format::HANDSHAKE).encode(&used, out));
-        Box::new(used).recycle();
+        Box::new(used).recycle(0);
         let decoder = decoders.entry(golden.stream).or_insert_with(|| Decoder::new(golden.format));
         assert_eq!(decoder.decode(&golden.frame), Ok(expected), "{}", golden.name);
     }
@@ -222,7 +226,7 @@ fn ids_that_were_encoded_before_are_recognised_and_similar_ones_are_not() {
         let Ok(Some(Command::Message(received))) = decoder.decode(&frame) else { panic!("{name}") };
         assert_eq!(*received, sent);
         assert_eq!(encoded(|out| encoder.encode(&*received, out)), frame);
-        received.recycle();
+        received.recycle(0);
     }
 }
 

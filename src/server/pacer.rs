@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 pub const NAP: Duration = Duration::from_micros(100);
-/// A turn that has read this much was a batch already.
+/// A turn that has read this much, or written it at once, was a batch already.
 const BATCH_BYTES: usize = 32 << 10;
 /// Commands from one connection in one turn: to suspect a stream, and to show that a nap has paid.
 const RUN_TO_TRY: u64 = 2;
@@ -28,6 +28,12 @@ impl Pacer {
     #[inline]
     pub fn note_bytes(&mut self, count: usize) {
         self.bytes += count;
+    }
+
+    /// A few acks may have made room for a batch.
+    #[inline]
+    pub fn note_write(&mut self, count: usize) {
+        self.bytes = self.bytes.max(count);
     }
 
     #[inline]
@@ -81,6 +87,15 @@ mod tests {
             [naps([1, 1], 200, true), naps([2, 20], 64 << 10, true), naps([2, 20], 200, false)],
             [0; 3]
         );
+    }
+
+    #[test]
+    fn a_few_acks_that_let_a_batch_out_are_no_trickle() {
+        let mut pacer = Pacer::default();
+        pacer.note_run(5);
+        pacer.note_bytes(1000);
+        pacer.note_write(400 << 10);
+        assert!(!pacer.naps(true));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Where a backlog's messages are: in memory for good, in its page, or only in the store.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use crate::broker::deflate;
 use crate::broker::memory::{Kept, Memory};
@@ -63,6 +64,39 @@ impl Shelf {
         Some(message)
     }
 
+    /// Those from `seq` on, as long as none is missing.
+    #[inline(always)]
+    fn run_from(&self, seq: Seq) -> Option<impl Iterator<Item = (Seq, &Kept)>> {
+        let position = self.position(seq).filter(|position| self.slots[*position].1.is_some())?;
+        let (front, back) = self.slots.as_slices();
+        let slots = front
+            .get(position..)
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(|| &back[position - front.len()..]);
+        Some(
+            (seq..)
+                .zip(slots)
+                .map_while(|(seq, (held, message))| Some((seq, message.as_ref().filter(|_| *held == seq)?))),
+        )
+    }
+
+    /// Drops the first of `seqs` while they are its own first, and gives the rest.
+    #[inline(always)]
+    pub fn drop_front(&mut self, mut seqs: Range<Seq>) -> Range<Seq> {
+        let first = seqs.start;
+        while !seqs.is_empty()
+            && let Some((_, Some(message))) =
+                self.slots.pop_front_if(|(seq, held)| *seq == seqs.start && held.is_some())
+        {
+            (self.len, self.bytes, seqs.start) =
+                (self.len - 1, self.bytes - message.charge(), seqs.start + 1);
+        }
+        if seqs.start > first && (self.slots.len() != self.len || self.len == 0) {
+            self.close_holes();
+        }
+        seqs
+    }
+
     #[inline(never)]
     fn close_holes(&mut self) {
         while self.slots.pop_front_if(|(_, message)| message.is_none()).is_some() {}
@@ -98,6 +132,12 @@ impl Bodies {
     #[inline(always)]
     pub fn get(&self, seq: Seq) -> Option<&Kept> {
         self.resident.get(seq).or_else(|| self.page.get(seq))
+    }
+
+    /// Some of the messages from `seq` on, without a gap, if that one is at hand.
+    #[inline(always)]
+    pub fn run_from(&self, seq: Seq) -> Option<impl Iterator<Item = (Seq, &Kept)>> {
+        self.resident.run_from(seq).or_else(|| self.page.run_from(seq))
     }
 
     /// Makes `seq` available to [`Self::get`]. `from_seq` gives it and those that are likely to be wanted next.
@@ -156,6 +196,15 @@ impl Bodies {
     pub fn unpage(&mut self, seq: Seq) {
         if self.page.len > 0 && self.page.remove(seq).is_some() {
             self.page_hits += 1;
+        }
+    }
+
+    #[inline]
+    pub fn unpage_run(&mut self, seqs: Range<Seq>) {
+        if self.page.len > 0 {
+            let rest = self.page.drop_front(seqs.clone());
+            self.page_hits += (rest.start - seqs.start) as usize;
+            rest.for_each(|seq| self.unpage(seq));
         }
     }
 

@@ -9,6 +9,7 @@ mod revisit;
 mod seating;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::hint::cold_path;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub use offer::{Dispatching, Reject};
 pub use seating::{Interest, Seating};
 
 use self::bodies::Bodies;
+use super::agenda::Agenda;
 use super::durable::Durable;
 use super::expiry::Expiry;
 use super::gate::{Gate, Round};
@@ -51,6 +53,11 @@ pub struct Filter {
 }
 
 impl Filter {
+    #[inline]
+    pub fn is_none(&self) -> bool {
+        self.selector.is_none() && self.no_local.is_none()
+    }
+
     #[inline]
     pub fn admits(&self, message: &Message) -> bool {
         let is_local =
@@ -185,6 +192,18 @@ impl Backlog {
         }
     }
 
+    /// Has a message that was just pushed dispatched, unless it waits for a sync, and expired in time.
+    #[inline(always)]
+    pub fn announce(&mut self, key: BacklogKey, summary: &Summary, now: Millis, agenda: &mut Agenda) {
+        if !self.is_touched && !self.seating.is_empty() && summary.seq < self.horizon() {
+            agenda.touch(key, self);
+        }
+        if summary.deadline > 0 && !matches!(self.role, Role::History) {
+            cold_path();
+            self.watch_expiry(key, summary.deadline, now, agenda);
+        }
+    }
+
     /// Takes on messages that the store has for its reader. The index is read only if a policy needs to know more.
     pub fn adopt(&mut self, seqs: &SeqSet, store: &mut dyn Store) -> Result<(), StoreError> {
         let counts_bytes = match self.role {
@@ -251,15 +270,23 @@ impl Backlog {
     }
 
     /// Forgets a claimed message for good.
-    #[inline(always)]
     pub fn settle(&mut self, slot: Slot, releases: &mut Releases<'_>) {
-        self.lanes[usize::from(slot.lane)].live.remove(slot.seq);
-        self.bytes = self.bytes.saturating_sub(slot.size.into());
-        if self.bodies.resident.remove(slot.seq).is_none() {
-            releases.add(self.reader, slot.seq);
-        }
+        self.settle_run(slot.lane.into(), slot.seq..slot.seq + 1, slot.size.into(), releases);
+    }
+
+    /// The same for neighbours in one lane, whose payloads add up to `bytes`.
+    #[inline(always)]
+    pub fn settle_run(&mut self, lane: usize, seqs: Range<Seq>, bytes: u64, releases: &mut Releases<'_>) {
+        self.lanes[lane].live.remove_run(seqs.clone());
+        self.bytes = self.bytes.saturating_sub(bytes);
         if let Some(repeats) = &mut self.repeats {
-            repeats.forget(slot.seq);
+            seqs.clone().for_each(|seq| repeats.forget(seq));
+        }
+        let rest = self.bodies.resident.drop_front(seqs);
+        for seq in rest {
+            if self.bodies.resident.remove(seq).is_none() {
+                releases.add(self.reader, seq);
+            }
         }
     }
 
@@ -305,7 +332,7 @@ impl Backlog {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn summary_of(seq: Seq, message: &Message) -> Summary {
     Summary {
         seq,

@@ -225,6 +225,12 @@ impl Seating {
         }
     }
 
+    /// Whether the next in line may be another after each message.
+    #[inline]
+    pub fn takes_turns(&self) -> bool {
+        self.exclusive.or(self.sole).is_none()
+    }
+
     /// Sends a taker to the end of the line.
     #[inline]
     pub fn rotate(&mut self, key: SeatKey) {

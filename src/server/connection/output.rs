@@ -120,6 +120,7 @@ impl Connection {
         self.charge_output(cx);
         self.replies_len = self.replies_len.min(self.charged_output);
         self.watch_write(count, cx);
+        cx.pacer.note_write(count);
         self.protocol.written(&self.transport);
         self.follow_up(cx);
         self.touch_if_writable(cx);

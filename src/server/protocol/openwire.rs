@@ -108,8 +108,12 @@ impl OpenWire {
             if !broker.accepts_input(line.link) {
                 break Stop::Refused;
             }
-            let decoded = self.decoder.decode(frame);
-            Self::pass_on(decoded, line, broker)?;
+            if Decoder::is_message(frame) && !line.listener.traces() {
+                let message = self.decoder.decode_message(frame).map_err(|cause| fault(cause.into()))?;
+                broker.handle_message(line.link, message);
+            } else {
+                Self::pass_on(self.decoder.decode(frame), line, broker)?;
+            }
             rest = tail;
         };
         Ok((input.len() - rest.len(), stop))

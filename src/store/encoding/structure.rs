@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::{Input, put_number, put_signed};
-use crate::command::{Atom, Cacheable, Malformed, Message, Nested, RecentAtoms, Sink, Source};
+use crate::command::{Atom, Cacheable, Field, Malformed, Message, Nested, RecentAtoms, Sink, Source};
 
 /// Fixes which fields a stored structure has, whatever later versions of OpenWire may add.
 const FIELDS_VERSION: u8 = 12;
@@ -172,6 +172,20 @@ impl<'a> Source<'a> for Reader<'a> {
     }
 
     #[inline(always)]
+    fn skip_null(&mut self) -> bool {
+        if self.flags == 1
+            && let Ok(byte) = self.input.byte()
+        {
+            self.flags = 0x100 | u16::from(byte);
+        }
+        let is_null = self.flags & 1 == 0;
+        if is_null {
+            self.flags >>= 1;
+        }
+        is_null
+    }
+
+    #[inline(always)]
     fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let number = if self.flag()? { self.input.number()? } else { 0 };
         number.to_be_bytes().last_chunk().copied().ok_or(Malformed::CutShort)
@@ -240,7 +254,7 @@ impl<'a> Source<'a> for Reader<'a> {
 
     #[inline(always)]
     fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
-        self.nested(place)
+        place.refill(self)
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@ mod packed;
 #[cfg(test)]
 mod tests;
 
+use std::hint::cold_path;
 use std::ops::Range;
 use std::{fmt, iter, mem};
 
@@ -80,9 +81,23 @@ impl SeqSet {
     }
 
     /// Whether it was new. `Seq::MAX` cannot be a member.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, seq: Seq) -> bool {
-        self.insert_run(seq..seq.saturating_add(1)) == 1
+        self.append(seq) || {
+            cold_path();
+            self.insert_run(seq..seq.saturating_add(1)) == 1
+        }
+    }
+
+    /// Inserts it only if it follows right upon the highest member.
+    #[inline(always)]
+    pub fn append(&mut self, seq: Seq) -> bool {
+        let last = if self.tail.is_empty() { &mut self.head } else { &mut self.tail };
+        let follows = seq == last.end && self.len > 0 && seq < Seq::MAX;
+        if follows {
+            (last.end, self.len) = (seq + 1, self.len + 1);
+        }
+        follows
     }
 
     /// Whether it was there.
@@ -130,7 +145,7 @@ impl SeqSet {
 
     /// The first whole run that ends above `from`.
     #[inline]
-    fn run_from(&self, from: Seq) -> Option<Range<Seq>> {
+    pub fn run_from(&self, from: Seq) -> Option<Range<Seq>> {
         if from < self.head.end {
             return Some(self.head.clone());
         }
