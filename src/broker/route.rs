@@ -7,6 +7,7 @@ use super::backlog::{Backlog, summary_of};
 use super::memory::{Kept, Memory};
 use super::table::{BacklogKey, PlaceKey};
 use crate::command::{Destination, Message};
+use crate::selector::Candidate;
 use crate::store::{Durability, Id};
 
 /// A place that gets a copy.
@@ -184,9 +185,11 @@ impl Broker {
         takers.clear();
         readers.clear();
         let mut is_journalled = false;
+        let (mut candidate, has_several) = (Candidate::new(&message, 0), place.backlogs.len() > 1);
         for &key in &place.backlogs {
             let backlog = &self.backlogs[key];
-            if backlog.filter.admits(&message) {
+            let selector = backlog.filter.selector.as_ref().filter(|_| has_several);
+            if !selector.is_some_and(|it| it.rules_out(&mut candidate)) && backlog.filter.admits(&message) {
                 let is_stored = needs_store(backlog, &message, message.charge(), &self.memory);
                 is_journalled |= message.persistent && backlog.is_journalled;
                 readers.extend(is_stored.then_some(backlog.reader));

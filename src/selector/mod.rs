@@ -5,6 +5,7 @@
 
 mod evaluate;
 mod expression;
+mod guard;
 mod header;
 mod like;
 mod parse;
@@ -16,7 +17,10 @@ mod value;
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::guard::Candidate;
+
 use self::expression::Program;
+use self::guard::Guard;
 use crate::command::Message;
 
 /// The longest string that OpenWire carries.
@@ -25,7 +29,10 @@ const LEN_MAX: usize = 65_535;
 const DEPTH_MAX: usize = 400;
 
 #[derive(Clone, Debug)]
-pub struct Selector(Arc<Program>);
+pub struct Selector {
+    program: Arc<Program>,
+    guard: Option<Arc<Guard>>,
+}
 
 impl Selector {
     /// A blank selector matches everything, as in JMS.
@@ -33,19 +40,30 @@ impl Selector {
         if text.len() > LEN_MAX {
             return Err(SelectorError(format!("it is longer than {LEN_MAX} bytes")));
         }
-        parse::program(text).map(|program| Self(Arc::new(program)))
+        let program = parse::program(text)?;
+        Ok(Self { guard: Guard::of(&program).map(Arc::new), program: Arc::new(program) })
     }
 
     /// Only TRUE selects: whatever cannot be evaluated is unknown, and never an error.
     pub fn matches(&self, message: &Message, redeliveries: i32) -> bool {
-        evaluate::matches(&self.0, message, redeliveries)
+        evaluate::matches(&self.program, message, redeliveries)
+    }
+
+    /// Whether it is plain, at a glance, that it does not match. Worth asking if other selectors are asked too.
+    #[inline]
+    pub fn rules_out(&self, candidate: &mut Candidate<'_>) -> bool {
+        self.guard.as_ref().is_some_and(|guard| candidate.fails(guard))
     }
 
     /// The bytes of the one `JMSCorrelationID` that a matching message can have, if there is just one.
     pub fn required_correlation_id(&self) -> Option<&[u8]> {
         // Other characters have several encodings, of which an index could find only one.
         let has_one_encoding = |c: char| ('\u{1}'..char::REPLACEMENT_CHARACTER).contains(&c);
-        self.0.root.required_correlation_id().filter(|id| id.chars().all(has_one_encoding)).map(str::as_bytes)
+        self.program
+            .root
+            .required_correlation_id()
+            .filter(|id| id.chars().all(has_one_encoding))
+            .map(str::as_bytes)
     }
 }
 

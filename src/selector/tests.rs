@@ -27,7 +27,10 @@ fn sample() -> Message {
 /// `None` if neither the selector nor its negation matches.
 fn truth(selector: &str, message: &Message) -> Option<bool> {
     let matches = |text: &str| {
-        Selector::parse(text).unwrap_or_else(|error| panic!("{text}: {error}")).matches(message, 0)
+        let selector = Selector::parse(text).unwrap_or_else(|error| panic!("{text}: {error}"));
+        let matches = selector.matches(message, 0);
+        assert!(!(matches && selector.rules_out(&mut Candidate::new(message, 0))), "{text}");
+        matches
     };
     match (matches(selector), matches(&format!("NOT ({selector}\n)"))) {
         (false, false) => None,
@@ -59,6 +62,23 @@ fn numbers_are_promoted_whichever_side_they_are_on() {
         Some(true),
         &["huge = 9007199254740993", "huge <> 9007199254740992", "least = -9223372036854775808"],
     );
+}
+
+#[test]
+fn a_required_value_rules_a_selector_out_at_a_glance() {
+    let sample = sample();
+    let mut candidate = Candidate::new(&sample, 0);
+    let mut rules_out = |text: &str| Selector::parse(text).unwrap().rules_out(&mut candidate);
+    for text in
+        ["n = 8", "8 = n", "n > 1 AND s = 'x'", "s IN ('a', 'b')", "gone = 1", "JMSType = 'x'", "n = '7'"]
+    {
+        assert!(rules_out(text), "{text}");
+    }
+    for text in ["n = 7.0", "n = 8 OR flag", "NOT (n = 8)", "n + 1 = 8", "n <> 8", "s IN ('a', 'it''s')"] {
+        assert!(!rules_out(text), "{text}");
+    }
+    assert!(!rules_out("convert_string_expressions:digits = 7"));
+    assert_eq!(truth("zero = 0", &message(&[("zero", Primitive::Double(-0.0))])), Some(true));
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl Value<'_> {
         }
     }
 
-    fn real(&self) -> Option<f64> {
+    pub fn real(&self) -> Option<f64> {
         match *self {
             Self::Double(value) => Some(value),
             _ => self.integer().map(|value| value as f64),

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::Backlog;
+use super::offer::MESSAGE_COST;
 use crate::store::{Seq, Store, StoreError};
 
 const BLOCK_LEN: u64 = 1024;
 const UNKNOWN: u16 = 0;
-/// What learning one block from the index costs a scan's patience. Searching a known one costs 1.
-const LEARNING_COST: usize = 128;
+/// What learning one block from the index costs a scan's patience. Searching a known one costs as much as a message.
+const LEARNING_COST: usize = 128 * MESSAGE_COST;
 
 /// Stored in the index, so it must never change. 0 is left for "none".
 pub fn key_hash(key: &[u8]) -> u32 {
@@ -50,7 +51,7 @@ impl Backlog {
             let stop = tags.map_or(Some((0, UNKNOWN)), |tags| find_either(tags, wanted, UNKNOWN));
             scan.positions[lane] = run.start + stop.map_or(len, |(offset, _)| offset as u64);
             match stop {
-                None => scan.patience -= 1,
+                None => scan.patience = scan.patience.saturating_sub(MESSAGE_COST),
                 Some((_, UNKNOWN)) => {
                     let from = scan.positions[lane];
                     let learnt =

@@ -15,11 +15,14 @@ use crate::broker::memory::Memory;
 use crate::broker::table::{BacklogKey, ConsumerKey, OfConsumer, SeatKey, Table};
 use crate::broker::{Flow, Outlet};
 use crate::command::{Delivery, Message, Millis};
+use crate::selector::Candidate;
 use crate::store::{Seq, Store, StoreError};
 
-/// The messages that one dispatch may pass over or reject, shared out among its scans.
-const PATIENCE: usize = 2048;
-const PATIENCE_PER_SCAN_MIN: usize = 4;
+/// What it costs a scan's patience to pass over a message or to reject it. Ruling it out at a glance may cost 1.
+pub const MESSAGE_COST: usize = 16;
+/// For one dispatch, shared out among its scans.
+const PATIENCE: usize = 2048 * MESSAGE_COST;
+const PATIENCE_PER_SCAN_MIN: usize = 4 * MESSAGE_COST;
 /// A message counts once more for each this many bytes.
 const BYTES_PER_PATIENCE: usize = 2048;
 
@@ -71,7 +74,7 @@ impl Backlog {
         let patience = (PATIENCE / self.seating.scans.len()).max(PATIENCE_PER_SCAN_MIN);
         context.scans.clear();
         for (index, scan) in &mut self.seating.scans {
-            scan.patience = patience;
+            (scan.patience, scan.has_taker) = (patience, false);
             context.scans.push(index);
         }
         for lane in 0..self.lanes.len() {
@@ -96,7 +99,8 @@ impl Backlog {
     #[inline(always)]
     fn stream(&mut self, lane: usize, context: &mut Dispatching<'_, impl Outlet>) {
         let &mut [index] = &mut context.scans[..] else { return };
-        let scan = &self.seating.scans[index];
+        let scan = &mut self.seating.scans[index];
+        scan.has_taker = false;
         if scan.selector.is_some() || self.repeats.is_some() || self.policy.advisory_for_consumed {
             return;
         }
@@ -175,12 +179,15 @@ impl Backlog {
         }
         let (mut from, mut at) = (Seq::MAX, 0);
         while let Some(&index) = context.scans.get(at) {
-            let has_taker = self.next_in_line(index, context).is_some();
-            self.seating.scans[index].skip_what_it_knows(lane);
-            if has_taker && self.seating.scans[index].correlation.is_some() {
+            let has_taker =
+                self.seating.scans[index].has_taker || self.next_in_line(index, context).is_some();
+            let mut scan = &mut self.seating.scans[index];
+            scan.has_taker = has_taker;
+            scan.skip_what_it_knows(lane);
+            if has_taker && scan.correlation.is_some() {
                 self.seek_correlation(index, lane, context.store)?;
+                scan = &mut self.seating.scans[index];
             }
-            let scan = &self.seating.scans[index];
             if has_taker && scan.patience > 0 {
                 (from, at) = (from.min(scan.positions[lane]), at + 1);
             } else {
@@ -229,7 +236,7 @@ impl Backlog {
         }
         let message = self.bodies.get(seq).expect("it was just loaded");
         let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
-        let cost = 1 + slot.size as usize / BYTES_PER_PATIENCE;
+        let cost = MESSAGE_COST * (1 + slot.size as usize / BYTES_PER_PATIENCE);
         if message.is_expired(context.now) {
             self.reject_expired(slot, context);
             self.charge_scans(lane, seq, cost, context);
@@ -240,15 +247,24 @@ impl Backlog {
         let owner = group.and_then(|name| self.seating.groups.owner(name));
         let redeliveries = message.redelivery_counter.saturating_add_unsigned(self.redeliveries(seq));
         let mut best: Option<Rank> = None;
-        let mut is_for_owner = false;
-        for at in 0..context.scans.len() {
+        let (mut is_wanted, mut is_for_owner) = (false, false);
+        let (mut candidate, scan_count) = (Candidate::new(message, redeliveries), context.scans.len());
+        let cost_of_glance = cost / scan_count.clamp(1, MESSAGE_COST);
+        for at in 0..scan_count {
             let index = context.scans[at];
             let scan = &mut self.seating.scans[index];
             if scan.positions[lane] > seq {
                 continue;
             }
+            if scan_count > 1 && scan.selector.as_ref().is_some_and(|(_, it)| it.rules_out(&mut candidate)) {
+                (scan.positions[lane], scan.patience) =
+                    (seq + 1, scan.patience.saturating_sub(cost_of_glance));
+                continue;
+            }
             let is_selected =
                 scan.selector.as_ref().is_none_or(|(_, selector)| selector.matches(message, redeliveries));
+            scan.has_taker &= !is_selected;
+            is_wanted |= is_selected;
             if !is_selected || owner.is_some_and(|owner| self.seating.seats[owner].scan != index) {
                 (scan.positions[lane], scan.patience) = (seq + 1, scan.patience.saturating_sub(cost));
                 if is_selected {
@@ -275,7 +291,7 @@ impl Backlog {
                 self.seating.reserve(group, lane, seq);
                 self.charge_scans(lane, seq, cost, context);
             }
-        } else if !matches!(self.role, Role::Queue) {
+        } else if !is_wanted && !matches!(self.role, Role::Queue) {
             // It came with a topic's history, and no other consumer will ever sit here.
             self.discard(slot, &mut Releases::to(context.store));
         }

@@ -61,8 +61,10 @@ pub struct Scan {
     pub positions: [Seq; Backlog::LANES_MAX],
     /// By lane, while it is behind where it has been.
     revisits: BTreeMap<usize, Revisit>,
-    /// The messages that it may still pass over in the present dispatch.
+    /// How much it may still pass over in the present dispatch.
     pub patience: usize,
+    /// Whether it was found to have a consumer with room, since the dispatch began and since its last match.
+    pub has_taker: bool,
     /// Those who may have room. Those who are full or gone are weeded out when they come up.
     line: BinaryHeap<Reverse<Rank>>,
     seats: usize,
@@ -93,7 +95,9 @@ impl Seat {
 impl Scan {
     #[inline]
     pub fn skip_what_it_knows(&mut self, lane: usize) {
-        if self.revisits.get_mut(&lane).is_some_and(|revisit| revisit.advance(&mut self.positions[lane])) {
+        if !self.revisits.is_empty()
+            && self.revisits.get_mut(&lane).is_some_and(|revisit| revisit.advance(&mut self.positions[lane]))
+        {
             self.revisits.remove(&lane);
         }
     }
@@ -150,6 +154,7 @@ impl Seating {
                 positions: [0; Backlog::LANES_MAX],
                 revisits: BTreeMap::new(),
                 patience: 0,
+                has_taker: false,
                 line: BinaryHeap::new(),
                 seats: 0,
             })

@@ -1,0 +1,106 @@
+//! Rules out most selectors without evaluating them.
+//!
+//! Selectors that share a destination mostly divide it by one value, as in `region = 'north' AND …`. That value is
+//! read once for all of them, and each compares a number.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use super::expression::{Expression, Program, Step};
+use super::header::Header;
+use super::value::{Comparison, Value};
+use crate::command::Message;
+
+/// Keyed at random, so that no peer can make two names pass for one.
+static HASHING: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+/// A value that has to be one of a few, or else the selector does not match.
+#[derive(Debug)]
+pub struct Guard {
+    subject: Subject,
+    subject_hash: u64,
+    /// Sorted.
+    digests: Box<[u64]>,
+}
+
+#[derive(Debug, Hash)]
+enum Subject {
+    Header(Header),
+    Property(Box<[u8]>),
+}
+
+impl Guard {
+    pub fn of(program: &Program) -> Option<Self> {
+        let (subject, mut digests) =
+            Self::find(&program.root, program).filter(|_| !program.converts_strings)?;
+        digests.sort_unstable();
+        Some(Self { subject_hash: HASHING.hash_one(&subject), subject, digests: digests.into() })
+    }
+
+    fn find(condition: &Expression, program: &Program) -> Option<(Subject, Vec<u64>)> {
+        let (subject, digests) = match condition {
+            Expression::All(terms) => return terms.iter().find_map(|term| Self::find(term, program)),
+            Expression::Chain(first, steps) => match (&**first, &steps[..]) {
+                (subject, [Step::Compare(Comparison::Equal, Expression::Literal(value))])
+                | (Expression::Literal(value), [Step::Compare(Comparison::Equal, subject)]) => {
+                    (subject, vec![digest(value)])
+                }
+                (subject, [Step::In(strings)]) => {
+                    (subject, strings.iter().map(|text| digest(&Value::String((**text).into()))).collect())
+                }
+                _ => return None,
+            },
+            _ => return None,
+        };
+        let subject = match subject {
+            Expression::Header(header) => Subject::Header(*header),
+            Expression::Property { slot } => {
+                Subject::Property(program.slots.iter().find(|(_, it)| *it == slot)?.0.clone())
+            }
+            _ => return None,
+        };
+        Some((subject, digests))
+    }
+}
+
+/// The same for values that are equal, whatever their types. A clash only costs an evaluation.
+fn digest(value: &Value) -> u64 {
+    match value {
+        Value::String(text) => crc32c::crc32c(text.as_bytes()).into(),
+        Value::Bool(value) => u64::from(*value),
+        // The addition makes one zero of the two.
+        number => number.real().map_or(u64::MAX, |real| (real + 0.0).to_bits()),
+    }
+}
+
+/// A message that several selectors are about to look at.
+pub struct Candidate<'a> {
+    message: &'a Message,
+    redeliveries: i32,
+    /// The hash of the subject that was read last, and the digest of its value.
+    last_read: Option<(u64, u64)>,
+}
+
+impl<'a> Candidate<'a> {
+    #[inline]
+    pub fn new(message: &'a Message, redeliveries: i32) -> Self {
+        Self { message, redeliveries, last_read: None }
+    }
+
+    #[inline]
+    pub(super) fn fails(&mut self, guard: &Guard) -> bool {
+        let digest = match self.last_read {
+            Some((subject_hash, digest)) if subject_hash == guard.subject_hash => digest,
+            _ => self.read(&guard.subject),
+        };
+        self.last_read = Some((guard.subject_hash, digest));
+        guard.digests.binary_search(&digest).is_err()
+    }
+
+    fn read(&self, subject: &Subject) -> u64 {
+        digest(&match subject {
+            Subject::Header(header) => header.read(self.message, self.redeliveries),
+            Subject::Property(name) => self.message.property(name).map_or(Value::Null, Value::from),
+        })
+    }
+}
