@@ -70,8 +70,8 @@ impl From<Message> for Command {
     }
 }
 
-/// Enough for what a consumer acknowledges at once, and about a megabyte at most.
-const SPARE_BOXES_MAX: usize = 1024;
+/// Enough for what a few consumers acknowledge at once. They take 1.5 MiB, and 4 MiB with the longest names.
+const SPARE_BOXES_MAX: usize = 4096;
 const SPARE_FOOTPRINT_MAX: usize = 1024;
 
 /// Boxed, as the broker keeps them, so that they are never moved.

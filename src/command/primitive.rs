@@ -180,6 +180,7 @@ impl<'a> Cursor<'a> {
         self.take(len.try_into().map_err(|_| Malformed::NegativeLength)?)
     }
 
+    #[inline]
     fn value(&mut self, depth: usize) -> Result<Primitive<'a>, Malformed> {
         let [tag] = self.fixed()?;
         Ok(match tag {

@@ -55,7 +55,9 @@ pub struct SendCache {
     values: VecDeque<Option<ObjectId>>,
     forgotten: usize,
     numbers: IdMap<u64, usize>,
-    null_number: Option<usize>,
+    null_slot: Option<i16>,
+    /// The fingerprint and the slot that were found last, for each sort of value.
+    recent: [Option<(u64, i16)>; 8],
     text_len: usize,
 }
 
@@ -68,23 +70,28 @@ impl SendCache {
             self.text_len -= text_len(oldest.as_ref());
             match oldest {
                 Some(value) => drop(self.numbers.remove(&value.fingerprint())),
-                None => self.null_number = None,
+                None => self.null_slot = None,
             }
+            self.recent = Default::default();
             self.forgotten += 1;
         }
     }
 
-    #[inline]
-    pub fn find<T: Cacheable>(&self, value: Option<&T>, slots: u16) -> Option<i16> {
-        let number = match value {
-            None => self.null_number?,
-            Some(value) => {
-                let number = *self.numbers.get(&value.fingerprint())?;
-                let held = self.values.get(number.checked_sub(self.forgotten)?)?.as_ref()?;
-                value.is(held).then_some(number)?
-            }
-        };
-        Some(Self::slot(number, slots))
+    #[inline(always)]
+    pub fn find<T: Cacheable>(&mut self, value: Option<&T>, slots: u16) -> Option<i16> {
+        let Some(value) = value else { return self.null_slot };
+        let (fingerprint, sort) = (value.fingerprint(), usize::from(value.code()) % self.recent.len());
+        if self.recent[sort].is_none_or(|(found, _)| found != fingerprint) {
+            self.recent[sort] = Some((fingerprint, self.search(value, fingerprint, slots)?));
+        }
+        self.recent[sort].map(|(_, slot)| slot)
+    }
+
+    #[inline(never)]
+    fn search(&self, value: &impl Cacheable, fingerprint: u64, slots: u16) -> Option<i16> {
+        let number = *self.numbers.get(&fingerprint)?;
+        let held = self.values.get(number.checked_sub(self.forgotten)?)?.as_ref()?;
+        value.is(held).then(|| Self::slot(number, slots))
     }
 
     pub fn add<T: Cacheable>(&mut self, value: Option<&T>, slots: u16) -> i16 {
@@ -94,7 +101,7 @@ impl SendCache {
         let number = self.forgotten + self.values.len();
         match value {
             Some(value) => drop(self.numbers.insert(value.fingerprint(), number)),
-            None => self.null_number = Some(number),
+            None => self.null_slot = Some(Self::slot(number, slots)),
         }
         let value = value.map(T::to_object);
         self.text_len += text_len(value.as_ref());

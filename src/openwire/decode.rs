@@ -14,6 +14,7 @@ use crate::command::{
 const DEPTH_MAX: u8 = 64;
 /// Array elements and stack frames in one frame.
 const ELEMENTS_MAX: usize = 1 << 16;
+const NO_FLAGS: u64 = 1;
 
 /// One direction of a connection. It must see every frame, or its cache goes stale.
 pub struct Decoder {
@@ -68,8 +69,9 @@ struct Reader<'a, const TIGHT: bool> {
     frame: &'a [u8],
     at: usize,
     owner: Option<&'a Bytes>,
+    /// The next flags of the bit stream, below a set bit that marks their end, and the rest of it.
+    flags: u64,
     bits: &'a [u8],
-    bits_read: usize,
     depth: u8,
     elements: usize,
 }
@@ -83,8 +85,8 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
             frame,
             at: SIZE_PREFIX_LEN,
             owner,
+            flags: NO_FLAGS,
             bits: &[],
-            bits_read: 0,
             depth: 0,
             elements: 0,
         }
@@ -116,7 +118,7 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
 
     #[inline(always)]
     fn peek(&self, len: usize) -> Option<&'a [u8]> {
-        self.frame.get(self.at..self.at.wrapping_add(len))
+        self.frame.get(self.at..)?.get(..len)
     }
 
     #[inline(always)]
@@ -127,16 +129,27 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
     }
 
     #[inline(always)]
-    fn peek_flag(&self) -> Option<bool> {
-        match TIGHT {
-            true => self.bits.get(self.bits_read / 8).map(|byte| byte >> (self.bits_read % 8) & 1 == 1),
-            false => self.frame.get(self.at).map(|byte| *byte != 0),
+    fn peek_flag(&mut self) -> Option<bool> {
+        if !TIGHT {
+            return self.frame.get(self.at).map(|byte| *byte != 0);
         }
+        if self.flags == NO_FLAGS {
+            cold_path();
+            self.load_flags();
+        }
+        (self.flags != NO_FLAGS).then_some(self.flags & 1 == 1)
+    }
+
+    #[inline(never)]
+    fn load_flags(&mut self) {
+        let next;
+        (next, self.bits) = self.bits.split_at(self.bits.len().min(size_of::<u64>() - 1));
+        self.flags = next.iter().rfold(NO_FLAGS, |flags, byte| flags << 8 | u64::from(*byte));
     }
 
     #[inline(always)]
     fn pass_flag(&mut self) {
-        if TIGHT { self.bits_read += 1 } else { self.at += 1 }
+        if TIGHT { self.flags >>= 1 } else { self.at += 1 }
     }
 
     /// Steps over a cached field if it is what `place` holds already, which is the likeliest. Only the two formats
@@ -146,20 +159,26 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         if TIGHT != (self.format.cache_slots > 0) {
             return false;
         }
-        let len = if TIGHT {
-            let (Some(false), Some(&[high, low])) = (self.peek_flag(), self.peek(2)) else { return false };
-            let is_repeat = self.decoder.cache.holds(u16::from_be_bytes([high, low]).into(), place.as_ref());
-            is_repeat.then(|| self.pass_flag()).map(|()| 2)
-        } else {
-            let Some(value) = place else { return self.skip_null() };
+        let len = match place {
+            _ if TIGHT => {
+                let (Some(false), Some(&[high, low])) = (self.peek_flag(), self.peek(2)) else {
+                    return false;
+                };
+                if !self.decoder.cache.holds(u16::from_be_bytes([high, low]).into(), place.as_ref()) {
+                    return false;
+                }
+                self.pass_flag();
+                2
+            }
+            None => return self.skip_null(),
             // An encoder may have left its loose form with it.
-            value
-                .memo()
-                .and_then(Memo::get)
-                .filter(|form| self.peek(form.len()) == Some(form))
-                .map(|form| form.len())
+            Some(value) => match value.memo().and_then(Memo::get) {
+                Some(form) if self.peek(form.len()) == Some(form) => form.len(),
+                _ => return false,
+            },
         };
-        len.map(|len| self.at += len).is_some()
+        self.at += len;
+        true
     }
 
     #[inline(always)]
@@ -179,7 +198,7 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
             [0x80] => u16::from_be_bytes(self.fixed()?),
             [len] => len.into(),
         };
-        (self.bits, self.bits_read) = (self.take(len.into())?, 0);
+        (self.flags, self.bits) = (NO_FLAGS, self.take(len.into())?);
         Ok(())
     }
 
@@ -196,10 +215,10 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
     #[cold]
     fn embedded<T: Nested>(&mut self, code: u8) -> Result<T, Malformed> {
         self.take(SIZE_PREFIX_LEN + 1)?;
-        let outer = (self.bits, self.bits_read);
+        let outer = (self.flags, self.bits);
         self.open_bit_stream()?;
         let value = T::read_fields(code, self)?;
-        (self.bits, self.bits_read) = outer;
+        (self.flags, self.bits) = outer;
         Ok(value)
     }
 

@@ -99,7 +99,7 @@ struct Writer<'a, const TIGHT: bool> {
     /// In `out.bytes`, or beyond their end.
     at: usize,
     departure: Option<Millis>,
-    first_flags: u128,
+    first_flags: u64,
     flag_count: usize,
 }
 
@@ -121,6 +121,16 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
         buffer.resize(start, 0);
         buffer.extend_from_slice(bytes);
         buffer.extend_from_slice(&[0; 64]);
+    }
+
+    /// A tight long: two flags tell its width.
+    #[inline(always)]
+    fn flagged<const N: usize>(&mut self, [first, second]: [bool; 2], bytes: [u8; N]) {
+        self.flag(first);
+        self.flag(second);
+        if N > 0 {
+            self.put(&bytes);
+        }
     }
 
     #[cold]
@@ -172,18 +182,17 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
         value.write_fields(self);
     }
 
-    #[inline]
+    #[inline(always)]
     fn cached_in_slot<T: Cacheable>(&mut self, value: Option<&T>) {
-        match self.state.as_ref().and_then(|state| state.cache.find(value, self.format.cache_slots)) {
+        match self.state.as_mut().and_then(|state| state.cache.find(value, self.format.cache_slots)) {
             Some(slot) => {
                 self.flag(false);
                 self.fixed(slot.to_be_bytes());
             }
-            None => self.cached_anew(value),
+            None => aside(value, self, |value, writer| writer.cached_anew(value)),
         }
     }
 
-    #[inline(never)]
     fn cached_anew<T: Cacheable>(&mut self, value: Option<&T>) {
         self.flag(true);
         let slot_at = self.at;
@@ -221,7 +230,7 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
                 self.put(&[1]);
             }
             (true, false) => {}
-            (true, true) if self.flag_count < u128::BITS as usize => self.first_flags |= 1 << self.flag_count,
+            (true, true) if self.flag_count < u64::BITS as usize => self.first_flags |= 1 << self.flag_count,
             (true, true) => self.set_late_flag(),
         }
         self.flag_count += usize::from(TIGHT);
@@ -238,13 +247,11 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
             return self.fixed(value.to_be_bytes());
         }
         let value = value as u64;
-        self.flag(value > 0xFFFF);
-        self.flag(matches!(value, 1..=0xFFFF | 0x1_0000_0000..));
         match value {
-            0 => {}
-            1..=0xFFFF => self.fixed((value as u16).to_be_bytes()),
-            0x1_0000..=0xFFFF_FFFF => self.fixed((value as u32).to_be_bytes()),
-            _ => self.fixed(value.to_be_bytes()),
+            0 => self.flagged([false, false], []),
+            1..=0xFFFF => self.flagged([false, true], (value as u16).to_be_bytes()),
+            0x1_0000..=0xFFFF_FFFF => self.flagged([true, false], (value as u32).to_be_bytes()),
+            _ => self.flagged([true, true], value.to_be_bytes()),
         }
     }
 
