@@ -45,6 +45,8 @@ pub trait Disk: Send {
     fn rename(&mut self, from: FileName, to: FileName) -> io::Result<()>;
     fn remove(&mut self, file: FileName) -> io::Result<()>;
 
+    /// A hint that a sync will follow, so that the device can begin meanwhile. The sync reports what went wrong.
+    fn start_writing_out(&mut self, _file: FileName, _span: Range<u64>) {}
     fn sync(&mut self, file: FileName) -> io::Result<()>;
     fn sync_directory(&mut self) -> io::Result<()>;
 }

@@ -246,6 +246,15 @@ impl Disk for OsDisk {
         })
     }
 
+    #[cfg(target_os = "linux")]
+    fn start_writing_out(&mut self, file: FileName, span: Range<u64>) {
+        // This advice starts the write-back of dirty pages without waiting for it, and drops only clean ones.
+        let _ = self.with_file("write out", file, |open| {
+            let len = std::num::NonZeroU64::new(span.end - span.start);
+            Ok(rustix::fs::fadvise(&open.file, span.start, len, rustix::fs::Advice::DontNeed)?)
+        });
+    }
+
     fn sync(&mut self, file: FileName) -> io::Result<()> {
         self.with_file("sync", file, |open| open.file.sync_data().map(|()| open.awaits_sync = false))
     }

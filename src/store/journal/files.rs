@@ -183,6 +183,14 @@ impl Files {
         }
     }
 
+    /// Of the whole pages in `span`.
+    pub fn start_writing_out(&mut self, file: FileName, span: Range<u64>) {
+        let [start, end] = [span.start, span.end].map(|offset| offset / PAGE_LEN * PAGE_LEN);
+        if start < end {
+            self.disk.start_writing_out(file, start..end);
+        }
+    }
+
     pub fn sync(&mut self, file: FileName) -> Result<(), StoreError> {
         self.on_file(StoreError::SYNC, file, |disk| disk.sync(file))
     }

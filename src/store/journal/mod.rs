@@ -183,7 +183,17 @@ impl Journal {
     #[inline]
     fn flush_if_full(&mut self, durability: Durability) {
         if self.volumes[durability as usize].active.appender.buffered() >= self.sizes.buffer() {
-            self.flush(durability);
+            self.flush_part(durability);
+        }
+    }
+
+    /// The device takes this part of a batch while the next is being made, which leaves less for the sync.
+    fn flush_part(&mut self, durability: Durability) {
+        let start = self.volumes[durability as usize].active.appender.written();
+        self.flush(durability);
+        if durability == Durability::Persistent {
+            let appender = &self.volumes[JOURNAL].active.appender;
+            self.files.start_writing_out(appender.file(), start..appender.written());
         }
     }
 

@@ -117,6 +117,10 @@ impl Reclaimer {
         self.pass_due(volume, is_pressed).into_iter().chain(self.next_choice).min()
     }
 
+    pub fn is_copying(&self) -> bool {
+        matches!(self.job, Some(Job::Compaction(_)))
+    }
+
     /// Passes take a tenth of the time at most.
     fn pass_due(&self, volume: &Volume, is_pressed: bool) -> Option<Millis> {
         let pause = if is_pressed { PASS_PAUSE / HURRY } else { PASS_PAUSE };

@@ -17,6 +17,8 @@ use crate::store::{Durability, Mark, StoreError};
 
 /// A segment is not sealed early before it has this age.
 const SEAL_PAUSE: Millis = 2000;
+/// Between two steps of a removal that is in no hurry, so that clients have the loop most of the time.
+const REMOVAL_PAUSE: Millis = 4;
 const CHECKPOINT_PAUSE: Millis = 1000;
 /// After this long without a change, the journal is tidied up for a rest.
 const QUIET: Millis = 1000;
@@ -99,6 +101,9 @@ pub struct Upkeep {
     retired: Garbage,
     superseded: Garbage,
     garbage: Garbage,
+    removed_at: Millis,
+    /// What has to be removed without a pause, to stay ahead of what was written.
+    removal_debt: u64,
 }
 
 impl Upkeep {
@@ -115,6 +120,15 @@ impl Upkeep {
 
     fn is_pressed(&self) -> bool {
         self.clock < self.pressed_until
+    }
+
+    fn owe_removal(&mut self, written: u64) {
+        self.removal_debt = (self.removal_debt + 2 * written).min(self.garbage.bytes);
+    }
+
+    fn removal_due(&self) -> Option<Millis> {
+        let is_urgent = self.is_pressed() || self.removal_debt > 0;
+        self.garbage.files.front().map(|_| if is_urgent { 0 } else { self.removed_at + REMOVAL_PAUSE })
     }
 
     fn retire(&mut self, segment: &Segment) {
@@ -140,6 +154,7 @@ impl Journal {
             self.files.check_lock()?;
         }
         self.zero_ahead()?;
+        self.upkeep.owe_removal(appended);
         // Upkeep must keep pace with turns that write a lot, or garbage would pile up.
         let (mut budget, used_before) = (self.sizes.slice() + appended, self.used_bytes());
         while budget > 0
@@ -206,7 +221,7 @@ impl Journal {
             Chore::Seal(durability) => self.seal_due(durability),
             Chore::SaveIndex(durability) => self.volumes[durability as usize].unsaved.first().map(|_| 0),
             Chore::Checkpoint => self.checkpoint_due(),
-            Chore::Remove => return upkeep.garbage.files.front().map(|_| 0),
+            Chore::Remove => return upkeep.removal_due(),
             Chore::Reclaim(durability) => {
                 let at = durability as usize;
                 return upkeep.reclaimers[at].due(&self.volumes[at], upkeep.is_pressed());
@@ -278,9 +293,10 @@ impl Journal {
 
     /// Freeing a file's pages takes time in proportion, so a large one goes in steps.
     fn remove_garbage(&mut self) -> Result<u64, StoreError> {
+        let wanted = if self.upkeep.is_pressed() { u64::MAX } else { self.upkeep.removal_debt };
         let garbage = &mut self.upkeep.garbage;
         let Some((file, len)) = garbage.files.pop_front() else { return Ok(0) };
-        let mut left = len.saturating_sub(self.sizes.step());
+        let mut left = len.saturating_sub(wanted.clamp(self.sizes.slice(), self.sizes.step()));
         if left > 0 && self.files.truncate(file, left).is_ok() {
             garbage.files.push_front((file, left));
         } else {
@@ -288,6 +304,8 @@ impl Journal {
             left = 0;
         }
         garbage.bytes -= len - left;
+        self.upkeep.removal_debt = self.upkeep.removal_debt.saturating_sub(len - left);
+        self.upkeep.removed_at = self.upkeep.clock;
         self.adjust_reserve(len - left)?;
         Ok(READ_COST + (len - left) / 4)
     }
@@ -348,6 +366,9 @@ impl Journal {
         };
         let cost = self.upkeep.reclaimers[durability as usize].step(&mut site, now, is_pressed)?;
         retired.iter().for_each(|segment| self.upkeep.retire(segment));
+        if self.upkeep.reclaimers[durability as usize].is_copying() {
+            self.upkeep.owe_removal(cost);
+        }
         Ok(cost)
     }
 

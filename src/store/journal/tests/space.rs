@@ -84,3 +84,31 @@ fn a_disk_that_others_keep_full_can_still_be_drained() {
     settle(&mut journal, count as Millis);
     assert!(fill(&mut journal, count) > count * 9 / 10);
 }
+
+/// The most that upkeep frees at one instant, once a large backlog has been consumed, with that much still coming in.
+fn most_freed_at_once(sends_per_turn: u64) -> u64 {
+    let (_, mut journal) = fresh(SEGMENT);
+    (0..20).for_each(|batch| send_and_maintain(&mut journal, batch * 100..(batch + 1) * 100, 1000));
+    journal.release(READER, 0..2000);
+    let mut most = 0;
+    for now in 0..5000 {
+        let first = 2000 + now * sends_per_turn;
+        send(&mut journal, first..first + sends_per_turn, 1000);
+        journal.release(READER, first..first + sends_per_turn);
+        journal.commit(false).unwrap();
+        let before = journal.used_bytes();
+        for _turn in 0..3 {
+            journal.maintain(now as Millis).unwrap();
+        }
+        most = most.max(before.saturating_sub(journal.used_bytes()));
+    }
+    assert!(journal.used_bytes() < 2000 * 1000, "{} bytes are left", journal.used_bytes());
+    most
+}
+
+#[test]
+fn space_is_freed_in_small_steps_unless_writes_would_outrun_them() {
+    let slice = SEGMENT / 32;
+    assert!((1..=2 * slice).contains(&most_freed_at_once(0)));
+    assert!(most_freed_at_once(4) > 2 * slice);
+}
