@@ -101,7 +101,10 @@ impl Server {
         let listener = &cx.listeners[number];
         let mut transport = listener.transport(stream)?;
         let protocol = match &listener.service {
-            Service::OpenWire(terms) => Protocol::OpenWire(OpenWire::new(terms, &mut transport)),
+            Service::OpenWire(terms) => {
+                transport.output = cx.output.lend();
+                Protocol::OpenWire(OpenWire::new(terms, &mut transport))
+            }
             Service::Stomp(options) => Protocol::Stomp(Stomp::new(self.ids.connection(), options)),
             #[cfg(feature = "admin")]
             Service::Admin => {
