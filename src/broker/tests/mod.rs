@@ -7,6 +7,7 @@ mod flow;
 mod policies;
 mod rig;
 mod routing;
+mod runs;
 mod schedule;
 mod transactions;
 mod watched;
