@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::*;
 use crate::command::primitive::{self, Entries, Primitive, Values};
 use crate::command::{
-    Cacheable, Command, ConnectionId, DataResponse, Delivery, Destination, KeepAliveInfo, Malformed, Message,
-    MessageDispatch, MessageId, Nested, Outbound, SessionInfo, Sink, Text, TransactionId,
+    BrokerId, Cacheable, Command, ConnectionId, DataResponse, Delivery, Destination, KeepAliveInfo,
+    Malformed, Message, MessageDispatch, MessageId, Nested, Outbound, SessionInfo, Sink, Text, TransactionId,
 };
 
 const SINGLE_FRAMES: [&str; 5] = ["v12", "v1-v11", "edge-cases", "bodies", "cache-sequences"];
@@ -227,6 +227,37 @@ fn ids_that_were_encoded_before_are_recognised_and_similar_ones_are_not() {
         assert_eq!(*received, sent);
         assert_eq!(encoded(|out| encoder.encode(&*received, out)), frame);
         received.recycle(0);
+    }
+}
+
+#[test]
+fn both_caches_stay_in_step_while_their_slots_go_round() {
+    let connection = ConnectionId::new("c");
+    for (tight, cache_slots) in [(true, 103), (true, 128), (false, 128), (true, 4), (true, 0), (false, 0)] {
+        let format = Format { version: 12, tight, stack_traces: true, cache_slots };
+        let (mut encoder, mut decoder) = (Encoder::new(format), Decoder::new(format));
+        let mut random = fastrand::Rng::with_seed(7);
+        for sequence in 0..2000 {
+            // Half of the ids are repeats, and the others push them out.
+            let [producer, to, reply_to, transaction] = [(); 4].map(|()| random.i64(-200..200).max(0));
+            let producer = connection.producer(1, producer);
+            let sent = Message {
+                message_id: Some(MessageId::new(&producer, sequence)),
+                producer_id: Some(producer),
+                destination: Some(Destination::queue(to.to_string())),
+                original_destination: random.bool().then(|| Destination::queue(reply_to.to_string())),
+                reply_to: random.bool().then(|| Destination::topic(reply_to.to_string())),
+                transaction_id: random.bool().then(|| TransactionId::local(&connection, transaction)),
+                correlation_id: random.bool().then(|| to.to_string().into()),
+                // Long paths take the flags past those that fit in one word.
+                broker_path: random.bool().then(|| vec![Some(BrokerId::new("b")); random.usize(..20)].into()),
+                persistent: random.bool(),
+                ..Message::default()
+            };
+            let received = decoder.decode_message(&encoded(|out| encoder.encode(&sent, out))).unwrap();
+            assert_eq!(*received, sent, "{format:?}");
+            received.recycle(0);
+        }
     }
 }
 
