@@ -142,3 +142,23 @@ fn a_topic_with_many_selectors_gives_each_what_it_would_get_alone() {
         assert_eq!(rig.texts(reader), *expected, "{selector}");
     }
 }
+
+#[test]
+fn searches_that_are_far_apart_read_no_more_in_one_dispatch_than_a_single_one() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    rig.send_all(client, (0..60_000).map(|n| with(text("q", n), &[("k", Primitive::Int(-1))])));
+    let mut reads = Vec::new();
+    // Each consumer comes while the searches of the others are under way.
+    for key in 0..16 {
+        let mut info = rig.consumer_info(client, "q");
+        selecting(&format!("k = {key}"))(&mut info);
+        rig.ask(client, info);
+        rig.traffic();
+        rig.broker.dispatch(&mut rig.wires);
+        reads.push(rig.traffic().read);
+        rig.broker.work().unwrap();
+        rig.broker.dispatch(&mut rig.wires);
+    }
+    assert!(reads.iter().all(|read| *read <= 3 * reads[0]), "{reads:?}");
+}
