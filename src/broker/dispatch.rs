@@ -50,6 +50,7 @@ impl Broker {
             rejects: Vec::new(),
             announced: Vec::new(),
             delivered: 0,
+            glances_per_read: 1,
             is_unfinished: false,
         };
         let resume_at = match backlog.dispatch(&mut context) {

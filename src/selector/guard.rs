@@ -79,12 +79,18 @@ pub struct Candidate<'a> {
     redeliveries: i32,
     /// The hash of the subject that was read last, and the digest of its value.
     last_read: Option<(u64, u64)>,
+    reads: usize,
 }
 
 impl<'a> Candidate<'a> {
     #[inline]
     pub fn new(message: &'a Message, redeliveries: i32) -> Self {
-        Self { message, redeliveries, last_read: None }
+        Self { message, redeliveries, last_read: None, reads: 0 }
+    }
+
+    /// How often the message itself had to be looked at.
+    pub fn reads(&self) -> usize {
+        self.reads
     }
 
     #[inline]
@@ -97,7 +103,8 @@ impl<'a> Candidate<'a> {
         guard.digests.binary_search(&digest).is_err()
     }
 
-    fn read(&self, subject: &Subject) -> u64 {
+    fn read(&mut self, subject: &Subject) -> u64 {
+        self.reads += 1;
         digest(&match subject {
             Subject::Header(header) => header.read(self.message, self.redeliveries),
             Subject::Property(name) => self.message.property(name).map_or(Value::Null, Value::from),

@@ -42,6 +42,8 @@ pub struct Dispatching<'a, O> {
     /// A subscriber's messages, which are consumed as they leave, if the policy announces that.
     pub announced: Vec<Message>,
     pub delivered: u64,
+    /// How many scans one read of the last message ruled out. The next message's cost is shared by as many.
+    pub glances_per_read: usize,
     /// Whether it stopped for lack of patience.
     pub is_unfinished: bool,
 }
@@ -249,7 +251,7 @@ impl Backlog {
         let mut best: Option<Rank> = None;
         let (mut is_wanted, mut is_for_owner) = (false, false);
         let (mut candidate, scan_count) = (Candidate::new(message, redeliveries), context.scans.len());
-        let cost_of_glance = cost / scan_count.clamp(1, MESSAGE_COST);
+        let (cost_of_glance, mut glances) = (cost / context.glances_per_read, 0);
         for at in 0..scan_count {
             let index = context.scans[at];
             let scan = &mut self.seating.scans[index];
@@ -259,6 +261,7 @@ impl Backlog {
             if scan_count > 1 && scan.selector.as_ref().is_some_and(|(_, it)| it.rules_out(&mut candidate)) {
                 (scan.positions[lane], scan.patience) =
                     (seq + 1, scan.patience.saturating_sub(cost_of_glance));
+                glances += 1;
                 continue;
             }
             let is_selected =
@@ -280,6 +283,7 @@ impl Backlog {
             }
         }
 
+        context.glances_per_read = (glances / candidate.reads().max(1)).clamp(1, MESSAGE_COST);
         if let Some(rank) = best {
             self.deliver(slot, rank.seat, context);
         } else if let (Some(owner), Some(group), true) = (owner, group, is_for_owner) {

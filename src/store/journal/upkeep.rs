@@ -19,6 +19,8 @@ use crate::store::{Durability, Mark, StoreError};
 const SEAL_PAUSE: Millis = 2000;
 /// Between two steps of a removal that is in no hurry, so that clients have the loop most of the time.
 const REMOVAL_PAUSE: Millis = 4;
+/// Garbage beyond this fraction of the limit might have a send refused, and is removed at once.
+const GARBAGE_SHARE_OF_LIMIT: u64 = 16;
 const CHECKPOINT_PAUSE: Millis = 1000;
 /// After this long without a change, the journal is tidied up for a rest.
 const QUIET: Millis = 1000;
@@ -102,7 +104,7 @@ pub struct Upkeep {
     superseded: Garbage,
     garbage: Garbage,
     removed_at: Millis,
-    /// What has to be removed without a pause, to stay ahead of what was written.
+    /// What has to be removed without a pause, to stay ahead of what was written and clear of the limit.
     removal_debt: u64,
 }
 
@@ -122,8 +124,8 @@ impl Upkeep {
         self.clock < self.pressed_until
     }
 
-    fn owe_removal(&mut self, written: u64) {
-        self.removal_debt = (self.removal_debt + 2 * written).min(self.garbage.bytes);
+    fn owe_removal(&mut self, bytes: u64) {
+        self.removal_debt = (self.removal_debt + bytes).min(self.garbage.bytes);
     }
 
     fn removal_due(&self) -> Option<Millis> {
@@ -154,7 +156,9 @@ impl Journal {
             self.files.check_lock()?;
         }
         self.zero_ahead()?;
-        self.upkeep.owe_removal(appended);
+        self.upkeep.owe_removal(2 * appended);
+        let surplus = self.upkeep.garbage.bytes.saturating_sub(self.limit_bytes / GARBAGE_SHARE_OF_LIMIT);
+        self.upkeep.removal_debt = self.upkeep.removal_debt.max(surplus);
         // Upkeep must keep pace with turns that write a lot, or garbage would pile up.
         let (mut budget, used_before) = (self.sizes.slice() + appended, self.used_bytes());
         while budget > 0
@@ -367,7 +371,7 @@ impl Journal {
         let cost = self.upkeep.reclaimers[durability as usize].step(&mut site, now, is_pressed)?;
         retired.iter().for_each(|segment| self.upkeep.retire(segment));
         if self.upkeep.reclaimers[durability as usize].is_copying() {
-            self.upkeep.owe_removal(cost);
+            self.upkeep.owe_removal(2 * cost);
         }
         Ok(cost)
     }

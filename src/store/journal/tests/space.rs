@@ -112,3 +112,17 @@ fn space_is_freed_in_small_steps_unless_writes_would_outrun_them() {
     assert!((1..=2 * slice).contains(&most_freed_at_once(0)));
     assert!(most_freed_at_once(4) > 2 * slice);
 }
+
+#[test]
+fn garbage_that_is_a_large_part_of_the_limit_goes_without_a_pause() {
+    let disk = SimulatedDisk::new(0, u64::MAX);
+    let mut journal = with_queue(Journal::simulate(&disk, 8_000_000, Sizes::SEGMENT_MAX).unwrap());
+    (0..600).for_each(|seq| send_and_maintain(&mut journal, seq..seq + 1, 10_000));
+    let released_at = settle(&mut journal, 0) + 5000;
+    journal.release(READER, 0..600);
+    let mut now = released_at;
+    while journal.free_bytes() < 5_000_000 {
+        now = journal.maintain(now).unwrap().unwrap();
+    }
+    assert_eq!(now, released_at);
+}
