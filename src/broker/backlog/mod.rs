@@ -7,6 +7,7 @@ mod offer;
 mod repeats;
 mod revisit;
 mod seating;
+mod stream;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hint::cold_path;

@@ -4,8 +4,6 @@
 //! the scans that want it, and the others move past it. A scan that has passed over its share for this dispatch
 //! drops out until the next turn, so a long search holds up nobody.
 
-use std::ops::Range;
-
 use super::bodies::Paging;
 use super::seating::{Rank, Seat};
 use super::{Backlog, Releases, Role, Slot};
@@ -97,78 +95,6 @@ impl Backlog {
         Ok(())
     }
 
-    /// The short way, while there is no selector to ask and the messages are at hand, alive, new and in no group.
-    #[inline(always)]
-    fn stream(&mut self, lane: usize, context: &mut Dispatching<'_, impl Outlet>) {
-        let &mut [index] = &mut context.scans[..] else { return };
-        let scan = &mut self.seating.scans[index];
-        scan.has_taker = false;
-        if scan.selector.is_some() || self.repeats.is_some() || self.policy.advisory_for_consumed {
-            return;
-        }
-        let (from, horizon) = (scan.positions[lane], self.horizon());
-        while let Some(run) = self.lanes[lane].waiting.run_from(from)
-            && let Some(run) = Some(run.start.max(from)..run.end.min(horizon)).filter(|run| !run.is_empty())
-            && let Some(rank) = self.next_in_line(index, context)
-            && self.deliver_run(lane, run, rank.seat, context)
-        {}
-    }
-
-    /// Delivers from the start of `seqs` for as long as it is that seat's turn. Tells whether there was any.
-    #[inline(always)]
-    fn deliver_run(
-        &mut self,
-        lane: usize,
-        mut seqs: Range<Seq>,
-        seat: SeatKey,
-        context: &mut Dispatching<'_, impl Outlet>,
-    ) -> bool {
-        let consumer = &mut context.consumers[self.seating.seats[seat].consumer];
-        let turn = if self.seating.takes_turns() { 1 } else { consumer.credit() };
-        let returned = self.redeliveries.range(seqs.clone()).next().map_or(Seq::MAX, |(seq, _)| *seq);
-        let end = seqs.end.min(seqs.start.saturating_add(turn)).min(returned);
-        let Some(messages) = self.bodies.run_from(seqs.start) else { return false };
-        let (is_durable, mut bytes) = (self.is_durable(), 0);
-        seqs.end = seqs.start;
-        for (seq, message) in messages {
-            let message: &Message = message;
-            if seq == end || message.group_id.is_some() || message.is_expired(context.now) {
-                break;
-            }
-            let redeliveries = message.redelivery_counter;
-            let delivery = Delivery { consumer: &consumer.id, message, redeliveries, departure: context.now };
-            let flow = context.out.deliver(consumer.link, delivery);
-            consumer.count_delivery(context.now);
-            let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
-            if is_durable {
-                consumer.dispatched.push_back(InFlight::new(
-                    context.key,
-                    slot,
-                    message,
-                    0,
-                    consumer.deliveries,
-                ));
-            }
-            (seqs.end, bytes) = (seq + 1, bytes + u64::from(slot.size));
-            if flow == Flow::Congested {
-                context.clients.congest(consumer.link);
-                break;
-            }
-        }
-        if seqs.is_empty() {
-            return false;
-        }
-        context.delivered += self.lanes[lane].waiting.remove_run(seqs.clone());
-        self.bodies.unpage_run(seqs.clone());
-        if !is_durable {
-            self.settle_run(lane, seqs, bytes, &mut Releases::to(context.store));
-        }
-        if !self.policy.strict_order_dispatch {
-            self.seating.rotate(seat);
-        }
-        true
-    }
-
     /// Drops the scans that are done for this dispatch, and finds the first message that the others have not passed.
     #[inline]
     fn next_to_offer(
@@ -202,7 +128,11 @@ impl Backlog {
     }
 
     #[inline(always)]
-    fn next_in_line(&mut self, scan: usize, context: &mut Dispatching<'_, impl Outlet>) -> Option<Rank> {
+    pub(super) fn next_in_line(
+        &mut self,
+        scan: usize,
+        context: &mut Dispatching<'_, impl Outlet>,
+    ) -> Option<Rank> {
         self.seating
             .next_in_line(scan, self.policy.use_consumer_priority, |key, seat| context.has_room(key, seat))
     }
