@@ -52,7 +52,7 @@ impl Audit {
     }
 
     /// Notes a send, and tells whether it is new. `fresh_id` is used if this is the producer's first.
-    #[inline(always)]
+    #[inline]
     pub fn admit(&mut self, message: &Message, fresh_id: Id) -> bool {
         let Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }) =
             &message.message_id
@@ -60,21 +60,6 @@ impl Audit {
             return true;
         };
         self.uses += 1;
-        // Nearly every send just continues what its producer was doing.
-        if let Some(record) = self.records.get_mut(producer)
-            && (record.is_unsaved || !message.persistent)
-            && (message.user_id.is_none() || record.user == message.user_id)
-            && (record.destination.is_none() || record.destination == message.destination)
-            && record.seen.append(*sequence as u64)
-        {
-            record.last_used = self.uses;
-            return true;
-        }
-        self.admit_any(producer, *sequence as u64, message, fresh_id)
-    }
-
-    #[inline(never)]
-    fn admit_any(&mut self, producer: &ProducerId, sequence: u64, message: &Message, fresh_id: Id) -> bool {
         let record = match self.records.get_mut(producer) {
             Some(record) => record,
             None => {
@@ -102,13 +87,13 @@ impl Audit {
             (record.seen, record.destination) = (SeqSet::default(), message.destination.clone());
         }
         let goes_elsewhere = record.destination.is_some() && record.destination != message.destination;
-        match (record.seen.insert(sequence), goes_elsewhere) {
+        match (record.seen.insert(*sequence as u64), goes_elsewhere) {
             (true, false) => {}
             (true, true) => record.destination = None,
             (false, false) => return false,
             (false, true) => {
                 (record.seen, record.destination) =
-                    (SeqSet::from_iter([sequence]), message.destination.clone());
+                    (SeqSet::from_iter([*sequence as u64]), message.destination.clone());
             }
         }
         if record.seen.run_count() > RUNS_MAX {

@@ -135,7 +135,7 @@ impl Broker {
         if let [only] = place.backlogs[..]
             && let backlog = &mut self.backlogs[only]
             && !message.persistent
-            && backlog.may_hold(message.charge(), &self.memory)
+            && !needs_store(backlog, &message, message.charge(), &self.memory)
             && backlog.filter.is_none()
             && place.policy.retention.is_none()
         {

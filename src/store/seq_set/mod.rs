@@ -91,7 +91,7 @@ impl SeqSet {
 
     /// Inserts it only if it follows right upon the highest member.
     #[inline(always)]
-    pub fn append(&mut self, seq: Seq) -> bool {
+    fn append(&mut self, seq: Seq) -> bool {
         let last = if self.tail.is_empty() { &mut self.head } else { &mut self.tail };
         let follows = seq == last.end && self.len > 0 && seq < Seq::MAX;
         if follows {
