@@ -70,7 +70,7 @@ impl From<Message> for Command {
     }
 }
 
-/// Enough for what a few consumers acknowledge at once. They take 1.5 MiB, and 4 MiB with the longest names.
+/// Enough for what a few consumers acknowledge at once. They take 1.5 MiB, and under 10 with long names.
 const SPARE_BOXES_MAX: usize = 4096;
 const SPARE_FOOTPRINT_MAX: usize = 1024;
 
@@ -93,7 +93,7 @@ impl Message {
     /// [footprint](Self::footprint), or more.
     #[inline]
     pub fn recycle(mut self: Box<Self>, footprint: usize) {
-        if footprint > SPARE_FOOTPRINT_MAX + self.payload_len() {
+        if footprint + self.ids_len() > SPARE_FOOTPRINT_MAX + self.payload_len() {
             return;
         }
         (self.content, self.marshalled_properties) = (None, None);
@@ -143,6 +143,15 @@ impl Message {
             return Described::footprint(self);
         }
         size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + self.names_len()
+    }
+
+    /// The names in its ids, which a spare box may be the last to hold.
+    #[inline(always)]
+    fn ids_len(&self) -> usize {
+        let name = |id: Option<&ProducerId>| id.map_or(0, |id| id.connection().len());
+        name(self.producer_id.as_ref())
+            + name(self.message_id.as_ref().and_then(|id| id.producer_id.as_ref()))
+            + self.destination.as_ref().map_or(0, |to| to.name().len())
     }
 
     /// Whether it has none of the rare fields that hold memory.
@@ -273,5 +282,29 @@ impl Delivery<'_> {
             broker_out_time: self.departure,
             ..self.message.clone()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::command::ConnectionId;
+
+    #[test]
+    fn a_box_is_kept_with_usual_names_and_not_with_long_ones() {
+        let is_kept = |connection_len: usize, queue_len: usize| {
+            let producer = ConnectionId::new("c".repeat(connection_len)).producer(1, 1);
+            let message = Box::new(Message {
+                message_id: Some(MessageId::new(&producer, 1)),
+                producer_id: Some(producer),
+                destination: Some(Destination::queue("q".repeat(queue_len))),
+                content: Some(vec![0; 10_000].into()),
+                ..Message::default()
+            });
+            let footprint = message.footprint();
+            message.recycle(footprint);
+            Message::spare_box().destination.is_some()
+        };
+        assert_eq!([is_kept(100, 100), is_kept(4096, 100), is_kept(100, 4096)], [true, false, false]);
     }
 }
