@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use crate::broker::{Broker, Closing, Flow, LinkId, Outlet, Peer};
+use crate::broker::{Broker, Closing, Flow, OutputSink, PeerId, PeerInfo};
 use crate::command::primitive::{Entries, encode_map};
 use crate::command::{BodyKind, Command, ConnectionId, Delivery, Described, Message, Millis, Outbound};
 use crate::config::{ClientUrl, ListenerUri, Settings};
@@ -157,7 +157,7 @@ struct Client {
 }
 
 impl Harness {
-    const LINK: LinkId = LinkId { index: 0, generation: 0 };
+    const LINK: PeerId = PeerId { index: 0, generation: 0 };
     /// A client can keep a broker busy for ever, as with a job that repeats.
     const IDLE_TURNS: usize = 3;
 
@@ -167,7 +167,7 @@ impl Harness {
         let address = "tcp://127.0.0.1:1";
         broker.connect(
             Self::LINK,
-            Peer { address: address.into(), listener: address.into(), is_trusted: false },
+            PeerInfo { address: address.into(), listener: address.into(), is_trusted: false },
         );
         Self { broker, client: Client { session, is_closed: false }, waiting: VecDeque::new(), now }
     }
@@ -208,25 +208,25 @@ impl Harness {
     }
 }
 
-impl Outlet for Client {
-    fn send(&mut self, _: LinkId, command: Command) {
+impl OutputSink for Client {
+    fn send(&mut self, _: PeerId, command: Command) {
         if let Some(session) = &mut self.session {
             self.is_closed |= session.send(command, &mut Outbound::default()).is_err();
         }
     }
 
-    fn deliver(&mut self, _: LinkId, delivery: Delivery<'_>) -> Flow {
+    fn deliver(&mut self, _: PeerId, delivery: Delivery<'_>) -> Flow {
         if let Some(session) = &mut self.session {
             session.deliver(delivery, &mut Outbound::default());
         }
         Flow::Open
     }
 
-    fn admit(&mut self, _: LinkId) {}
+    fn admit(&mut self, _: PeerId) {}
 
-    fn resume(&mut self, _: LinkId) {}
+    fn resume(&mut self, _: PeerId) {}
 
-    fn close(&mut self, _: LinkId, _: Closing) {
+    fn close(&mut self, _: PeerId, _: Closing) {
         self.is_closed = true;
     }
 }

@@ -29,7 +29,7 @@ use self::guard::Guard;
 #[cfg(any(test, fuzzing))]
 pub use self::request::Request;
 use self::session::{Need, Session};
-use crate::broker::{Broker, LinkId};
+use crate::broker::{Broker, PeerId};
 use crate::command::Millis;
 use crate::config::Settings;
 
@@ -50,12 +50,12 @@ pub enum Output {
 
 pub struct Admin {
     guard: Guard,
-    sessions: HashMap<LinkId, Session>,
+    sessions: HashMap<PeerId, Session>,
     /// The sessions that can go on, each once.
-    ready: VecDeque<LinkId>,
+    ready: VecDeque<PeerId>,
     /// No session has an earlier alarm.
     alarm: Option<Millis>,
-    output: VecDeque<(LinkId, Output)>,
+    output: VecDeque<(PeerId, Output)>,
     now: Millis,
 }
 
@@ -78,7 +78,7 @@ impl Admin {
         self.guard.access = settings.access.clone();
     }
 
-    pub fn open(&mut self, link: LinkId, peer: SocketAddr, now: Millis) {
+    pub fn open(&mut self, link: PeerId, peer: SocketAddr, now: Millis) {
         self.now = now;
         if self.sessions.len() >= CONNECTIONS_KEPT {
             let idle =
@@ -92,26 +92,26 @@ impl Admin {
     }
 
     /// If not, the link is to stay unread until [`Output::Resume`].
-    pub fn wants_input(&self, link: LinkId) -> bool {
+    pub fn wants_input(&self, link: PeerId) -> bool {
         self.sessions.get(&link).is_some_and(Session::wants_input)
     }
 
-    pub fn receive(&mut self, link: LinkId, bytes: &[u8]) {
+    pub fn receive(&mut self, link: PeerId, bytes: &[u8]) {
         self.wake(link, |session| session.receive(bytes));
     }
 
     /// The peer sends no more. What it has asked is still answered.
-    pub fn end_of_input(&mut self, link: LinkId) {
+    pub fn end_of_input(&mut self, link: PeerId) {
         self.wake(link, Session::end_of_input);
     }
 
     /// All of the link's output is written. The next part of a long response waits for this.
-    pub fn drained(&mut self, link: LinkId) {
+    pub fn drained(&mut self, link: PeerId) {
         self.wake(link, Session::drained);
     }
 
     /// A change that the link has begun is still carried through.
-    pub fn disconnect(&mut self, link: LinkId) {
+    pub fn disconnect(&mut self, link: PeerId) {
         if self.sessions.get_mut(&link).is_some_and(|session| !session.outlives_peer()) {
             self.sessions.remove(&link);
         }
@@ -142,7 +142,7 @@ impl Admin {
         }
     }
 
-    pub fn poll_output(&mut self) -> Option<(LinkId, Output)> {
+    pub fn poll_output(&mut self) -> Option<(PeerId, Output)> {
         self.output.pop_front()
     }
 
@@ -150,7 +150,7 @@ impl Admin {
         if self.ready.is_empty() && self.output.is_empty() { self.alarm } else { Some(self.now) }
     }
 
-    fn wake(&mut self, link: LinkId, event: impl FnOnce(&mut Session)) {
+    fn wake(&mut self, link: PeerId, event: impl FnOnce(&mut Session)) {
         let Some(session) = self.sessions.get_mut(&link) else { return };
         event(session);
         if !std::mem::replace(&mut session.is_ready, true) {
@@ -169,7 +169,7 @@ impl Admin {
             self.sessions.values().filter(|session| !session.is_ready).map(|session| session.alarm).min();
     }
 
-    fn forget(&mut self, link: LinkId, farewell: Output) {
+    fn forget(&mut self, link: PeerId, farewell: Output) {
         self.sessions.remove(&link);
         self.output.push_back((link, farewell));
     }

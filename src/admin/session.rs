@@ -12,7 +12,7 @@ use super::job::{Job, Step};
 use super::request::{HEAD_LEN_MAX, Request};
 use super::response::{JSON, Manner, Problem, Status, TEXT};
 use super::route::{Route, Target};
-use crate::broker::{Broker, LinkId};
+use crate::broker::{Broker, PeerId};
 use crate::command::Millis;
 use crate::store::Mark;
 
@@ -66,7 +66,7 @@ struct Work {
 pub struct Session {
     pub is_ready: bool,
     pub alarm: Millis,
-    link: LinkId,
+    link: PeerId,
     peer: SocketAddr,
     phase: Phase,
     /// When the present wait for the peer began.
@@ -80,7 +80,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(link: LinkId, peer: SocketAddr, now: Millis) -> Self {
+    pub fn new(link: PeerId, peer: SocketAddr, now: Millis) -> Self {
         Self {
             is_ready: false,
             alarm: now,
@@ -132,7 +132,7 @@ impl Session {
         now: Millis,
         guard: &Guard,
         mut broker: Result<&mut Broker, &str>,
-        output: &mut VecDeque<(LinkId, Output)>,
+        output: &mut VecDeque<(PeerId, Output)>,
     ) -> Need {
         if self.is_writing {
             let until = self.since + WRITE_MILLIS_MAX;

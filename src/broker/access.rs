@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::agenda::Chore;
 use super::commands::Reply;
-use super::{Broker, Closing, LinkId};
+use super::{Broker, Closing, PeerId};
 use crate::command::{ConnectionInfo, Destination, Failure, FailureKind, Millis, Text};
 use crate::config::{Access, Right, User};
 
@@ -32,7 +32,7 @@ struct Verdicts {
 pub struct Logins {
     keys: [RandomState; 2],
     verdicts: HashMap<String, Verdicts>,
-    waiting: VecDeque<(LinkId, ConnectionInfo)>,
+    waiting: VecDeque<(PeerId, ConnectionInfo)>,
     next_hashing: Millis,
     planned: Option<Millis>,
 }
@@ -70,7 +70,7 @@ impl Broker {
         verdict(known.right == Some(digest))
     }
 
-    pub(super) fn log_in(&mut self, link: LinkId, info: ConnectionInfo) -> Result<Reply, Failure> {
+    pub(super) fn log_in(&mut self, link: PeerId, info: ConnectionInfo) -> Result<Reply, Failure> {
         let access = &self.settings.access;
         let name = info.user_name.as_ref().map(Text::to_str).unwrap_or_default().into_owned();
         let user = if access.is_open() || self.clients[link].peer.is_trusted {
@@ -153,7 +153,7 @@ impl Broker {
     }
 
     /// `destination` is no composite.
-    pub(super) fn may(&self, link: LinkId, right: Right, destination: &Destination) -> bool {
+    pub(super) fn may(&self, link: PeerId, right: Right, destination: &Destination) -> bool {
         self.clients[link]
             .user
             .as_ref()
@@ -162,7 +162,7 @@ impl Broker {
 
     pub(super) fn check_right(
         &self,
-        link: LinkId,
+        link: PeerId,
         right: Right,
         destination: &Destination,
     ) -> Result<(), Failure> {

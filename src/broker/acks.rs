@@ -7,7 +7,7 @@ use super::consumer::{Consumer, InFlight, Reading};
 use super::counters::Waits;
 use super::dead_letter::Cause;
 use super::table::ConsumerKey;
-use super::{Broker, LinkId, required};
+use super::{Broker, PeerId, required};
 use crate::command::{Failure, FailureKind, MessageAck, MessageId, RemoveInfo};
 
 /// A `RemoveInfo`'s `last_delivered_sequence_id`.
@@ -20,7 +20,7 @@ pub struct LastSeen {
 
 impl Broker {
     #[inline(never)]
-    pub(super) fn acknowledge(&mut self, link: LinkId, ack: &MessageAck) -> Result<(), Failure> {
+    pub(super) fn acknowledge(&mut self, link: PeerId, ack: &MessageAck) -> Result<(), Failure> {
         let Some(key) = self.clients[link].consumer(required(&ack.consumer_id, "consumer id")?) else {
             return Ok(());
         };
@@ -35,7 +35,7 @@ impl Broker {
         Ok(())
     }
 
-    fn acknowledge_count(&mut self, link: LinkId, key: ConsumerKey, ack: &MessageAck) -> Result<(), Failure> {
+    fn acknowledge_count(&mut self, link: PeerId, key: ConsumerKey, ack: &MessageAck) -> Result<(), Failure> {
         let is_individual = ack.ack_type == MessageAck::INDIVIDUAL;
         let count = if is_individual { 1 } else { ack.message_count.max(0) as u64 };
         match (ack.ack_type, &ack.transaction_id) {
@@ -56,7 +56,7 @@ impl Broker {
 
     fn acknowledge_tracked(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         key: ConsumerKey,
         ack: &MessageAck,
     ) -> Result<(), Failure> {

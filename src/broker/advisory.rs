@@ -4,7 +4,7 @@ use super::backlog::Role;
 use super::consumer::Consumer;
 use super::memory::Kept;
 use super::table::{BacklogKey, ConsumerKey, PlaceKey};
-use super::{Broker, LinkId};
+use super::{Broker, PeerId};
 use crate::command::primitive::{self, Primitive};
 use crate::command::{
     Cacheable, Command, ConnectionId, ConnectionInfo, ConsumerInfo, Destination, DestinationInfo,
@@ -118,12 +118,12 @@ impl Broker {
         message.hand_out(patterns.into_iter(), |pattern, message| self.enqueue(pattern, message));
     }
 
-    pub(super) fn connection_payload(&self, link: LinkId) -> Option<Command> {
+    pub(super) fn connection_payload(&self, link: PeerId) -> Option<Command> {
         let info = self.clients[link].info.clone()?;
         Some(ConnectionInfo { password: Some(Text::default()), ..info }.into())
     }
 
-    pub(super) fn advise_connection(&mut self, link: LinkId) {
+    pub(super) fn advise_connection(&mut self, link: PeerId) {
         self.advise(advisory_topic("Connection"), self.connection_payload(link), &[]);
     }
 
@@ -275,7 +275,7 @@ impl Broker {
     }
 
     /// `command` is the first that the place had no room for.
-    pub(super) fn advise_full(&mut self, key: PlaceKey, link: LinkId, command: &Command) {
+    pub(super) fn advise_full(&mut self, key: PlaceKey, link: PeerId, command: &Command) {
         let (subject, policy) = (self.places[key].destination.clone(), self.places[key].policy.clone());
         if let Some(topic) = topic_about("FULL", &subject).filter(|_| policy.advisory_when_full) {
             let name = subject.qualified_name();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::LinkId;
+use super::PeerId;
 use super::backlog::Backlog;
 use super::table::{BacklogKey, ConsumerKey, PlaceKey, TransactionKey};
 use crate::command::Millis;
@@ -18,7 +18,7 @@ pub enum Chore {
     Trim(PlaceKey),
     Collect(PlaceKey),
     Deliver(TransactionKey),
-    Dismiss(LinkId),
+    Dismiss(PeerId),
     Unpark,
     Login,
     FireJobs,

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 
 use crate::command::{Destination, IdMap, Message, MessageId, ProducerId, Text};
-use crate::store::{Fact, Id, SeqSet, Store};
+use crate::store::{Id, Metadata, SeqSet, Store};
 
 const PRODUCERS_MAX: usize = 65_536;
 /// Of those that said goodbye. They have had their receipts, so they hardly ever resend.
@@ -132,7 +132,7 @@ impl Audit {
         for id in self.unsaved.drain(..) {
             if let Some(record) = self.records.get_mut(&id) {
                 (record.is_stored, record.is_unsaved) = (true, false);
-                store.define(record.fact, Fact::Producer { id, seen: record.seen.clone() });
+                store.define(record.fact, Metadata::Producer { id, seen: record.seen.clone() });
             }
         }
     }

@@ -3,7 +3,7 @@
 use super::agenda::Chore;
 use super::consumer::Reading;
 use super::table::{BacklogKey, ConsumerKey};
-use super::{Broker, Flow, Outlet};
+use super::{Broker, Flow, OutputSink};
 use crate::command::Delivery;
 use crate::store::Seq;
 
@@ -41,7 +41,7 @@ impl Browse {
 
 impl Broker {
     /// Shows a browser one slice, and plans the next if it has room for more.
-    pub(super) fn browse(&mut self, key: ConsumerKey, out: &mut impl Outlet) {
+    pub(super) fn browse(&mut self, key: ConsumerKey, out: &mut impl OutputSink) {
         let Some(consumer) = self.consumers.get_mut(key) else { return };
         let mut reading = std::mem::replace(&mut consumer.reading, Reading::Live);
         if let Reading::Browse(browse) = &mut reading
@@ -52,7 +52,7 @@ impl Broker {
         self.consumers[key].reading = reading;
     }
 
-    fn browse_slice(&mut self, key: ConsumerKey, browse: &mut Browse, out: &mut impl Outlet) {
+    fn browse_slice(&mut self, key: ConsumerKey, browse: &mut Browse, out: &mut impl OutputSink) {
         let (backlog, seqs) = loop {
             let Some(&(backlog, end)) = browse.queues.get(browse.queue) else {
                 browse.is_finished = true;

@@ -9,7 +9,7 @@ use super::consumer::Consumer;
 use super::flow::Parked;
 use super::gate::Round;
 use super::table::{ConsumerKey, PlaceKey, TransactionKey};
-use super::{LinkId, Peer};
+use super::{PeerId, PeerInfo};
 use crate::command::{
     ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure, FailureKind, IdMap, Millis, ProducerId,
     ProducerInfo, Text,
@@ -21,8 +21,8 @@ use crate::store::Id;
 const IMPLIED_SESSION: i64 = -1;
 
 pub struct Client {
-    pub link: LinkId,
-    pub peer: Peer,
+    pub link: PeerId,
+    pub peer: PeerInfo,
     #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only operators ask"))]
     pub opened_at: Millis,
     /// Without its password. `None` until it has logged in.
@@ -55,7 +55,7 @@ pub struct Producer {
 }
 
 impl Client {
-    pub fn new(link: LinkId, peer: Peer, opened_at: Millis) -> Self {
+    pub fn new(link: PeerId, peer: PeerInfo, opened_at: Millis) -> Self {
         Self {
             link,
             peer,
@@ -119,10 +119,10 @@ impl Client {
 
 #[derive(Default)]
 pub struct Clients {
-    /// By [`LinkId::index`].
+    /// By [`PeerId::index`].
     pub links: Vec<Option<Box<Client>>>,
-    pub by_connection: IdMap<ConnectionId, LinkId>,
-    pub by_client_id: HashMap<Text, LinkId>,
+    pub by_connection: IdMap<ConnectionId, PeerId>,
+    pub by_client_id: HashMap<Text, PeerId>,
     /// How many producers name each destination, alone or in a composite.
     pub producer_counts: IdMap<Destination, usize>,
     pub admitted: u64,
@@ -130,12 +130,12 @@ pub struct Clients {
 
 impl Clients {
     #[inline]
-    pub fn get(&self, link: LinkId) -> Option<&Client> {
+    pub fn get(&self, link: PeerId) -> Option<&Client> {
         self.links.get(link.index as usize)?.as_deref().filter(|client| client.link == link)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, link: LinkId) -> Option<&mut Client> {
+    pub fn get_mut(&mut self, link: PeerId) -> Option<&mut Client> {
         self.links.get_mut(link.index as usize)?.as_deref_mut().filter(|client| client.link == link)
     }
 
@@ -161,12 +161,12 @@ impl Clients {
         false
     }
 
-    pub fn congest(&mut self, link: LinkId) {
+    pub fn congest(&mut self, link: PeerId) {
         self[link].is_congested = true;
     }
 
     /// The consumers that have waited.
-    pub fn decongest(&mut self, link: LinkId) -> Vec<ConsumerKey> {
+    pub fn decongest(&mut self, link: PeerId) -> Vec<ConsumerKey> {
         let Some(client) = self.get_mut(link) else { return Vec::new() };
         client.is_congested = false;
         let mut stalled = std::mem::take(&mut client.stalled);
@@ -185,20 +185,20 @@ impl Clients {
     }
 }
 
-impl Index<LinkId> for Clients {
+impl Index<PeerId> for Clients {
     type Output = Client;
 
     #[inline]
     #[track_caller]
-    fn index(&self, link: LinkId) -> &Client {
+    fn index(&self, link: PeerId) -> &Client {
         self.get(link).expect("a live link")
     }
 }
 
-impl IndexMut<LinkId> for Clients {
+impl IndexMut<PeerId> for Clients {
     #[inline]
     #[track_caller]
-    fn index_mut(&mut self, link: LinkId) -> &mut Client {
+    fn index_mut(&mut self, link: PeerId) -> &mut Client {
         self.get_mut(link).expect("a live link")
     }
 }

@@ -1,7 +1,7 @@
 //! Takes each command to the rule for it, and answers it.
 
 use super::gate::Output;
-use super::{Broker, Closing, LinkId};
+use super::{Broker, Closing, PeerId};
 use crate::command::{
     Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
     IntegerResponse, KeepAliveInfo, Message, Nested, Response, TransactionId,
@@ -19,7 +19,7 @@ pub enum Reply {
 
 /// What it takes to answer a command once the command itself is gone.
 pub struct Request {
-    pub link: LinkId,
+    pub link: PeerId,
     pub header: Header,
     /// Doomed if the command fails and the client cannot learn so in time.
     pub transaction: Option<TransactionId>,
@@ -28,9 +28,9 @@ pub struct Request {
 }
 
 impl Broker {
-    /// Whether the link's next command may be handled. If not, [`Outlet::resume`](super::Outlet::resume) follows.
+    /// Whether the link's next command may be handled. If not, [`OutputSink::resume`](super::OutputSink::resume) follows.
     #[inline]
-    pub fn accepts_input(&self, link: LinkId) -> bool {
+    pub fn accepts_input(&self, link: PeerId) -> bool {
         self.clients.get(link).is_none_or(|client| !client.is_waiting && !client.has_parked_enough())
     }
 
@@ -44,7 +44,7 @@ impl Broker {
     }
 
     #[inline]
-    pub fn handle(&mut self, link: LinkId, command: Command) {
+    pub fn handle(&mut self, link: PeerId, command: Command) {
         match command {
             Command::Message(message) => self.handle_message(link, message),
             command => self.handle_any(link, command),
@@ -52,7 +52,7 @@ impl Broker {
     }
 
     #[inline]
-    pub fn handle_message(&mut self, link: LinkId, mut message: Box<Message>) {
+    pub fn handle_message(&mut self, link: PeerId, mut message: Box<Message>) {
         let Some(target) = self.ordinary_target(link, &mut message) else {
             return self.handle_any(link, Command::Message(message));
         };
@@ -63,7 +63,7 @@ impl Broker {
     }
 
     #[inline(never)]
-    fn handle_any(&mut self, link: LinkId, command: Command) {
+    fn handle_any(&mut self, link: PeerId, command: Command) {
         self.commands_handled += 1;
         let Some(client) = self.clients.get(link) else { return };
         let must_wait = client.parked.as_ref().is_some_and(|parked| parked.holds_up(&command));
@@ -77,7 +77,7 @@ impl Broker {
     }
 
     #[inline(always)]
-    pub(super) fn request(&self, link: LinkId, command: &Command) -> Request {
+    pub(super) fn request(&self, link: PeerId, command: &Command) -> Request {
         let header = command.header();
         let transaction = match command {
             _ if header.response_required => None,
@@ -89,7 +89,7 @@ impl Broker {
     }
 
     #[inline(always)]
-    pub(super) fn execute(&mut self, link: LinkId, command: Command) {
+    pub(super) fn execute(&mut self, link: PeerId, command: Command) {
         let request = self.request(link, &command);
         let outcome = match command {
             _ if self.clients[link].info.is_none() => self.apply_before_login(link, command),
@@ -101,7 +101,7 @@ impl Broker {
     }
 
     #[inline(never)]
-    fn apply(&mut self, link: LinkId, command: Command) -> Result<Reply, Failure> {
+    fn apply(&mut self, link: PeerId, command: Command) -> Result<Reply, Failure> {
         match command {
             Command::TransactionInfo(info) => return self.control_transaction(link, &info),
             Command::MessagePull(pull) => self.pull(link, &pull),
@@ -126,7 +126,7 @@ impl Broker {
     }
 
     #[cold]
-    fn apply_before_login(&mut self, link: LinkId, command: Command) -> Result<Reply, Failure> {
+    fn apply_before_login(&mut self, link: PeerId, command: Command) -> Result<Reply, Failure> {
         match (command, &self.clients[link].refusal) {
             (Command::ConnectionInfo(info), None) => self.log_in(link, info),
             // A client that was refused still closes in the usual way.
@@ -135,7 +135,7 @@ impl Broker {
         }
     }
 
-    fn apply_at_any_time(&mut self, link: LinkId, command: Command) -> Result<Reply, Failure> {
+    fn apply_at_any_time(&mut self, link: PeerId, command: Command) -> Result<Reply, Failure> {
         let name = Command::name_of(command.code()).unwrap_or_default();
         let reason = match command {
             Command::KeepAliveInfo(_)
@@ -183,7 +183,7 @@ impl Broker {
     }
 
     #[inline]
-    pub(super) fn note_change(&mut self, link: LinkId) {
+    pub(super) fn note_change(&mut self, link: PeerId) {
         if let Some(client) = self.clients.get_mut(link) {
             client.changed_in = self.gate.round();
         }
@@ -218,7 +218,7 @@ impl Broker {
     }
 
     /// Answers a command that made its link wait, and lets the next ones in.
-    pub(super) fn finish_waiting(&mut self, link: LinkId, header: Header, outcome: Result<Reply, Failure>) {
+    pub(super) fn finish_waiting(&mut self, link: PeerId, header: Header, outcome: Result<Reply, Failure>) {
         if let Some(client) = self.clients.get_mut(link) {
             client.is_waiting = false;
             self.answer(&Request { link, header, transaction: None, mark: self.store.mark() }, outcome);

@@ -7,7 +7,7 @@ use super::agenda::Chore;
 use super::client::{Client, Producer};
 use super::gate::Output;
 use super::table::ConsumerKey;
-use super::{Broker, Closing, LinkId, Peer, check_limit, check_name, manage, required};
+use super::{Broker, Closing, PeerId, PeerInfo, check_limit, check_name, manage, required};
 use crate::command::{
     BrokerInfo, Cacheable, ConnectionControl, ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure,
     FailureKind, Millis, ObjectId, ProducerId, ProducerInfo, RemoveInfo, SessionId, SessionInfo, Text,
@@ -19,7 +19,7 @@ const DISMISSAL_DELAY: Millis = 2000;
 
 impl Broker {
     /// A link has finished its protocol's handshake.
-    pub fn connect(&mut self, link: LinkId, peer: Peer) {
+    pub fn connect(&mut self, link: PeerId, peer: PeerInfo) {
         let index = link.index as usize;
         if let Some(Some(stale)) = self.clients.links.get(index) {
             self.disconnect(stale.link);
@@ -40,7 +40,7 @@ impl Broker {
     }
 
     /// A link is gone. Whatever its consumers held counts as delivered.
-    pub fn disconnect(&mut self, link: LinkId) {
+    pub fn disconnect(&mut self, link: PeerId) {
         if self.clients.get(link).is_some() {
             self.abandon_parked(link);
             self.remove_connection(link, RemoveInfo::UNKNOWN_DELIVERED, false);
@@ -49,7 +49,7 @@ impl Broker {
     }
 
     /// Forgets a link, and has it closed after the answers that it is owed.
-    pub(super) fn close_link(&mut self, link: LinkId, why: Closing) {
+    pub(super) fn close_link(&mut self, link: PeerId, why: Closing) {
         if let Some(client) = self.clients.get_mut(link) {
             self.gate.pass_after(&mut client.changed_in, link, Output::Close(why));
             self.disconnect(link);
@@ -57,13 +57,13 @@ impl Broker {
     }
 
     /// Refuses a connection, and all else that comes over its link until that is closed.
-    pub(super) fn refuse(&mut self, link: LinkId, failure: Failure) -> Failure {
+    pub(super) fn refuse(&mut self, link: PeerId, failure: Failure) -> Failure {
         self.clients[link].refusal = Some(Box::new(failure.clone()));
         self.agenda.plan(self.now + DISMISSAL_DELAY, Chore::Dismiss(link));
         failure
     }
 
-    pub(super) fn dismiss_refused(&mut self, link: LinkId) {
+    pub(super) fn dismiss_refused(&mut self, link: PeerId) {
         if let Some(refusal) = self.clients.get(link).and_then(|client| client.refusal.as_ref()) {
             self.close_link(link, Closing::Dismissed(refusal.to_string()));
         }
@@ -72,7 +72,7 @@ impl Broker {
     /// `user` is who the credentials have turned out to be.
     pub(super) fn add_connection(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         mut info: ConnectionInfo,
         user: Option<Arc<User>>,
     ) -> Result<(), Failure> {
@@ -114,7 +114,7 @@ impl Broker {
         Ok(())
     }
 
-    fn remove_connection(&mut self, link: LinkId, last_seen: i64, is_orderly: bool) {
+    fn remove_connection(&mut self, link: PeerId, last_seen: i64, is_orderly: bool) {
         self.remove_children(link, None, last_seen, is_orderly);
         for place in std::mem::take(&mut self.clients[link].temporaries) {
             self.remove_place(place);
@@ -132,7 +132,7 @@ impl Broker {
     }
 
     /// Removes the consumers and then the producers of one session, or of all.
-    fn remove_children(&mut self, link: LinkId, session: Option<i64>, last_seen: i64, is_orderly: bool) {
+    fn remove_children(&mut self, link: PeerId, session: Option<i64>, last_seen: i64, is_orderly: bool) {
         let client = &self.clients[link];
         let is_meant = |candidate: i64| session.is_none_or(|session| session == candidate);
         let consumers = client.consumers.iter().filter(|(id, _)| is_meant(id.session()));
@@ -151,7 +151,7 @@ impl Broker {
         producers.iter().for_each(|id| self.remove_producer(link, id, is_orderly));
     }
 
-    pub(super) fn add_session(&mut self, link: LinkId, info: &SessionInfo) -> Result<(), Failure> {
+    pub(super) fn add_session(&mut self, link: PeerId, info: &SessionInfo) -> Result<(), Failure> {
         let id = required(&info.session_id, "session id")?;
         let client = &mut self.clients[link];
         client.check_owns(id.connection())?;
@@ -164,7 +164,7 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn add_producer(&mut self, link: LinkId, mut info: ProducerInfo) -> Result<(), Failure> {
+    pub(super) fn add_producer(&mut self, link: PeerId, mut info: ProducerInfo) -> Result<(), Failure> {
         let id = required(&info.producer_id, "producer id")?.clone();
         let client = &self.clients[link];
         client.check_session(id.connection(), id.session())?;
@@ -193,7 +193,7 @@ impl Broker {
         Ok(())
     }
 
-    fn remove_producer(&mut self, link: LinkId, id: &ProducerId, is_orderly: bool) {
+    fn remove_producer(&mut self, link: PeerId, id: &ProducerId, is_orderly: bool) {
         let Some(Producer { info, .. }) = self.clients[link].producers.remove(id) else { return };
         for member in info.destination.iter().flat_map(Destination::members) {
             match self.clients.producer_count(&member) {
@@ -208,7 +208,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn remove_object(&mut self, link: LinkId, info: &RemoveInfo) -> Result<(), Failure> {
+    pub(super) fn remove_object(&mut self, link: PeerId, info: &RemoveInfo) -> Result<(), Failure> {
         let object: &ObjectId = required(&info.object_id, "object id")?;
         let last_seen = info.last_delivered_sequence_id;
         let client = &mut self.clients[link];

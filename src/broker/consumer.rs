@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::LinkId;
+use super::PeerId;
 use super::backlog::{Interest, Slot};
 use super::browse::Browse;
 use super::table::{BacklogKey, SeatKey};
@@ -54,7 +54,7 @@ pub enum Pull {
 
 pub struct Consumer {
     pub id: ConsumerId,
-    pub link: LinkId,
+    pub link: PeerId,
     /// Higher for a younger consumer.
     pub age: Id,
     pub destination: Destination,

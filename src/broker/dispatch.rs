@@ -6,7 +6,7 @@ use super::consumer::{Pull, Reading};
 use super::dead_letter::Cause;
 use super::gate::Output;
 use super::table::{BacklogKey, ConsumerKey};
-use super::{Broker, LinkId, Outlet, required};
+use super::{Broker, OutputSink, PeerId, required};
 use crate::command::{ConsumerControl, Failure, FailureKind, MessageDispatch, MessagePull, Millis};
 
 /// How long a backlog rests after a read has failed.
@@ -16,7 +16,7 @@ const SHORT_PREFETCH: u32 = 32;
 
 impl Broker {
     /// Hands over pending output, and dispatches every backlog that was touched since the last call.
-    pub fn dispatch(&mut self, out: &mut impl Outlet) {
+    pub fn dispatch(&mut self, out: &mut impl OutputSink) {
         loop {
             self.gate.flush(out);
             if let Some(backlog) = self.agenda.touched.pop_front() {
@@ -34,7 +34,7 @@ impl Broker {
         }
     }
 
-    fn dispatch_backlog(&mut self, key: BacklogKey, out: &mut impl Outlet) {
+    fn dispatch_backlog(&mut self, key: BacklogKey, out: &mut impl OutputSink) {
         let Some(backlog) = self.backlogs.get_mut(key) else { return };
         backlog.is_touched = false;
         let mut context = Dispatching {
@@ -127,7 +127,7 @@ impl Broker {
     }
 
     /// The link's output has drained.
-    pub fn decongest(&mut self, link: LinkId) {
+    pub fn decongest(&mut self, link: PeerId) {
         for key in self.clients.decongest(link) {
             if let Some(consumer) = self.consumers.get_mut(key) {
                 consumer.is_stalled = false;
@@ -136,7 +136,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn set_prefetch(&mut self, link: LinkId, control: &ConsumerControl) -> Result<(), Failure> {
+    pub(super) fn set_prefetch(&mut self, link: PeerId, control: &ConsumerControl) -> Result<(), Failure> {
         // A fail-over client may restore a consumer that it has closed since.
         if let Some(key) = self.clients[link].consumer(required(&control.consumer_id, "consumer id")?) {
             self.apply_prefetch(key, control.prefetch);
@@ -145,7 +145,7 @@ impl Broker {
         Ok(())
     }
 
-    pub(super) fn pull(&mut self, link: LinkId, pull: &MessagePull) -> Result<(), Failure> {
+    pub(super) fn pull(&mut self, link: PeerId, pull: &MessagePull) -> Result<(), Failure> {
         let id = required(&pull.consumer_id, "consumer id")?;
         let unknown = || FailureKind::IllegalState.because(format_args!("The consumer {id} does not exist"));
         let key = self.clients[link].consumer(id).ok_or_else(unknown)?;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::backlog::{Backlog, Role};
 use super::table::{BacklogKey, PlaceKey};
-use super::{Broker, LinkId, check_limit, check_name, required};
+use super::{Broker, PeerId, check_limit, check_name, required};
 use crate::command::{ConsumerInfo, Destination, Failure, FailureKind, RemoveSubscriptionInfo, Text};
 use crate::config::Right;
-use crate::store::Fact;
+use crate::store::Metadata;
 
 /// Subscribing in any other way under the same name starts afresh.
 pub struct Durable {
@@ -57,7 +57,7 @@ impl Broker {
 
     pub(super) fn open_durable(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         topic: &Destination,
         name: &Text,
         info: &ConsumerInfo,
@@ -91,8 +91,10 @@ impl Broker {
         let Durable { client_id, name, destination, selector, no_local } = &durable;
         let (client_id, name, destination, selector) =
             (client_id.clone(), name.clone(), destination.clone(), selector.clone());
-        self.store
-            .define(id, Fact::Subscription { client_id, name, destination, selector, no_local: *no_local });
+        self.store.define(
+            id,
+            Metadata::Subscription { client_id, name, destination, selector, no_local: *no_local },
+        );
         let key = self.open_backlog(
             place,
             id,
@@ -107,7 +109,7 @@ impl Broker {
     }
 
     /// Client ids are not tied to users, so whoever may not read a subscription may not discard it either.
-    fn check_idle(&self, link: LinkId, key: BacklogKey) -> Result<(), Failure> {
+    fn check_idle(&self, link: PeerId, key: BacklogKey) -> Result<(), Failure> {
         let backlog = &self.backlogs[key];
         let Role::Durable(durable) = &backlog.role else { return Ok(()) };
         durable
@@ -124,7 +126,7 @@ impl Broker {
         )))
     }
 
-    pub(super) fn unsubscribe(&mut self, link: LinkId, info: &RemoveSubscriptionInfo) -> Result<(), Failure> {
+    pub(super) fn unsubscribe(&mut self, link: PeerId, info: &RemoveSubscriptionInfo) -> Result<(), Failure> {
         let name = required(&info.subscription_name, "subscription name")?;
         let own = self.clients[link].client_id();
         let client_id = info.client_id.as_ref().or(own).cloned().unwrap_or_default();
@@ -157,7 +159,7 @@ impl Broker {
 
     pub(super) fn open_position(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         topic: &Destination,
         queue: &Text,
     ) -> Result<BacklogKey, Failure> {
@@ -180,7 +182,7 @@ impl Broker {
     pub(super) fn store_position(&mut self, key: BacklogKey) {
         if let Backlog { reader, place, role: Role::Position { queue, missed }, .. } = &self.backlogs[key] {
             let topic = self.places[*place].destination.clone();
-            self.store.define(*reader, Fact::Position { queue: queue.clone(), topic, missed: *missed });
+            self.store.define(*reader, Metadata::Position { queue: queue.clone(), topic, missed: *missed });
         }
     }
 }

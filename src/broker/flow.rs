@@ -9,7 +9,7 @@ use super::client::Client;
 use super::gate::Output;
 use super::route::{Target, needs_store};
 use super::table::{BacklogKey, PlaceKey};
-use super::{Broker, LinkId, millis};
+use super::{Broker, PeerId, millis};
 use crate::command::{
     Cacheable, Command, ConnectionId, Failure, FailureKind, IdMap, Message, Millis, ProducerId,
     TransactionId, TransactionInfo,
@@ -24,7 +24,7 @@ const WARNING_INTERVAL: Millis = 30_000;
 
 #[derive(Default)]
 pub struct Parking {
-    links: VecDeque<LinkId>,
+    links: VecDeque<PeerId>,
     bytes: usize,
     planned: Option<Millis>,
     /// While a parked command is tried again: since when it has waited.
@@ -154,7 +154,7 @@ impl Broker {
     #[cold]
     pub(super) fn hold_back(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         command: Command,
         shortage: Shortage,
     ) -> Result<(), Failure> {
@@ -188,7 +188,7 @@ impl Broker {
         Ok(())
     }
 
-    fn has_no_allowance(&self, link: LinkId) -> bool {
+    fn has_no_allowance(&self, link: PeerId) -> bool {
         let is_retry = self.parking.retrying_since.is_some();
         !is_retry
             && self.clients[link].parked.as_ref().is_some_and(|parked| parked.is_exhausted && parked.consumes)
@@ -196,7 +196,7 @@ impl Broker {
 
     /// For a command that must not overtake a parked one.
     #[cold]
-    pub(super) fn park(&mut self, link: LinkId, command: Command) {
+    pub(super) fn park(&mut self, link: PeerId, command: Command) {
         if let Command::TransactionInfo(TransactionInfo {
             transaction_id: Some(id),
             step: TransactionInfo::ROLLBACK,
@@ -228,7 +228,7 @@ impl Broker {
         self.answer(&self.request(link, &command), Err(failure));
     }
 
-    fn push_parked(&mut self, link: LinkId, command: Command) {
+    fn push_parked(&mut self, link: PeerId, command: Command) {
         let client = &mut self.clients[link];
         let parked = client.parked.get_or_insert_with(|| {
             self.parking.links.push_back(link);
@@ -254,7 +254,7 @@ impl Broker {
         self.agenda.plan_once(&mut self.parking.planned, self.now + RETRY_INTERVAL, Chore::Unpark);
     }
 
-    fn reassess_allowance(&mut self, link: LinkId) {
+    fn reassess_allowance(&mut self, link: PeerId) {
         let client = &mut self.clients[link];
         if let Some(parked) = &mut client.parked {
             parked.is_exhausted =
@@ -282,7 +282,7 @@ impl Broker {
         self.parking.links.rotate_left(first);
     }
 
-    fn retry_parked(&mut self, link: LinkId) {
+    fn retry_parked(&mut self, link: PeerId) {
         let was_unread = !self.accepts_input(link);
         let Some(mut old) = self.clients.get_mut(link).and_then(|client| client.parked.take()) else {
             return;
@@ -312,7 +312,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn abandon_parked(&mut self, link: LinkId) {
+    pub(super) fn abandon_parked(&mut self, link: PeerId) {
         let client = &mut self.clients[link];
         if let Some(parked) = client.parked.take() {
             self.parking.bytes -= parked.bytes;

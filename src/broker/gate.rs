@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::table::BacklogKey;
-use super::{Broker, Closing, LinkId, Outlet};
+use super::{Broker, Closing, OutputSink, PeerId};
 use crate::command::Command;
 use crate::store::{Mark, StoreError};
 
@@ -18,7 +18,7 @@ pub enum Output {
 }
 
 enum Waiter {
-    Output(LinkId, Output),
+    Output(PeerId, Output),
     Backlog(BacklogKey),
 }
 
@@ -31,7 +31,7 @@ pub struct Gate {
     /// The syncs that were asked for and are not yet reported done.
     syncing: VecDeque<(Round, Mark)>,
     /// Free to leave.
-    outbox: VecDeque<(LinkId, Output)>,
+    outbox: VecDeque<(PeerId, Output)>,
 }
 
 impl Gate {
@@ -59,13 +59,13 @@ impl Gate {
     }
 
     /// Output that promises nothing about the disk.
-    pub fn pass(&mut self, to: LinkId, output: Output) {
+    pub fn pass(&mut self, to: PeerId, output: Output) {
         self.outbox.push_back((to, output));
     }
 
     /// Output that leaves once the round `after` is durable. If it has to wait, so does all that follows with the
     /// same `after`, which keeps a link's answers in order.
-    pub fn pass_after(&mut self, after: &mut Round, to: LinkId, output: Output) {
+    pub fn pass_after(&mut self, after: &mut Round, to: PeerId, output: Output) {
         if *after <= self.durable {
             return self.pass(to, output);
         }
@@ -84,7 +84,7 @@ impl Gate {
     }
 
     #[inline]
-    pub fn flush(&mut self, out: &mut impl Outlet) {
+    pub fn flush(&mut self, out: &mut impl OutputSink) {
         while let Some((link, output)) = self.outbox.pop_front() {
             match output {
                 Output::Command(command) => out.send(link, command),

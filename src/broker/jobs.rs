@@ -6,7 +6,7 @@ use super::agenda::Chore;
 use super::backlog::key_hash;
 use super::commands::Reply;
 use super::schedule::{JOB_ID, Job, number};
-use super::{Broker, LinkId, required};
+use super::{Broker, PeerId, required};
 use crate::command::primitive::Primitive;
 use crate::command::{Destination, DestinationKind, Failure, FailureKind, Header, Message, Millis, Text};
 use crate::config::Right;
@@ -23,7 +23,7 @@ enum Action {
 }
 
 pub struct Errand {
-    link: LinkId,
+    link: PeerId,
     header: Header,
     action: Action,
     /// The jobs that are left to look at.
@@ -36,7 +36,7 @@ pub fn is_management_topic(destination: &Destination) -> bool {
 }
 
 impl Broker {
-    pub(super) fn request_jobs(&mut self, link: LinkId, request: &Message) -> Result<Reply, Failure> {
+    pub(super) fn request_jobs(&mut self, link: PeerId, request: &Message) -> Result<Reply, Failure> {
         let action = match (request.property(b"AMQ_SCHEDULER_ACTION"), request.property(JOB_ID.as_bytes())) {
             (Some(Primitive::String(b"BROWSE")), _) => {
                 let reply_to = required(&request.reply_to, "JMSReplyTo")?.normalized().into_owned();

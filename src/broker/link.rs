@@ -4,7 +4,7 @@ use crate::command::{Command, Delivery, Text};
 
 /// A socket or an in-process client. The caller picks the ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LinkId {
+pub struct PeerId {
     /// Small, as from a slab: the broker indexes a table by it.
     pub index: u32,
     /// Differs between the links that have had this index.
@@ -12,7 +12,7 @@ pub struct LinkId {
 }
 
 #[derive(Clone, Debug)]
-pub struct Peer {
+pub struct PeerInfo {
     /// As in `tcp://127.0.0.1:50312`.
     pub address: Text,
     /// The URI of the listener that accepted it.
@@ -39,13 +39,13 @@ pub enum Closing {
 }
 
 /// Takes the broker's output, in the order in which it is to be written. Links that are gone are ignored.
-pub trait Outlet {
-    fn send(&mut self, to: LinkId, command: Command);
-    fn deliver(&mut self, to: LinkId, delivery: Delivery<'_>) -> Flow;
+pub trait OutputSink {
+    fn send(&mut self, to: PeerId, command: Command);
+    fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow;
     /// The link's first `ConnectionInfo` was accepted.
-    fn admit(&mut self, link: LinkId);
+    fn admit(&mut self, link: PeerId);
     /// `Broker::accepts_input` has turned true again.
-    fn resume(&mut self, link: LinkId);
+    fn resume(&mut self, link: PeerId);
     /// Write what is pending, then close. The broker has forgotten the link.
-    fn close(&mut self, link: LinkId, why: Closing);
+    fn close(&mut self, link: PeerId, why: Closing);
 }

@@ -50,7 +50,7 @@ use std::time::Duration;
 
 #[cfg(feature = "admin")]
 pub use access::Login;
-pub use link::{Closing, Flow, LinkId, Outlet, Peer};
+pub use link::{Closing, Flow, OutputSink, PeerId, PeerInfo};
 
 use self::agenda::{Agenda, Chore};
 use self::backlog::Backlog;
@@ -58,7 +58,7 @@ use self::consumer::Consumer;
 use self::table::{OfBacklog, OfConsumer, Table};
 use crate::command::{BrokerId, Failure, FailureKind, Millis, Text};
 use crate::config::Settings;
-use crate::store::{Fact, Id, Store, StoreError};
+use crate::store::{Id, Metadata, Store, StoreError};
 
 /// Each is a slice of about a millisecond at most, and most are far less.
 const CHORES_PER_TURN: usize = 16;
@@ -73,7 +73,7 @@ pub struct Broker {
     now: Millis,
     store: Box<dyn Store>,
     /// When the store wants its next slice of upkeep.
-    upkeep_due: Option<Millis>,
+    maintenance_due: Option<Millis>,
     ids: Ids,
     memory: memory::Memory,
     gate: gate::Gate,
@@ -154,7 +154,7 @@ impl Broker {
     /// Commits, and gives the store a slice for its upkeep. Last in a turn, so that no client waits for it.
     pub fn maintain(&mut self) -> Result<(), StoreError> {
         self.commit()?;
-        self.upkeep_due = self.store.maintain(self.now)?;
+        self.maintenance_due = self.store.maintain(self.now)?;
         Ok(())
     }
 
@@ -166,7 +166,7 @@ impl Broker {
             return Some(self.now);
         }
         let sync_due = self.gate.is_syncing().then_some(self.now + 1);
-        [self.agenda.next_deadline(), self.upkeep_due, sync_due].into_iter().flatten().min()
+        [self.agenda.next_deadline(), self.maintenance_due, sync_due].into_iter().flatten().min()
     }
 
     pub fn close(mut self) -> Result<(), StoreError> {
@@ -186,7 +186,7 @@ impl Broker {
     #[cold]
     fn raise_ceiling(&mut self) {
         self.ids.ceiling += Ids::STEP;
-        let fact = Fact::Broker { broker_id: self.id.name().clone(), ceiling: self.ids.ceiling };
+        let fact = Metadata::Broker { broker_id: self.id.name().clone(), ceiling: self.ids.ceiling };
         self.store.define(Ids::BROKER_FACT, fact);
     }
 

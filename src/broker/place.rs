@@ -8,7 +8,7 @@ use super::counters::Counters;
 use super::memory::Held;
 use super::table::{BacklogKey, ConsumerKey, OfPlace, PlaceKey, Table};
 use super::virtual_topic::{Feed, Feeds};
-use super::{LinkId, check_name};
+use super::{PeerId, check_name};
 use crate::command::{Destination, Failure, FailureKind, IdMap, Millis};
 use crate::config::Policy;
 use crate::store::{Id, Seq};
@@ -38,7 +38,7 @@ pub struct Place {
     /// The virtual topics that this queue collects from.
     pub feed: Option<Feed>,
     /// Of a temporary destination.
-    pub owner: Option<LinkId>,
+    pub owner: Option<PeerId>,
     pub is_stored: bool,
     pub browsers: usize,
     /// Whether sends are being held back, as last announced.

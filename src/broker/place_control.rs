@@ -2,14 +2,14 @@
 
 use super::place::{Place, checked_members};
 use super::table::PlaceKey;
-use super::{Broker, LinkId, required};
+use super::{Broker, PeerId, required};
 use crate::command::{Destination, DestinationInfo, Failure, FailureKind};
 use crate::config::Right;
 
 impl Broker {
     pub(super) fn control_destination(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         info: &DestinationInfo,
     ) -> Result<(), Failure> {
         let members = checked_members(&required(&info.destination, "destination")?.normalized())?;
@@ -32,7 +32,7 @@ impl Broker {
         })
     }
 
-    fn add_temporary(&mut self, link: LinkId, destination: &Destination) -> Result<(), Failure> {
+    fn add_temporary(&mut self, link: PeerId, destination: &Destination) -> Result<(), Failure> {
         match self.places.find(destination) {
             Some(key) => self.check_owner(link, key),
             None => {
@@ -43,7 +43,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn check_owner(&self, link: LinkId, key: PlaceKey) -> Result<(), Failure> {
+    pub(super) fn check_owner(&self, link: PeerId, key: PlaceKey) -> Result<(), Failure> {
         let Place { owner, destination, .. } = &self.places[key];
         if owner.is_none_or(|owner| owner == link) {
             return Ok(());
@@ -52,7 +52,7 @@ impl Broker {
             .because(format_args!("{destination} belongs to another connection")))
     }
 
-    fn destroy(&mut self, link: LinkId, destination: &Destination) -> Result<(), Failure> {
+    fn destroy(&mut self, link: PeerId, destination: &Destination) -> Result<(), Failure> {
         self.check_right(link, Right::Admin, destination)?;
         // As in ActiveMQ, a wildcard removes nothing that it covers.
         let Some(key) = self.places.find(destination).filter(|key| self.places[*key].is_listed()) else {

@@ -5,16 +5,16 @@ use super::backlog::{Backlog, Role};
 use super::counters::Counters;
 use super::place::Place;
 use super::table::{BacklogKey, PlaceKey};
-use super::{Broker, LinkId, check_limit, millis};
+use super::{Broker, PeerId, check_limit, millis};
 use crate::command::{Destination, DestinationInfo, Failure, FailureKind, Millis};
 use crate::config::Right;
-use crate::store::{Fact, Id};
+use crate::store::{Id, Metadata};
 
 impl Broker {
     /// The place of a name that a client uses, made on the spot if the client may do that.
     pub(super) fn open_place(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         destination: &Destination,
     ) -> Result<PlaceKey, Failure> {
         if let Some(key) = self.places.find(destination) {
@@ -41,7 +41,7 @@ impl Broker {
         known.or_else(|| (!destination.is_temporary()).then(|| self.create_place(destination, None)))
     }
 
-    pub(super) fn create_place(&mut self, destination: &Destination, owner: Option<LinkId>) -> PlaceKey {
+    pub(super) fn create_place(&mut self, destination: &Destination, owner: Option<PeerId>) -> PlaceKey {
         let log = self.next_id();
         let key = self.insert_place(destination, log, owner);
         if self.places[key].is_listed() && owner.is_none() {
@@ -62,7 +62,7 @@ impl Broker {
         &mut self,
         destination: &Destination,
         log: Id,
-        owner: Option<LinkId>,
+        owner: Option<PeerId>,
     ) -> PlaceKey {
         let is_pattern = is_pattern(destination);
         let key = self.places.table.insert(Place {
@@ -137,7 +137,8 @@ impl Broker {
         place.is_stored = true;
         let paused =
             place.destination.is_queue() && place.backlogs.iter().any(|it| self.backlogs[*it].is_paused);
-        self.store.define(place.log, Fact::Destination { destination: place.destination.clone(), paused });
+        self.store
+            .define(place.log, Metadata::Destination { destination: place.destination.clone(), paused });
     }
 
     /// A backlog with an `owner`, the id of a fact, survives a restart. It starts with what the history `like` has.

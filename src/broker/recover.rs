@@ -13,7 +13,7 @@ use super::transaction::{Enlisted, Phase, Transaction};
 use super::{Broker, Ids, subscribe};
 use crate::command::{BrokerId, ConnectionId, Message, Millis, Text, TransactionId};
 use crate::config::{Settings, Storage};
-use crate::store::{Fact, Id, Recovered, RecoveredReader, SeqSet, Store, StoreError, TransactionState};
+use crate::store::{Id, Metadata, Recovered, RecoveredReader, SeqSet, Store, StoreError, TransactionState};
 
 /// Without a disk, the store is what holds a backlog, and the broker keeps to this part of the limit.
 const MEMORY_SHARE_WITHOUT_DISK: u64 = 8;
@@ -27,8 +27,8 @@ impl Broker {
         fresh_id: Text,
     ) -> Result<Self, StoreError> {
         let recovered = store.recovered();
-        let (id, ceiling) = match recovered.facts.first() {
-            Some((_, Fact::Broker { broker_id, ceiling })) => (broker_id.clone(), *ceiling),
+        let (id, ceiling) = match recovered.metadata.first() {
+            Some((_, Metadata::Broker { broker_id, ceiling })) => (broker_id.clone(), *ceiling),
             _ => (fresh_id.clone(), Ids::BROKER_FACT + 1),
         };
         let share = if matches!(settings.storage, Storage::Memory) { MEMORY_SHARE_WITHOUT_DISK } else { 1 };
@@ -37,7 +37,7 @@ impl Broker {
             id: BrokerId::new(id),
             now,
             store,
-            upkeep_due: Some(now),
+            maintenance_due: Some(now),
             ids: Ids { next: ceiling, ceiling },
             memory: Memory::new(settings.limits.memory / share),
             voice: Voice::new(&ConnectionId::new(format!("{fresh_id}.{ceiling}"))),
@@ -65,32 +65,32 @@ impl Broker {
         Ok(broker)
     }
 
-    fn recover(&mut self, Recovered { facts, readers }: Recovered) -> Result<(), StoreError> {
+    fn recover(&mut self, Recovered { metadata, readers }: Recovered) -> Result<(), StoreError> {
         let mut readers: HashMap<Id, RecoveredReader> =
             readers.into_iter().map(|it| (it.owner, it)).collect();
         let (mut places, mut backlogs, mut transactions) = (HashMap::new(), HashMap::new(), Vec::new());
-        for (id, fact) in facts {
+        for (id, fact) in metadata {
             let reader = readers.remove(&id);
             let place = reader.as_ref().and_then(|reader| places.get(&reader.log).copied());
             let (place, role, is_paused) = match fact {
-                Fact::Destination { destination, paused } => {
+                Metadata::Destination { destination, paused } => {
                     let key = self.insert_place(&destination, id, None);
                     self.places[key].is_stored = true;
                     places.insert(id, key);
                     (Some(key), if destination.is_queue() { Role::Queue } else { Role::History }, paused)
                 }
-                Fact::Subscription { client_id, name, destination, selector, no_local } => (
+                Metadata::Subscription { client_id, name, destination, selector, no_local } => (
                     place,
                     Role::Durable(Box::new(Durable { client_id, name, destination, selector, no_local })),
                     false,
                 ),
-                Fact::Position { queue, missed, .. } => (place, Role::Position { queue, missed }, false),
+                Metadata::Position { queue, missed, .. } => (place, Role::Position { queue, missed }, false),
                 fact => {
                     let needs = reader.map(|reader| reader.needs).unwrap_or_default();
                     match fact {
-                        Fact::Schedule => self.recover_schedule(id, &needs)?,
-                        Fact::Producer { id: producer, seen } => self.audit.restore(id, producer, seen),
-                        Fact::Transaction { id: name, state } => {
+                        Metadata::Schedule => self.recover_schedule(id, &needs)?,
+                        Metadata::Producer { id: producer, seen } => self.audit.restore(id, producer, seen),
+                        Metadata::Transaction { id: name, state } => {
                             transactions.push((name, state, Sends::recovered(id, needs)))
                         }
                         _ => {}

@@ -4,7 +4,7 @@ use super::agenda::Chore;
 use super::backlog::{Releases, Role, summary_of};
 use super::gate::Output;
 use super::table::{BacklogKey, ConsumerKey, PlaceKey};
-use super::{Broker, LinkId, millis};
+use super::{Broker, PeerId, millis};
 use crate::command::{ControlCommand, Destination, DestinationKind, Failure, FailureKind, Millis};
 use crate::config::Retention;
 use crate::store::{Seq, StoreError, Summary};
@@ -15,7 +15,7 @@ const TRIM_SLICE_BYTES: usize = 512 << 10;
 const AGE_SLACK: Millis = 250;
 
 impl Broker {
-    pub(super) fn open_retained(&mut self, link: LinkId, topic: &Destination) -> Result<PlaceKey, Failure> {
+    pub(super) fn open_retained(&mut self, link: PeerId, topic: &Destination) -> Result<PlaceKey, Failure> {
         if topic.kind() != DestinationKind::Topic
             || topic.is_advisory()
             || topic.is_composite()

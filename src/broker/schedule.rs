@@ -10,7 +10,7 @@ use super::jobs::Errand;
 use super::{Broker, check_limit, cron};
 use crate::command::primitive::Primitive;
 use crate::command::{Failure, FailureKind, Message, Millis, Text};
-use crate::store::{Durability, Fact, Id, Seq, SeqSet, StoreError, Summary};
+use crate::store::{Durability, Id, Metadata, Seq, SeqSet, StoreError, Summary};
 
 pub const DELAY: &str = "AMQ_SCHEDULED_DELAY";
 pub const PERIOD: &str = "AMQ_SCHEDULED_PERIOD";
@@ -128,7 +128,7 @@ impl Broker {
         // Drawn also when it is not used, so that ids stay ahead of this log's sequences too.
         let fresh = self.next_id();
         let id = *self.schedule.id.get_or_insert_with(|| {
-            self.store.define(fresh, Fact::Schedule);
+            self.store.define(fresh, Metadata::Schedule);
             self.store.open_reader(fresh, fresh, Some(fresh), None);
             fresh
         });

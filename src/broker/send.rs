@@ -11,7 +11,7 @@ use super::place::checked_members;
 use super::route::Target;
 use super::schedule::Timing;
 use super::table::PlaceKey;
-use super::{Broker, LinkId, check_name, jobs, manage, required};
+use super::{Broker, PeerId, check_name, jobs, manage, required};
 use crate::command::{Command, Destination, Failure, FailureKind, Message, ProducerAck};
 use crate::config::Right;
 use crate::store::Id;
@@ -29,7 +29,7 @@ impl Broker {
     /// The short way: the one place that a send goes to, if it passes every check and asks for nothing special.
     /// Whatever is turned down here is for [`Self::send`] to judge.
     #[inline(always)]
-    pub(super) fn ordinary_target(&mut self, link: LinkId, message: &mut Message) -> Option<PlaceKey> {
+    pub(super) fn ordinary_target(&mut self, link: PeerId, message: &mut Message) -> Option<PlaceKey> {
         let client =
             self.clients.get(link).filter(|client| client.parked.is_none() && !client.has_windows)?;
         let destination = message.destination.as_ref().filter(|it| client.is_known_to_write_to(it))?;
@@ -49,7 +49,7 @@ impl Broker {
     }
 
     #[inline]
-    pub(super) fn send(&mut self, link: LinkId, message: Box<Message>) -> Result<Reply, Failure> {
+    pub(super) fn send(&mut self, link: PeerId, message: Box<Message>) -> Result<Reply, Failure> {
         let credit = self.window_credit(link, &message);
         let outcome = match self.try_send(link, message) {
             Ok(Sent::Parked) => return Ok(Reply::Later),
@@ -64,7 +64,7 @@ impl Broker {
     }
 
     #[inline(always)]
-    pub(super) fn window_credit(&self, link: LinkId, message: &Message) -> Option<ProducerAck> {
+    pub(super) fn window_credit(&self, link: PeerId, message: &Message) -> Option<ProducerAck> {
         let id = message.producer_id.as_ref().filter(|_| !message.header.response_required)?;
         let client = Some(&self.clients[link]).filter(|client| client.has_windows)?;
         client.producers.get(id).filter(|producer| producer.info.window_size > 0)?;
@@ -73,7 +73,7 @@ impl Broker {
     }
 
     #[inline]
-    fn try_send(&mut self, link: LinkId, mut message: Box<Message>) -> Result<Sent, Failure> {
+    fn try_send(&mut self, link: PeerId, mut message: Box<Message>) -> Result<Sent, Failure> {
         self.check_sender(&self.clients[link], &mut message)?;
         if message.reply_to.is_some() && manage::answer_statistics(self, link, &message)? {
             return Ok(Sent::Now(Reply::Done));
@@ -149,7 +149,7 @@ impl Broker {
     #[inline]
     fn check_destination(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         message: &mut Message,
     ) -> Result<Option<PlaceKey>, Failure> {
         let missing = || FailureKind::InvalidDestination.because("The message has no destination");
@@ -171,7 +171,7 @@ impl Broker {
     /// Checks a client's rights to each member, and creates those that are missing.
     pub(super) fn open_for_sending(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         destination: &Destination,
     ) -> Result<(), Failure> {
         let members = checked_members(destination)?;
@@ -187,14 +187,14 @@ impl Broker {
 
     /// A send that was checked when it arrived takes effect, with its transaction.
     #[inline]
-    pub(super) fn accept(&mut self, message: Box<Message>, committer: Option<LinkId>) {
+    pub(super) fn accept(&mut self, message: Box<Message>, committer: Option<PeerId>) {
         let targets = self.find_targets(&message);
         self.accept_for(targets, Timing::of(&message).ok().flatten(), message, committer);
     }
 
     /// For an [ordinary](Self::ordinary_target) send.
     #[inline(always)]
-    pub(super) fn accept_at(&mut self, target: Target, message: Box<Message>, sender: LinkId) {
+    pub(super) fn accept_at(&mut self, target: Target, message: Box<Message>, sender: PeerId) {
         let id = self.next_id();
         if self.passes_audit(&[target], id, &message, Some(sender)) {
             self.publish_as(target, id, message);
@@ -207,7 +207,7 @@ impl Broker {
         targets: &[Target],
         id: Id,
         message: &Message,
-        sender: Option<LinkId>,
+        sender: Option<PeerId>,
     ) -> bool {
         let is_audited = targets.iter().any(|target| self.places[*target].policy.enable_audit);
         if !is_audited || self.audit.admit(message, id) {
@@ -225,7 +225,7 @@ impl Broker {
         targets: Vec<Target>,
         timing: Option<Timing>,
         message: Box<Message>,
-        sender: Option<LinkId>,
+        sender: Option<PeerId>,
     ) {
         let id = self.next_id();
         if !self.passes_audit(&targets, id, &message, sender) {

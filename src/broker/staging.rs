@@ -10,9 +10,9 @@ use super::commands::Reply;
 use super::memory::{Held, Memory};
 use super::table::TransactionKey;
 use super::transaction::Phase;
-use super::{Broker, LinkId};
+use super::{Broker, PeerId};
 use crate::command::{Destination, Message};
-use crate::store::{Durability, Fact, Id, Seq, SeqSet, StoreError, TransactionState};
+use crate::store::{Durability, Id, Metadata, Seq, SeqSet, StoreError, TransactionState};
 
 /// Routing this much in one turn takes a few milliseconds.
 const HELD_BYTES_MAX: usize = 4 << 20;
@@ -83,7 +83,7 @@ impl Broker {
         let staged = self.transactions.open[key].sends.stage.as_ref().map(|stage| stage.id);
         let id = staged.unwrap_or_else(|| self.next_id());
         let transaction = &mut self.transactions.open[key];
-        self.store.define(id, Fact::Transaction { id: transaction.id.clone(), state });
+        self.store.define(id, Metadata::Transaction { id: transaction.id.clone(), state });
         if staged.is_none() {
             self.store.open_reader(id, id, Some(id), None);
             transaction.sends.stage = Some(Stage { id, seqs: SeqSet::default() });
@@ -114,7 +114,7 @@ impl Broker {
     }
 
     /// Starts a committed transaction's sends on their way. Whether they have all arrived, and it is gone.
-    pub(super) fn deliver_sends(&mut self, key: TransactionKey, committer: LinkId) -> bool {
+    pub(super) fn deliver_sends(&mut self, key: TransactionKey, committer: PeerId) -> bool {
         if self.transactions.open[key].sends.stage.is_none() {
             let held = self.transactions.remove(key).map(|transaction| transaction.sends.held);
             held.into_iter()

@@ -10,7 +10,7 @@ use super::consumer::{Consumer, Pull, Reading};
 use super::gate::Output;
 use super::place::{checked_members, covers};
 use super::table::{BacklogKey, ConsumerKey, PlaceKey};
-use super::{Broker, LinkId, check_limit, required};
+use super::{Broker, PeerId, check_limit, required};
 use crate::command::{ConsumerControl, ConsumerInfo, Destination, Failure, FailureKind, Text};
 use crate::config::{Policy, Right};
 use crate::selector::Selector;
@@ -19,7 +19,7 @@ use crate::selector::Selector;
 const AUTO_ACK_DURABLE_PREFETCH: u32 = 1000;
 
 impl Broker {
-    pub(super) fn add_consumer(&mut self, link: LinkId, mut info: ConsumerInfo) -> Result<(), Failure> {
+    pub(super) fn add_consumer(&mut self, link: PeerId, mut info: ConsumerInfo) -> Result<(), Failure> {
         let id = required(&info.consumer_id, "consumer id")?.clone();
         let client = &self.clients[link];
         client.check_session(id.connection(), id.session())?;
@@ -96,7 +96,7 @@ impl Broker {
         Ok(())
     }
 
-    fn check_readable(&self, link: LinkId, destination: &Destination) -> Result<Vec<Destination>, Failure> {
+    fn check_readable(&self, link: PeerId, destination: &Destination) -> Result<Vec<Destination>, Failure> {
         let members = checked_members(destination)?;
         for member in &members {
             let objection = if member.is_queue() != destination.is_queue() {
@@ -126,7 +126,7 @@ impl Broker {
 
     fn subscription_for(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         topic: &Destination,
         info: &ConsumerInfo,
         interest: &Interest,

@@ -9,7 +9,7 @@ use super::flow::{Claim, Shortage};
 use super::memory::Memory;
 use super::staging::Sends;
 use super::table::{ConsumerKey, OfTransaction, Table, TransactionKey};
-use super::{Broker, LinkId, check_limit, required};
+use super::{Broker, PeerId, check_limit, required};
 use crate::command::{
     Cacheable, Failure, FailureKind, Header, Message, MessageId, TransactionId, TransactionInfo,
 };
@@ -32,7 +32,7 @@ pub enum Phase {
     Doomed(String),
     Prepared,
     /// Committed, with staged sends still on their way. Its committer is answered when they have arrived.
-    Delivering(Option<(LinkId, Header)>),
+    Delivering(Option<(PeerId, Header)>),
 }
 
 /// What one consumer has acknowledged. A subscriber has only a count.
@@ -47,7 +47,7 @@ pub struct Transaction {
     pub id: TransactionId,
     pub phase: Phase,
     /// The one that has begun it, and those that have joined it. It is rolled back if the first goes before it is prepared.
-    links: Vec<LinkId>,
+    links: Vec<PeerId>,
     pub sends: Sends,
     pub acks: Vec<Enlisted>,
     /// Roughly the footprint of the messages in `acks`.
@@ -156,7 +156,7 @@ fn failure(id: &TransactionId, xa_code: i32, reason: impl std::fmt::Display) -> 
 
 impl Broker {
     #[inline]
-    fn find_transaction(&mut self, link: LinkId, id: &TransactionId) -> Result<TransactionKey, Failure> {
+    fn find_transaction(&mut self, link: PeerId, id: &TransactionId) -> Result<TransactionKey, Failure> {
         let key = self.transactions.find(id, &self.clients[link]);
         let key = key.filter(|key| !matches!(self.transactions.open[*key].phase, Phase::Delivering(_)));
         key.ok_or_else(|| failure(id, XA_UNKNOWN_ID, "has not been started"))
@@ -164,7 +164,7 @@ impl Broker {
 
     /// A fail-over client sends a whole branch again, also one that it had prepared.
     #[inline]
-    pub(super) fn is_replay_of_prepared(&mut self, link: LinkId, id: &TransactionId) -> bool {
+    pub(super) fn is_replay_of_prepared(&mut self, link: PeerId, id: &TransactionId) -> bool {
         self.clients[link].info.as_ref().is_some_and(|info| info.failover_reconnect)
             && self
                 .find_transaction(link, id)
@@ -175,7 +175,7 @@ impl Broker {
     #[inline]
     pub(super) fn active_transaction(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         id: &TransactionId,
     ) -> Result<TransactionKey, Failure> {
         let key = self.find_transaction(link, id)?;
@@ -187,7 +187,7 @@ impl Broker {
 
     pub(super) fn control_transaction(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         info: &TransactionInfo,
     ) -> Result<Reply, Failure> {
         if info.step == TransactionInfo::RECOVER
@@ -219,7 +219,7 @@ impl Broker {
         }
     }
 
-    fn begin(&mut self, link: LinkId, id: &TransactionId) -> Result<(), Failure> {
+    fn begin(&mut self, link: PeerId, id: &TransactionId) -> Result<(), Failure> {
         let client = &self.clients[link];
         if id.to_object().text_len() > ID_LEN_MAX {
             return Err(failure(id, XA_BAD_ID, "has too long an id"));
@@ -246,7 +246,7 @@ impl Broker {
     /// Prepares or commits.
     fn conclude(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         id: &TransactionId,
         info: &TransactionInfo,
     ) -> Result<Reply, Failure> {
@@ -321,7 +321,7 @@ impl Broker {
         }
     }
 
-    fn commit_transaction(&mut self, key: TransactionKey, link: LinkId, header: Header) -> Reply {
+    fn commit_transaction(&mut self, key: TransactionKey, link: PeerId, header: Header) -> Reply {
         self.leave_phase(key, Phase::Delivering(None));
         for Enlisted { consumer, count, entries } in std::mem::take(&mut self.transactions.open[key].acks) {
             if let Some((key, consumer)) = consumer.and_then(|key| Some((key, self.consumers.get_mut(key)?)))
@@ -357,7 +357,7 @@ impl Broker {
     }
 
     /// Those that it has only joined go on without it.
-    pub(super) fn roll_back_all_of(&mut self, link: LinkId) {
+    pub(super) fn roll_back_all_of(&mut self, link: PeerId) {
         while let Some(key) = self.clients[link].transactions.pop() {
             match &mut self.transactions.open[key].links {
                 links if links.first() == Some(&link) => self.roll_back(key),
@@ -369,7 +369,7 @@ impl Broker {
     /// Takes a message back out of the open transaction that has acknowledged it.
     pub(super) fn withdraw_enlisted(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         consumer: ConsumerKey,
         id: &MessageId,
     ) -> Option<InFlight> {

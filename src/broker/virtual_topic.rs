@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::table::{ConsumerKey, PlaceKey};
-use super::{Broker, LinkId};
+use super::{Broker, PeerId};
 use crate::command::{Destination, IdMap, Message, Text};
 use crate::config::VirtualTopic;
 
@@ -126,7 +126,7 @@ impl Broker {
     }
 
     /// Without the right to create one, the consumer still reads the queues that it covers.
-    pub(super) fn open_collectors(&mut self, link: LinkId, members: &[Destination]) {
+    pub(super) fn open_collectors(&mut self, link: PeerId, members: &[Destination]) {
         for member in members {
             if self.feed_of(member).is_some_and(|feed| feed.topic.is_wildcard())
                 && let Err(failure) = self.open_place(link, member)

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 use crate::client::engine::lock;
 use crate::client::wire::{Dial, Wire};
 use crate::client::{Error, ErrorKind};
@@ -43,7 +43,7 @@ impl Dial for Host {
 
 struct Link {
     host: Host,
-    id: LinkId,
+    id: PeerId,
     output: Vec<Command>,
     output_len: usize,
     /// The commands that the server keeps for us until the broker has room.

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 use crate::command::Outbound;
 
 /// What a connection may hold in each direction, however much the others do.
@@ -21,8 +21,8 @@ pub struct InputBudget {
     limit: usize,
     held: usize,
     /// Who may go beyond the limit, and its part of `held`.
-    overdraft: Option<(LinkId, usize)>,
-    waiting: VecDeque<LinkId>,
+    overdraft: Option<(PeerId, usize)>,
+    waiting: VecDeque<PeerId>,
 }
 
 impl InputBudget {
@@ -51,7 +51,7 @@ impl InputBudget {
 
     /// Whether `link`, which holds `held`, may take in more. If not, [`Self::next_served`] will name it.
     #[inline]
-    pub fn admits(&mut self, link: LinkId, held: usize) -> bool {
+    pub fn admits(&mut self, link: PeerId, held: usize) -> bool {
         if held < ALLOWANCE || !self.is_spent() || self.overdraft.is_some_and(|(holder, _)| holder == link) {
             return true;
         }
@@ -61,7 +61,7 @@ impl InputBudget {
 
     /// Records that `link` holds `after` bytes where it held `before`.
     #[inline]
-    pub fn charge(&mut self, link: LinkId, before: usize, after: usize) {
+    pub fn charge(&mut self, link: PeerId, before: usize, after: usize) {
         self.held = self.held - before + after;
         if let Some((holder, held)) = &mut self.overdraft
             && *holder == link
@@ -74,7 +74,7 @@ impl InputBudget {
     }
 
     /// Takes the overdraft from a link that cannot use it now.
-    pub fn release(&mut self, link: LinkId) {
+    pub fn release(&mut self, link: PeerId) {
         self.overdraft.take_if(|(holder, _)| *holder == link);
     }
 
@@ -83,7 +83,7 @@ impl InputBudget {
     }
 
     /// The connection that has waited longest, if it may now go on. `held_by` is `None` for one that is gone.
-    pub fn next_served(&mut self, held_by: impl Fn(LinkId) -> Option<usize>) -> Option<LinkId> {
+    pub fn next_served(&mut self, held_by: impl Fn(PeerId) -> Option<usize>) -> Option<PeerId> {
         while self.can_serve() {
             let link = self.waiting.pop_front()?;
             let Some(held) = held_by(link) else { continue };
@@ -155,8 +155,8 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    fn link(index: u32) -> LinkId {
-        LinkId { index, generation: 1 }
+    fn link(index: u32) -> PeerId {
+        PeerId { index, generation: 1 }
     }
 
     #[test]

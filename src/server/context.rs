@@ -9,7 +9,7 @@ use super::complaints::Complaints;
 use super::listener::Listener;
 use super::pacer::Pacer;
 use super::transport::Ending;
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 use crate::config::Settings;
 
 const WRITES_PER_SPARE_READ: usize = 64;
@@ -18,11 +18,11 @@ const SPARE_READS_MAX: usize = 16;
 /// A turn visits only the links in these lists, so idle ones cost nothing.
 pub struct Context {
     /// To be read. One that has used up its share goes to the back.
-    pub scheduled: VecDeque<LinkId>,
+    pub scheduled: VecDeque<PeerId>,
     /// To be written.
-    pub touched: Vec<LinkId>,
-    pub endings: Vec<(LinkId, Ending)>,
-    pub dead: Vec<LinkId>,
+    pub touched: Vec<PeerId>,
+    pub endings: Vec<(PeerId, Ending)>,
+    pub dead: Vec<PeerId>,
     /// The writes of this turn so far.
     pub writes: usize,
     /// Reads that this turn may make beyond the connections' own shares.

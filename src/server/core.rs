@@ -3,7 +3,7 @@
 use super::protocol::Protocol;
 #[cfg(feature = "admin")]
 use crate::admin::Admin;
-use crate::broker::{Broker, LinkId};
+use crate::broker::{Broker, PeerId};
 use crate::command::Millis;
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub struct Core {
 
 impl Core {
     #[inline]
-    pub fn accepts_input(&self, link: LinkId, protocol: &Protocol) -> bool {
+    pub fn accepts_input(&self, link: PeerId, protocol: &Protocol) -> bool {
         match protocol {
             Protocol::OpenWire(_) | Protocol::Stomp(_) => {
                 self.broker.as_ref().is_some_and(|broker| broker.accepts_input(link))
@@ -26,7 +26,7 @@ impl Core {
         }
     }
 
-    pub fn decongest(&mut self, link: LinkId) {
+    pub fn decongest(&mut self, link: PeerId) {
         if let Some(broker) = &mut self.broker {
             broker.decongest(link);
         }
@@ -35,14 +35,14 @@ impl Core {
     /// All output of the link is written.
     #[inline]
     #[cfg_attr(not(feature = "admin"), expect(unused_variables, reason = "only the admin port streams"))]
-    pub fn drained(&mut self, link: LinkId, protocol: &Protocol) {
+    pub fn drained(&mut self, link: PeerId, protocol: &Protocol) {
         #[cfg(feature = "admin")]
         if let (Protocol::Http, Some(admin)) = (protocol, &mut self.admin) {
             admin.drained(link);
         }
     }
 
-    pub fn disconnect(&mut self, link: LinkId) {
+    pub fn disconnect(&mut self, link: PeerId) {
         if let Some(broker) = &mut self.broker {
             broker.disconnect(link);
         }

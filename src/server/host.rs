@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::clock::wall_time;
 use super::{Server, ServerError, ServerErrorKind, Stage};
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 use crate::command::{
     self, Command, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, Failure, Header, MessageAck,
     ProducerId, RemoveInfo, RemoveSubscriptionInfo, Text,
@@ -72,7 +72,7 @@ impl Subscription {
 /// A consumer of the host's. It lasts until [`Server::unsubscribe`], even if this handle is dropped.
 #[derive(Debug)]
 pub struct HostConsumer {
-    link: LinkId,
+    link: PeerId,
     id: ConsumerId,
     /// Of the last message that the host has seen. Later ones are not marked as redelivered at a close.
     last_sequence: i64,
@@ -80,7 +80,7 @@ pub struct HostConsumer {
 
 #[derive(Default)]
 pub struct Host {
-    producer: Option<(LinkId, ProducerId)>,
+    producer: Option<(PeerId, ProducerId)>,
     sent: i64,
     /// By command id, and mostly answered in this order.
     unconfirmed: VecDeque<(i32, Outcome)>,
@@ -235,7 +235,7 @@ impl Server {
         }
     }
 
-    fn connect(&mut self, client_id: Option<Text>) -> Result<(LinkId, ConnectionId), ServerError> {
+    fn connect(&mut self, client_id: Option<Text>) -> Result<(PeerId, ConnectionId), ServerError> {
         self.core.broker.iter_mut().for_each(|broker| broker.set_time(wall_time()));
         let (link, id) = (self.open_link(), self.ids.connection());
         let client_id = client_id.or_else(|| Some(id.name().clone()));
@@ -245,7 +245,7 @@ impl Server {
     }
 
     /// Waits for the answer, and leaves any deliveries that come before it where they are.
-    fn request(&mut self, link: LinkId, mut command: Command) -> Result<(), ServerError> {
+    fn request(&mut self, link: PeerId, mut command: Command) -> Result<(), ServerError> {
         command.header_mut().into_iter().for_each(|header| header.response_required = true);
         self.submit(link, command);
         self.dispatch();
@@ -261,7 +261,7 @@ impl Server {
         }
     }
 
-    fn check_open(&self, link: LinkId) -> Result<(), ServerError> {
+    fn check_open(&self, link: PeerId) -> Result<(), ServerError> {
         match &self.stage {
             Stage::Serving if self.is_link_open(link) => Ok(()),
             Stage::Serving => Err(closed()),

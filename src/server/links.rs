@@ -11,7 +11,7 @@ use super::connection::Connection;
 use super::context::Context;
 use super::local::Local;
 use super::transport::Ending;
-use crate::broker::{Closing, Flow, LinkId, Outlet};
+use crate::broker::{Closing, Flow, OutputSink, PeerId};
 use crate::command::{Command, Delivery};
 
 /// A token is a slot's index in these bits, and in the others its generation, or the number of a listener.
@@ -24,7 +24,7 @@ pub const INTERRUPT: Token = Token(usize::MAX);
 /// Shared by all servers, so that one does not take a handle of another's for its own.
 static GENERATION: AtomicU32 = AtomicU32::new(1);
 
-pub fn link_token(link: LinkId) -> Token {
+pub fn link_token(link: PeerId) -> Token {
     Token((link.generation as usize) << INDEX_BITS | link.index as usize)
 }
 
@@ -42,7 +42,7 @@ pub struct Links {
     slots: Slab<Link>,
     pub cx: Context,
     /// Swapped with the list of touched connections, so that neither is allocated again.
-    writing: Vec<LinkId>,
+    writing: Vec<PeerId>,
 }
 
 impl Links {
@@ -55,8 +55,8 @@ impl Links {
     }
 
     /// The id for the link that is inserted next.
-    pub fn next_id(&self) -> LinkId {
-        LinkId {
+    pub fn next_id(&self) -> PeerId {
+        PeerId {
             index: self.slots.vacant_key() as u32,
             generation: GENERATION.fetch_add(1, Ordering::Relaxed),
         }
@@ -67,30 +67,30 @@ impl Links {
     }
 
     #[inline]
-    fn get(&mut self, id: LinkId) -> Option<(&mut Link, &mut Context)> {
+    fn get(&mut self, id: PeerId) -> Option<(&mut Link, &mut Context)> {
         let link = self.slots.get_mut(id.index as usize)?;
         let (Link::Remote(Connection { id: held, .. }) | Link::Local(Local { id: held, .. })) = link;
         (*held == id).then_some((link, &mut self.cx))
     }
 
     #[inline]
-    pub fn connection(&mut self, id: LinkId) -> Option<(&mut Connection, &mut Context)> {
+    pub fn connection(&mut self, id: PeerId) -> Option<(&mut Connection, &mut Context)> {
         if let (Link::Remote(connection), cx) = self.get(id)? { Some((connection, cx)) } else { None }
     }
 
     #[inline]
-    pub fn local(&mut self, id: LinkId) -> Option<&mut Local> {
+    pub fn local(&mut self, id: PeerId) -> Option<&mut Local> {
         if let (Link::Local(local), _) = self.get(id)? { Some(local) } else { None }
     }
 
-    pub fn peek_local(&self, id: LinkId) -> Option<&Local> {
+    pub fn peek_local(&self, id: PeerId) -> Option<&Local> {
         match self.slots.get(id.index as usize)? {
             Link::Local(local) if local.id == id => Some(local),
             _ => None,
         }
     }
 
-    pub fn remove_local(&mut self, id: LinkId) {
+    pub fn remove_local(&mut self, id: PeerId) {
         if self.local(id).is_some() {
             self.slots.remove(id.index as usize);
         }
@@ -126,7 +126,7 @@ impl Links {
 
     /// Lets the connection go on that has waited longest for the input budget, if it can.
     pub fn serve_waiting(&mut self) {
-        let held_by = |id: LinkId| match self.slots.get(id.index as usize)? {
+        let held_by = |id: PeerId| match self.slots.get(id.index as usize)? {
             Link::Remote(connection) if connection.id == id => connection.held_while_waiting(),
             _ => None,
         };
@@ -188,9 +188,9 @@ impl Links {
     }
 }
 
-impl Outlet for Links {
+impl OutputSink for Links {
     #[inline]
-    fn send(&mut self, to: LinkId, command: Command) {
+    fn send(&mut self, to: PeerId, command: Command) {
         match self.get(to) {
             Some((Link::Remote(connection), cx)) => connection.send(command, cx),
             Some((Link::Local(local), _)) => local.send(command),
@@ -199,7 +199,7 @@ impl Outlet for Links {
     }
 
     #[inline]
-    fn deliver(&mut self, to: LinkId, delivery: Delivery<'_>) -> Flow {
+    fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow {
         match self.get(to) {
             Some((Link::Remote(connection), cx)) => connection.deliver(delivery, cx),
             Some((Link::Local(local), _)) => local.deliver(delivery),
@@ -207,13 +207,13 @@ impl Outlet for Links {
         }
     }
 
-    fn admit(&mut self, link: LinkId) {
+    fn admit(&mut self, link: PeerId) {
         if let Some((connection, _)) = self.connection(link) {
             connection.admit();
         }
     }
 
-    fn resume(&mut self, link: LinkId) {
+    fn resume(&mut self, link: PeerId) {
         match self.get(link) {
             Some((Link::Remote(connection), cx)) => connection.schedule(cx),
             Some((Link::Local(_), cx)) => cx.scheduled.push_back(link),
@@ -221,7 +221,7 @@ impl Outlet for Links {
         }
     }
 
-    fn close(&mut self, link: LinkId, why: Closing) {
+    fn close(&mut self, link: PeerId, why: Closing) {
         match (self.get(link), why) {
             (Some((Link::Remote(connection), cx)), Closing::Finished) => connection.end(Ending::Finished, cx),
             (Some((Link::Remote(connection), cx)), Closing::Dismissed(cause)) => {

@@ -14,7 +14,7 @@ use super::protocol::Service;
 #[cfg(feature = "websocket")]
 use super::transport::websocket::{Origins, WebSocket};
 use super::transport::{Socket, Transport};
-use crate::broker::Peer;
+use crate::broker::PeerInfo;
 use crate::command::Text;
 use crate::config::{Address, ListenerUri};
 
@@ -109,8 +109,8 @@ impl Listener {
         })
     }
 
-    pub fn peer(&self, address: SocketAddr) -> Peer {
-        Peer { address: format!("tcp://{address}").into(), listener: self.url.clone(), is_trusted: false }
+    pub fn peer(&self, address: SocketAddr) -> PeerInfo {
+        PeerInfo { address: format!("tcp://{address}").into(), listener: self.url.clone(), is_trusted: false }
     }
 
     #[inline]

@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 
 use super::Server;
 use super::links::Link;
-use crate::broker::{Broker, Flow, LinkId, Peer};
+use crate::broker::{Broker, Flow, PeerId, PeerInfo};
 use crate::command::{Command, Delivery, MessageDispatch};
 
 /// Deliveries pause while this much waits to be taken.
 const WATERMARK: usize = 1 << 20;
 
 pub struct Local {
-    pub id: LinkId,
+    pub id: PeerId,
     /// What the broker would not take yet.
     input: VecDeque<Command>,
     /// With the memory that each counts for.
@@ -65,7 +65,7 @@ impl Local {
 
 impl Server {
     /// The link needs no password. Its first output is `BrokerInfo`, and it starts with `ConnectionInfo`.
-    pub(crate) fn open_link(&mut self) -> LinkId {
+    pub(crate) fn open_link(&mut self) -> PeerId {
         let id = self.links.next_id();
         if let Some(broker) = &mut self.core.broker {
             let (input, output) = Default::default();
@@ -73,7 +73,7 @@ impl Server {
             self.links.insert(Link::Local(local));
             broker.connect(
                 id,
-                Peer { address: "vm://host".into(), listener: "vm://host".into(), is_trusted: true },
+                PeerInfo { address: "vm://host".into(), listener: "vm://host".into(), is_trusted: true },
             );
         }
         id
@@ -81,7 +81,7 @@ impl Server {
 
     /// Makes no system call. While the broker takes no input from the link, commands wait in order.
     #[inline]
-    pub(crate) fn submit(&mut self, link: LinkId, command: Command) {
+    pub(crate) fn submit(&mut self, link: PeerId, command: Command) {
         let (Some(local), Some(broker)) = (self.links.local(link), &mut self.core.broker) else { return };
         self.has_news = true;
         if local.is_open && local.input.is_empty() && broker.accepts_input(link) {
@@ -93,7 +93,7 @@ impl Server {
 
     /// The commands that wait. It is for the caller to bound them.
     #[inline]
-    pub(crate) fn unsubmitted(&self, link: LinkId) -> usize {
+    pub(crate) fn unsubmitted(&self, link: PeerId) -> usize {
         self.links.peek_local(link).map_or(0, |local| local.input.len())
     }
 
@@ -107,7 +107,7 @@ impl Server {
 
     /// A delivery is a `MessageDispatch`, as on the wire.
     #[inline]
-    pub(crate) fn take_output(&mut self, link: LinkId) -> Option<Command> {
+    pub(crate) fn take_output(&mut self, link: PeerId) -> Option<Command> {
         let local = self.links.local(link)?;
         let (command, len) = local.output.pop_front()?;
         local.output_len -= len;
@@ -119,11 +119,11 @@ impl Server {
     }
 
     /// Turns false when the broker has closed the link and its last output is taken.
-    pub(crate) fn is_link_open(&self, link: LinkId) -> bool {
+    pub(crate) fn is_link_open(&self, link: PeerId) -> bool {
         self.links.peek_local(link).is_some_and(|local| local.is_open || !local.output.is_empty())
     }
 
-    pub(crate) fn close_link(&mut self, link: LinkId) {
+    pub(crate) fn close_link(&mut self, link: PeerId) {
         self.links.remove_local(link);
         self.core.disconnect(link);
         self.has_news = true;

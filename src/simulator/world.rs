@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::client::{Client, Scene};
 use super::ledger::Ledger;
-use crate::broker::{Broker, Closing, Flow, LinkId, Outlet, Peer};
+use crate::broker::{Broker, Closing, Flow, OutputSink, PeerId, PeerInfo};
 use crate::command::{Command, Delivery, Described, Millis};
 use crate::config::Settings;
 use crate::store::{Journal, SimulatedDisk, StoreError};
@@ -41,7 +41,7 @@ pub struct World {
 struct Outside {
     disk: SimulatedDisk,
     clients: Vec<Client>,
-    links: Vec<LinkId>,
+    links: Vec<PeerId>,
     ledger: Ledger,
     now: Millis,
     last_heard: Millis,
@@ -58,7 +58,7 @@ impl World {
             (settings.limits.disk, ledger.may_be_full) = (80_000, true);
         }
         let clients = (0..CLIENTS).map(Client::new).collect();
-        let links = (0..CLIENTS as u32).map(|index| LinkId { index, generation: 0 }).collect();
+        let links = (0..CLIENTS as u32).map(|index| PeerId { index, generation: 0 }).collect();
         let now = 1_700_000_000_000;
         let outside = Outside { disk: disk.clone(), clients, links, ledger, now, last_heard: now };
         let segment_len = random.choice([1024, 4096, 16_384]).unwrap();
@@ -117,7 +117,7 @@ impl World {
         link.generation += 1;
         broker.connect(
             *link,
-            Peer { address: "client".into(), listener: "simulator".into(), is_trusted: false },
+            PeerInfo { address: "client".into(), listener: "simulator".into(), is_trusted: false },
         );
         self.outside.clients[index].reconnect(&mut self.outside.ledger);
         self.let_act(broker, index, |_, _| {});
@@ -200,22 +200,22 @@ impl World {
 }
 
 impl Outside {
-    fn hear(&mut self, link: LinkId) -> Option<usize> {
+    fn hear(&mut self, link: PeerId) -> Option<usize> {
         self.ledger.is_disk_failing = self.disk.has_struck();
         self.last_heard = self.now;
         self.links.iter().position(|current| *current == link)
     }
 }
 
-impl Outlet for Outside {
-    fn send(&mut self, to: LinkId, command: Command) {
+impl OutputSink for Outside {
+    fn send(&mut self, to: PeerId, command: Command) {
         if let Some(index) = self.hear(to) {
             trace(format_args!("{index} < {}", Described(&command)));
             self.clients[index].take_command(command, &mut self.ledger);
         }
     }
 
-    fn deliver(&mut self, to: LinkId, delivery: Delivery<'_>) -> Flow {
+    fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow {
         let index = self.hear(to).expect("a delivery to a live connection");
         trace(format_args!("{index} < for {}: {}", delivery.consumer, Described(delivery.message)));
         let (inbox, number) = self.clients[index].take_delivery(delivery, &mut self.ledger, self.now);
@@ -225,11 +225,11 @@ impl Outlet for Outside {
         Flow::Open
     }
 
-    fn admit(&mut self, _: LinkId) {}
+    fn admit(&mut self, _: PeerId) {}
 
-    fn resume(&mut self, _: LinkId) {}
+    fn resume(&mut self, _: PeerId) {}
 
-    fn close(&mut self, link: LinkId, why: Closing) {
+    fn close(&mut self, link: PeerId, why: Closing) {
         assert!(!self.links.contains(&link), "a client was dismissed: {why:?}");
     }
 }

@@ -5,14 +5,15 @@ use std::ops::Range;
 
 use super::by_id::ById;
 use super::{
-    Durability, Fact, Id, Mark, Recovered, RecoveredReader, Seq, SeqSet, Store, StoreError, Summary, Usage,
+    Durability, Id, Mark, Metadata, Recovered, RecoveredReader, Seq, SeqSet, Store, StoreError, Summary,
+    Usage,
 };
 use crate::command::{Message, Messages, Millis};
 
 /// Nothing in it has to wait for a commit, so its [`Mark`] never moves.
 #[derive(Default)]
 pub struct MemoryStore {
-    facts: BTreeMap<Id, Fact>,
+    metadata: BTreeMap<Id, Metadata>,
     readers: ById<Reader>,
     logs: ById<BTreeMap<Seq, Box<Held>>>,
     usage: Usage,
@@ -59,15 +60,15 @@ impl Store for MemoryStore {
         });
         let mut readers: Vec<_> = durable.collect();
         readers.sort_unstable_by_key(|reader| reader.id);
-        Recovered { facts: self.facts.clone().into_iter().collect(), readers }
+        Recovered { metadata: self.metadata.clone().into_iter().collect(), readers }
     }
 
-    fn define(&mut self, id: Id, fact: Fact) {
-        self.facts.insert(id, fact);
+    fn define(&mut self, id: Id, fact: Metadata) {
+        self.metadata.insert(id, fact);
     }
 
     fn forget(&mut self, id: Id) {
-        self.facts.remove(&id);
+        self.metadata.remove(&id);
     }
 
     fn open_reader(&mut self, id: Id, log: Id, owner: Option<Id>, like: Option<Id>) {

@@ -9,9 +9,9 @@ mod by_id;
 mod disk;
 mod encoding;
 mod error;
-mod fact;
 mod journal;
 mod memory;
+mod metadata;
 #[cfg(any(test, fuzzing))]
 mod samples;
 #[cfg(test)]
@@ -23,13 +23,13 @@ use std::ops::Range;
 #[cfg(test)]
 pub use disk::SimulatedDisk;
 pub use error::StoreError;
-pub use fact::{Fact, TransactionState};
 pub use journal::Journal;
 #[cfg(any(test, fuzzing))]
 pub use journal::fuzz_recovery;
 #[cfg(feature = "cli")]
 pub use journal::{Repair, Report, check, repair};
 pub use memory::MemoryStore;
+pub use metadata::{Metadata, TransactionState};
 #[cfg(test)]
 pub use seeds::for_seeds;
 pub use seq_set::SeqSet;
@@ -76,7 +76,7 @@ impl Durability {
 #[derive(Debug, Default)]
 pub struct Recovered {
     /// In the order of their ids.
-    pub facts: Vec<(Id, Fact)>,
+    pub metadata: Vec<(Id, Metadata)>,
     /// In the order of their ids.
     pub readers: Vec<RecoveredReader>,
 }
@@ -102,7 +102,7 @@ pub trait Store: Send {
     fn recovered(&self) -> Recovered;
 
     /// Adds or replaces a fact.
-    fn define(&mut self, id: Id, fact: Fact);
+    fn define(&mut self, id: Id, fact: Metadata);
     fn forget(&mut self, id: Id);
 
     /// Adds a reader that needs nothing yet, or else all that `like`, a reader of the same log, needs.

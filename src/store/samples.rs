@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Fact, Id, Seq, SeqSet, Summary, TransactionState};
+use super::{Id, Metadata, Seq, SeqSet, Summary, TransactionState};
 use crate::command::{
     Blob, BodyKind, BrokerId, ConnectionId, ConsumerInfo, Destination, Header, Message, MessageId,
     TransactionId, XaTransactionId,
@@ -96,24 +96,24 @@ pub fn full_message() -> Message {
 }
 
 /// One of each kind.
-pub fn facts() -> Vec<Fact> {
+pub fn metadata() -> Vec<Metadata> {
     let seqs: SeqSet = [1..4, 9..10, 1 << 40..1 << 41].into_iter().collect();
     let prepared = TransactionState::Prepared { acks: vec![(3, seqs.clone()), (4, SeqSet::default())] };
     vec![
-        Fact::Broker { broker_id: "ID:broker".into(), ceiling: 1 << 42 },
-        Fact::Destination { destination: Destination::queue("orders"), paused: true },
-        Fact::Subscription {
+        Metadata::Broker { broker_id: "ID:broker".into(), ceiling: 1 << 42 },
+        Metadata::Destination { destination: Destination::queue("orders"), paused: true },
+        Metadata::Subscription {
             client_id: "shop".into(),
             name: "shop".into(),
             destination: Destination::topic("prices.>"),
             selector: Some("price > 5".into()),
             no_local: true,
         },
-        Fact::Position { queue: "reader".into(), topic: Destination::topic("prices"), missed: 300 },
-        Fact::Schedule,
-        Fact::Transaction { id: TransactionId::local(&connection(), 1), state: TransactionState::Open },
-        Fact::Transaction { id: xid("prepared"), state: prepared },
-        Fact::Transaction { id: xid("committed"), state: TransactionState::Committed },
-        Fact::Producer { id: connection().producer(1, 1), seen: seqs },
+        Metadata::Position { queue: "reader".into(), topic: Destination::topic("prices"), missed: 300 },
+        Metadata::Schedule,
+        Metadata::Transaction { id: TransactionId::local(&connection(), 1), state: TransactionState::Open },
+        Metadata::Transaction { id: xid("prepared"), state: prepared },
+        Metadata::Transaction { id: xid("committed"), state: TransactionState::Committed },
+        Metadata::Producer { id: connection().producer(1, 1), seen: seqs },
     ]
 }

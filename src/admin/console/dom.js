@@ -83,9 +83,9 @@ export function muted(text) {
  * A list of names and values, without those that have no value.
  * @param {[Child, Child][]} entries
  */
-export function facts(entries) {
+export function metadata(entries) {
   const rows = entries.flatMap(([name, value]) => (value ? [html("dt", {}, name), html("dd", {}, value)] : []));
-  return html("dl", { class: "facts" }, ...rows);
+  return html("dl", { class: "metadata" }, ...rows);
 }
 
 /**

@@ -1,7 +1,7 @@
 // Keyboard shortcuts, beyond the Tab, Enter and Escape that the browser provides.
 
 import { open } from "./dialog.js";
-import { button, facts, html } from "./dom.js";
+import { button, metadata, html } from "./dom.js";
 
 export function showKeys() {
   /** @type {[string, string][]} */
@@ -13,7 +13,7 @@ export function showKeys() {
     ["Esc", "Close a dialog, or leave the search"],
     ["?", "This list"],
   ];
-  open("Keys", [facts(keys.map(([key, effect]) => [html("kbd", {}, key), effect]))], (close) => [button("Close", close)]);
+  open("Keys", [metadata(keys.map(([key, effect]) => [html("kbd", {}, key), effect]))], (close) => [button("Close", close)]);
 }
 
 /** @param {number} step */

@@ -3,7 +3,7 @@
 import { deleteMessages, move, retry } from "./actions.js";
 import { describe, get, pathOf } from "./api.js";
 import { open, toast } from "./dialog.js";
-import { button, facts, html, muted } from "./dom.js";
+import { button, metadata, html, muted } from "./dom.js";
 import { bytes, instant } from "./format.js";
 
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*"(?:\s*:)?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],]+/g;
@@ -50,7 +50,7 @@ function showHex(data) {
 
 /** @param {import("./api.js").Typed[]} entries */
 function showEntries(entries) {
-  return facts(entries.map(({ name, type, value }, index) => [
+  return metadata(entries.map(({ name, type, value }, index) => [
     name ?? `${index}`,
     html("span", {}, html("code", {}, typeof value === "string" ? value : JSON.stringify(value)), html("small", {}, type)),
   ]));
@@ -113,7 +113,7 @@ export async function viewMessage(queue, sequence) {
   /** @type {import("./api.js").Message | void} */
   const message = await get(`${pathOf(queue)}/messages/${sequence}`).catch((error) => toast(describe(error)));
   if (!message) return;
-  const headers = facts([
+  const headers = metadata([
     ["Id", html("code", {}, message.id)],
     ["Sent", instant(message.timestamp)],
     ["Expires", instant(message.expiration)],

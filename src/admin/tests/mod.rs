@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 use serde_json::Value;
 
 use super::{Admin, Output};
-use crate::broker::{Broker, Closing, Flow, LinkId, Outlet, Peer};
+use crate::broker::{Broker, Closing, Flow, OutputSink, PeerId, PeerInfo};
 use crate::command::{
     Command, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, Delivery, Destination, DestinationKind,
     Message, MessageAck, Millis,
@@ -19,7 +19,7 @@ use crate::command::{
 use crate::config::Settings;
 use crate::store::{MemoryStore, Store};
 
-const CLIENT: LinkId = LinkId { index: 0, generation: 0 };
+const CLIENT: PeerId = PeerId { index: 0, generation: 0 };
 
 struct Rig {
     admin: Admin,
@@ -35,24 +35,24 @@ struct Rig {
 #[derive(Default)]
 struct Inbox {
     deliveries: Vec<(ConsumerId, Message)>,
-    closed: Vec<LinkId>,
+    closed: Vec<PeerId>,
 }
 
-impl Outlet for Inbox {
-    fn send(&mut self, _: LinkId, command: Command) {
+impl OutputSink for Inbox {
+    fn send(&mut self, _: PeerId, command: Command) {
         assert!(!matches!(command, Command::ConnectionError(_)), "{command:?}");
     }
 
-    fn deliver(&mut self, _: LinkId, delivery: Delivery<'_>) -> Flow {
+    fn deliver(&mut self, _: PeerId, delivery: Delivery<'_>) -> Flow {
         self.deliveries.push((delivery.consumer.clone(), delivery.to_message()));
         Flow::Open
     }
 
-    fn admit(&mut self, _: LinkId) {}
+    fn admit(&mut self, _: PeerId) {}
 
-    fn resume(&mut self, _: LinkId) {}
+    fn resume(&mut self, _: PeerId) {}
 
-    fn close(&mut self, link: LinkId, _: Closing) {
+    fn close(&mut self, link: PeerId, _: Closing) {
         self.closed.push(link);
     }
 }
@@ -95,7 +95,7 @@ impl Rig {
     fn on(store: Box<dyn Store>, settings: &Settings, bound: &str) -> Self {
         let now = 1_700_000_000_000;
         let mut broker = Broker::open(settings, store, now, "ID:test".into()).unwrap();
-        let peer = Peer {
+        let peer = PeerInfo {
             address: "tcp://127.0.0.1:5000".into(),
             listener: "tcp://127.0.0.1:61616".into(),
             is_trusted: settings.access.console_needs_login(),
@@ -134,8 +134,8 @@ impl Rig {
             .any(|due| due <= self.now)
     }
 
-    fn open(&mut self) -> LinkId {
-        let link = LinkId { index: self.next_number(), generation: 0 };
+    fn open(&mut self) -> PeerId {
+        let link = PeerId { index: self.next_number(), generation: 0 };
         self.admin.open(link, SocketAddr::from(([127, 0, 0, 1], 40000)), self.now);
         link
     }
@@ -162,7 +162,7 @@ impl Rig {
         panic!("the broker and its admin port never come to rest");
     }
 
-    fn begin(&mut self, line: &str, headers: &[&str], body: &str) -> LinkId {
+    fn begin(&mut self, line: &str, headers: &[&str], body: &str) -> PeerId {
         let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
         let link = self.open();
         let request = format!("{line} HTTP/1.1\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());

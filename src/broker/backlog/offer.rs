@@ -11,7 +11,7 @@ use crate::broker::client::Clients;
 use crate::broker::consumer::{Consumer, InFlight};
 use crate::broker::memory::Memory;
 use crate::broker::table::{BacklogKey, ConsumerKey, OfConsumer, SeatKey, Table};
-use crate::broker::{Flow, Outlet};
+use crate::broker::{Flow, OutputSink};
 use crate::command::{Delivery, Message, Millis};
 use crate::selector::Candidate;
 use crate::store::{Seq, Store, StoreError};
@@ -67,7 +67,7 @@ impl<O> Dispatching<'_, O> {
 }
 
 impl Backlog {
-    pub fn dispatch(&mut self, context: &mut Dispatching<'_, impl Outlet>) -> Result<(), StoreError> {
+    pub fn dispatch(&mut self, context: &mut Dispatching<'_, impl OutputSink>) -> Result<(), StoreError> {
         if self.is_paused || self.seating.is_empty() {
             return Ok(());
         }
@@ -100,7 +100,7 @@ impl Backlog {
     fn next_to_offer(
         &mut self,
         lane: usize,
-        context: &mut Dispatching<'_, impl Outlet>,
+        context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Result<Option<Seq>, StoreError> {
         if self.lanes[lane].waiting.is_empty() {
             return Ok(None);
@@ -131,14 +131,14 @@ impl Backlog {
     pub(super) fn next_in_line(
         &mut self,
         scan: usize,
-        context: &mut Dispatching<'_, impl Outlet>,
+        context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Option<Rank> {
         self.seating
             .next_in_line(scan, self.policy.use_consumer_priority, |key, seat| context.has_room(key, seat))
     }
 
     /// How many messages a page-in may read.
-    pub(super) fn page_size(&self, context: &Dispatching<'_, impl Outlet>) -> usize {
+    pub(super) fn page_size(&self, context: &Dispatching<'_, impl OutputSink>) -> usize {
         if !self.policy.lazy_dispatch {
             return self.policy.max_page_size;
         }
@@ -151,7 +151,7 @@ impl Backlog {
         &mut self,
         lane: usize,
         seq: Seq,
-        context: &mut Dispatching<'_, impl Outlet>,
+        context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Result<(), StoreError> {
         if self.bodies.resident.get(seq).is_none() {
             let count_max = self.page_size(context);
@@ -233,7 +233,13 @@ impl Backlog {
     }
 
     /// For a message that left without a delivery, which would otherwise be work without a bound.
-    fn charge_scans(&mut self, lane: usize, seq: Seq, cost: usize, context: &Dispatching<'_, impl Outlet>) {
+    fn charge_scans(
+        &mut self,
+        lane: usize,
+        seq: Seq,
+        cost: usize,
+        context: &Dispatching<'_, impl OutputSink>,
+    ) {
         for &index in context.scans.iter() {
             let scan = &mut self.seating.scans[index];
             if scan.positions[lane] <= seq {
@@ -246,7 +252,7 @@ impl Backlog {
         &mut self,
         key: SeatKey,
         lane: usize,
-        context: &mut Dispatching<'_, impl Outlet>,
+        context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Result<(), StoreError> {
         while let Some(seq) = self.seating.seats[key].reserved.first_in(lane)
             && context.has_room(key, &mut self.seating.seats[key])
@@ -288,13 +294,13 @@ impl Backlog {
     }
 
     #[cold]
-    fn reject_expired(&mut self, slot: Slot, context: &mut Dispatching<'_, impl Outlet>) {
+    fn reject_expired(&mut self, slot: Slot, context: &mut Dispatching<'_, impl OutputSink>) {
         let message = Message::clone(self.bodies.get(slot.seq).expect("it is loaded"));
         self.claim(slot);
         context.rejects.push((slot, Reject::Expired(Box::new(message))));
     }
 
-    fn deliver(&mut self, slot: Slot, seat: SeatKey, context: &mut Dispatching<'_, impl Outlet>) {
+    fn deliver(&mut self, slot: Slot, seat: SeatKey, context: &mut Dispatching<'_, impl OutputSink>) {
         let key: ConsumerKey = self.seating.seats[seat].consumer;
         let redeliveries = self.redeliveries(slot.seq);
         let mut message: &Message = self.bodies.get(slot.seq).expect("it is loaded");

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::bodies::PAGE_BYTES_MAX;
 use super::{Backlog, Dispatching, Reject, Slot};
-use crate::broker::Outlet;
+use crate::broker::OutputSink;
 use crate::broker::dead_letter::FAILURE_CAUSE;
 use crate::command::{Message, MessageId, MessageKey};
 use crate::store::{Seq, StoreError};
@@ -49,7 +49,7 @@ impl Backlog {
         &mut self,
         lane: usize,
         head: Seq,
-        context: &mut Dispatching<'_, impl Outlet>,
+        context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Result<bool, StoreError> {
         let Some(repeats) = &self.repeats else { return Ok(false) };
         let page = self.lanes[lane].waiting.iter_from(head).take(self.page_size(context));

@@ -5,14 +5,14 @@ use std::ops::Range;
 use super::{Backlog, Dispatching, Releases, Slot};
 use crate::broker::consumer::InFlight;
 use crate::broker::table::SeatKey;
-use crate::broker::{Flow, Outlet};
+use crate::broker::{Flow, OutputSink};
 use crate::command::{Delivery, Message};
 use crate::store::Seq;
 
 impl Backlog {
     /// The short way, while there is no selector to ask and the messages are at hand, alive, new and in no group.
     #[inline(always)]
-    pub(super) fn stream(&mut self, lane: usize, context: &mut Dispatching<'_, impl Outlet>) {
+    pub(super) fn stream(&mut self, lane: usize, context: &mut Dispatching<'_, impl OutputSink>) {
         let &mut [index] = &mut context.scans[..] else { return };
         let scan = &mut self.seating.scans[index];
         scan.has_taker = false;
@@ -34,7 +34,7 @@ impl Backlog {
         lane: usize,
         mut seqs: Range<Seq>,
         seat: SeatKey,
-        context: &mut Dispatching<'_, impl Outlet>,
+        context: &mut Dispatching<'_, impl OutputSink>,
     ) -> bool {
         let consumer = &mut context.consumers[self.seating.seats[seat].consumer];
         let turn = if self.seating.takes_turns() { 1 } else { consumer.credit() };

@@ -7,7 +7,7 @@ use crate::broker::consumer::Consumer;
 use crate::broker::flow::Claim;
 use crate::broker::place::{checked_members, covers};
 use crate::broker::table::PlaceKey;
-use crate::broker::{Broker, LinkId};
+use crate::broker::{Broker, PeerId};
 use crate::command::primitive::{Primitive, encode_map};
 use crate::command::{BodyKind, Destination, Failure, FailureKind, Message, Text};
 use crate::config::{Right, Storage};
@@ -40,7 +40,7 @@ struct Inquiry {
 }
 
 struct Asker {
-    link: LinkId,
+    link: PeerId,
     reply_to: Destination,
     correlation_id: Option<Text>,
 }
@@ -62,7 +62,7 @@ pub fn is_statistics(destination: &Destination) -> bool {
 
 /// For each send that has a `reply_to`. Whether it was a request for statistics, and is dealt with.
 #[inline]
-pub fn answer_statistics(broker: &mut Broker, link: LinkId, request: &Message) -> Result<bool, Failure> {
+pub fn answer_statistics(broker: &mut Broker, link: PeerId, request: &Message) -> Result<bool, Failure> {
     match (&request.destination, &request.reply_to) {
         (Some(destination), Some(reply_to)) if is_statistics(destination) => {
             broker.inquire(link, destination, reply_to, request)
@@ -112,7 +112,7 @@ impl Broker {
     #[cold]
     fn inquire(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         to: &Destination,
         reply_to: &Destination,
         request: &Message,

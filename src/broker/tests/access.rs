@@ -1,7 +1,7 @@
 //! Logins and permissions.
 
 use super::rig::*;
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 use crate::config::Settings;
 
 const SHOP: &str = "
@@ -35,7 +35,7 @@ const SHOP: &str = "
     admin = ['*']
 ";
 
-fn shop_and_boss() -> (Rig, LinkId, LinkId) {
+fn shop_and_boss() -> (Rig, PeerId, PeerId) {
     let mut rig = Rig::new(SHOP);
     let [shop, boss] = ["shop", "boss"].map(|user| rig.client_as(user, user, "secret").unwrap());
     (rig, shop, boss)

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::rig::*;
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 
 const NAMES: [&str; 16] = [
     "a",
@@ -36,7 +36,7 @@ fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())].clone()
 }
 
-fn random_command(rig: &mut Rig, random: &mut Rng, link: LinkId) -> Command {
+fn random_command(rig: &mut Rig, random: &mut Rng, link: PeerId) -> Command {
     let (own, session, number) = (connection(link), pick(random, &[-1, -1, -1, 1]), random.i64(0..4));
     let (consumer, name) = (own.consumer(session, number), pick(random, &NAMES));
     let (consumer_id, to) = (Some(consumer.clone()), Some(destination(name)));

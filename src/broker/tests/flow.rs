@@ -1,9 +1,9 @@
 //! Limits, and what happens at them.
 
 use super::rig::*;
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 
-fn ask_to_send(rig: &mut Rig, client: LinkId, message: Message) -> i32 {
+fn ask_to_send(rig: &mut Rig, client: PeerId, message: Message) -> i32 {
     let message = rig.stamped(client, message);
     let id = rig.ask(client, message);
     rig.settle();
@@ -128,7 +128,7 @@ fn consumers_on_a_congested_link_take_turns() {
 
 #[test]
 fn each_table_that_a_client_can_grow_has_a_limit() {
-    type Make = fn(&mut Rig, LinkId, i64) -> Result<(), Failure>;
+    type Make = fn(&mut Rig, PeerId, i64) -> Result<(), Failure>;
     let cases: [(&str, Make); 8] = [
         ("destinations", |rig, client, n| rig.try_send(client, text(&format!("q{n}"), "x"))),
         ("consumers_per_connection", |rig, client, _| rig.try_reader(client, "q", |_| {}).map(drop)),

@@ -1,10 +1,10 @@
 //! Each policy key, against what happens without it.
 
 use super::rig::*;
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 
 /// What `scenario` gives without the keys, and with them.
-fn without_and_with<T>(keys: &str, scenario: impl Fn(&mut Rig, LinkId) -> T) -> [T; 2] {
+fn without_and_with<T>(keys: &str, scenario: impl Fn(&mut Rig, PeerId) -> T) -> [T; 2] {
     ["", keys].map(|keys| {
         let mut rig = Rig::with_policy(keys);
         let client = rig.client();
@@ -12,7 +12,7 @@ fn without_and_with<T>(keys: &str, scenario: impl Fn(&mut Rig, LinkId) -> T) -> 
     })
 }
 
-fn poison(rig: &mut Rig, client: LinkId, message: Message) {
+fn poison(rig: &mut Rig, client: PeerId, message: Message) {
     let reader = rig.reader(client, "q");
     rig.send(client, message);
     let taken = rig.take(&reader);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::watched::{Traffic, Watched};
-use crate::broker::{Broker, Closing, Flow, LinkId, Outlet, Peer};
+use crate::broker::{Broker, Closing, Flow, OutputSink, PeerId, PeerInfo};
 pub use crate::command::primitive::Primitive;
 pub use crate::command::*;
 use crate::config::Settings;
@@ -13,31 +13,31 @@ use crate::store::MemoryStore;
 
 #[derive(Default)]
 pub struct Wires {
-    pub commands: HashMap<LinkId, Vec<Command>>,
+    pub commands: HashMap<PeerId, Vec<Command>>,
     pub deliveries: HashMap<ConsumerId, Vec<Message>>,
-    pub closed: HashMap<LinkId, Closing>,
+    pub closed: HashMap<PeerId, Closing>,
     /// These report congestion with every delivery.
-    pub narrow: Vec<LinkId>,
+    pub narrow: Vec<PeerId>,
 }
 
-impl Outlet for Wires {
-    fn send(&mut self, to: LinkId, command: Command) {
+impl OutputSink for Wires {
+    fn send(&mut self, to: PeerId, command: Command) {
         self.commands.entry(to).or_default().push(command);
     }
-    fn deliver(&mut self, to: LinkId, delivery: Delivery<'_>) -> Flow {
+    fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow {
         self.deliveries.entry(delivery.consumer.clone()).or_default().push(delivery.to_message());
         if self.narrow.contains(&to) { Flow::Congested } else { Flow::Open }
     }
-    fn admit(&mut self, _: LinkId) {}
-    fn resume(&mut self, _: LinkId) {}
-    fn close(&mut self, link: LinkId, why: Closing) {
+    fn admit(&mut self, _: PeerId) {}
+    fn resume(&mut self, _: PeerId) {}
+    fn close(&mut self, link: PeerId, why: Closing) {
         self.closed.insert(link, why);
     }
 }
 
 #[derive(Clone)]
 pub struct Reader {
-    pub link: LinkId,
+    pub link: PeerId,
     pub id: ConsumerId,
 }
 
@@ -47,10 +47,10 @@ pub struct Rig {
     pub now: Millis,
     traffic: Arc<Mutex<Traffic>>,
     counter: i32,
-    sequences: HashMap<LinkId, i64>,
+    sequences: HashMap<PeerId, i64>,
 }
 
-pub fn connection(link: LinkId) -> ConnectionId {
+pub fn connection(link: PeerId) -> ConnectionId {
     ConnectionId::new(format!("ID:client-{}", link.index))
 }
 
@@ -160,17 +160,17 @@ impl Rig {
         self.settle();
     }
 
-    pub fn link(&mut self) -> LinkId {
+    pub fn link(&mut self) -> PeerId {
         self.counter += 1;
-        let link = LinkId { index: self.counter as u32, generation: 0 };
+        let link = PeerId { index: self.counter as u32, generation: 0 };
         self.broker.connect(
             link,
-            Peer { address: "test://peer".into(), listener: "test://broker".into(), is_trusted: false },
+            PeerInfo { address: "test://peer".into(), listener: "test://broker".into(), is_trusted: false },
         );
         link
     }
 
-    pub fn login(link: LinkId, client_id: &str, user: &str, password: &str) -> ConnectionInfo {
+    pub fn login(link: PeerId, client_id: &str, user: &str, password: &str) -> ConnectionInfo {
         let [client_id, user_name, password] = [client_id, user, password].map(|text| Some(text.into()));
         ConnectionInfo {
             connection_id: Some(connection(link)),
@@ -181,17 +181,17 @@ impl Rig {
         }
     }
 
-    pub fn client_as(&mut self, client_id: &str, user: &str, password: &str) -> Result<LinkId, Failure> {
+    pub fn client_as(&mut self, client_id: &str, user: &str, password: &str) -> Result<PeerId, Failure> {
         let link = self.link();
         self.call(link, Self::login(link, client_id, user, password)).map(|_| link)
     }
 
-    pub fn client(&mut self) -> LinkId {
+    pub fn client(&mut self) -> PeerId {
         self.client_as(&format!("client-{}", self.counter), "", "").unwrap()
     }
 
     /// Hands over a command that wants an answer, and gives the id to ask [`Self::answer`] for.
-    pub fn ask(&mut self, link: LinkId, command: impl Into<Command>) -> i32 {
+    pub fn ask(&mut self, link: PeerId, command: impl Into<Command>) -> i32 {
         let mut command = command.into();
         self.counter += 1;
         *command.header_mut().unwrap() = Header { command_id: self.counter, response_required: true };
@@ -199,7 +199,7 @@ impl Rig {
         self.counter
     }
 
-    pub fn answer(&mut self, link: LinkId, id: i32) -> Option<Result<Command, Failure>> {
+    pub fn answer(&mut self, link: PeerId, id: i32) -> Option<Result<Command, Failure>> {
         let commands = self.wires.commands.get_mut(&link)?;
         let position = commands.iter().position(|command| {
             matches!(command,
@@ -216,14 +216,14 @@ impl Rig {
         })
     }
 
-    pub fn call(&mut self, link: LinkId, command: impl Into<Command>) -> Result<Command, Failure> {
+    pub fn call(&mut self, link: PeerId, command: impl Into<Command>) -> Result<Command, Failure> {
         let id = self.ask(link, command);
         self.settle();
         self.answer(link, id).expect("an answer")
     }
 
     /// Gives a message the link's producer and its next id.
-    pub fn stamped(&mut self, link: LinkId, message: Message) -> Message {
+    pub fn stamped(&mut self, link: PeerId, message: Message) -> Message {
         let (producer, sequence) =
             (connection(link).producer(-1, 1), self.sequences.entry(link).or_default());
         *sequence += 1;
@@ -235,17 +235,17 @@ impl Rig {
         }
     }
 
-    pub fn try_send(&mut self, link: LinkId, message: Message) -> Result<(), Failure> {
+    pub fn try_send(&mut self, link: PeerId, message: Message) -> Result<(), Failure> {
         let message = self.stamped(link, message);
         self.call(link, message).map(drop)
     }
 
-    pub fn send(&mut self, link: LinkId, message: Message) {
+    pub fn send(&mut self, link: PeerId, message: Message) {
         self.try_send(link, message).unwrap();
     }
 
     /// Without answers, and in one turn.
-    pub fn send_all(&mut self, link: LinkId, messages: impl IntoIterator<Item = Message>) {
+    pub fn send_all(&mut self, link: PeerId, messages: impl IntoIterator<Item = Message>) {
         for message in messages {
             let message = self.stamped(link, message);
             self.broker.handle(link, message.into());
@@ -253,7 +253,7 @@ impl Rig {
         self.settle();
     }
 
-    pub fn consumer_info(&mut self, link: LinkId, from: &str) -> ConsumerInfo {
+    pub fn consumer_info(&mut self, link: PeerId, from: &str) -> ConsumerInfo {
         self.counter += 1;
         let consumer_id = Some(connection(link).consumer(-1, self.counter.into()));
         ConsumerInfo {
@@ -266,7 +266,7 @@ impl Rig {
 
     pub fn try_reader(
         &mut self,
-        link: LinkId,
+        link: PeerId,
         from: &str,
         edit: impl FnOnce(&mut ConsumerInfo),
     ) -> Result<Reader, Failure> {
@@ -276,11 +276,11 @@ impl Rig {
         self.call(link, info).map(|_| Reader { link, id })
     }
 
-    pub fn reader_with(&mut self, link: LinkId, from: &str, edit: impl FnOnce(&mut ConsumerInfo)) -> Reader {
+    pub fn reader_with(&mut self, link: PeerId, from: &str, edit: impl FnOnce(&mut ConsumerInfo)) -> Reader {
         self.try_reader(link, from, edit).unwrap()
     }
 
-    pub fn reader(&mut self, link: LinkId, from: &str) -> Reader {
+    pub fn reader(&mut self, link: PeerId, from: &str) -> Reader {
         self.reader_with(link, from, |_| {})
     }
 
@@ -328,7 +328,7 @@ impl Rig {
         messages
     }
 
-    pub fn remove(&mut self, link: LinkId, id: &impl Cacheable, last_delivered_sequence_id: i64) {
+    pub fn remove(&mut self, link: PeerId, id: &impl Cacheable, last_delivered_sequence_id: i64) {
         self.call(
             link,
             RemoveInfo { object_id: Some(id.to_object()), last_delivered_sequence_id, ..Default::default() },
@@ -340,18 +340,18 @@ impl Rig {
         self.remove(reader.link, &reader.id, RemoveInfo::NONE_DELIVERED);
     }
 
-    pub fn transact(&mut self, link: LinkId, id: &TransactionId, step: u8) -> Result<Command, Failure> {
+    pub fn transact(&mut self, link: PeerId, id: &TransactionId, step: u8) -> Result<Command, Failure> {
         self.call(link, TransactionInfo { transaction_id: Some(id.clone()), step, ..Default::default() })
     }
 
-    pub fn begin(&mut self, link: LinkId) -> TransactionId {
+    pub fn begin(&mut self, link: PeerId) -> TransactionId {
         let id = TransactionId::local(&connection(link), self.counter.into());
         self.transact(link, &id, TransactionInfo::BEGIN).unwrap();
         id
     }
 
     /// The commands other than deliveries that a link has been sent since the last call.
-    pub fn commands(&mut self, link: LinkId) -> Vec<Command> {
+    pub fn commands(&mut self, link: PeerId) -> Vec<Command> {
         self.settle();
         self.wires.commands.remove(&link).unwrap_or_default()
     }

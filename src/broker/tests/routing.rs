@@ -1,7 +1,7 @@
 //! Wildcards, virtual topics, forwarding, and the pull model's positions.
 
 use super::rig::*;
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 
 #[test]
 fn a_wildcard_subscription_sees_all_its_topics_in_the_order_of_sending() {
@@ -130,7 +130,7 @@ fn a_composite_from_the_settings_forwards_by_selector() {
     }
 }
 
-fn at_position(rig: &mut Rig, client: LinkId, queue: &str) -> Reader {
+fn at_position(rig: &mut Rig, client: PeerId, queue: &str) -> Reader {
     rig.reader_with(client, "topic://t", |info| {
         *info = ConsumerInfo::at_position(
             info.consumer_id.take().unwrap(),

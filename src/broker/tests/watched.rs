@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use crate::command::{Message, Messages, Millis};
-use crate::store::{Durability, Fact, Id, Mark, Recovered, Seq, Store, StoreError, Summary, Usage};
+use crate::store::{Durability, Id, Mark, Metadata, Recovered, Seq, Store, StoreError, Summary, Usage};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {
@@ -49,7 +49,7 @@ impl Store for Watched {
     fn recovered(&self) -> Recovered {
         self.0.recovered()
     }
-    fn define(&mut self, id: Id, fact: Fact) {
+    fn define(&mut self, id: Id, fact: Metadata) {
         self.0.define(id, fact);
     }
     fn forget(&mut self, id: Id) {

@@ -15,7 +15,7 @@ use super::clock::{Alarm, NEVER};
 use super::context::Context;
 use super::protocol::Protocol;
 use super::transport::{Ending, Transport};
-use crate::broker::LinkId;
+use crate::broker::PeerId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -47,7 +47,7 @@ enum Pause {
 
 /// Holds no buffer while it is idle.
 pub struct Connection {
-    pub id: LinkId,
+    pub id: PeerId,
     listener: usize,
     peer: SocketAddr,
     pub transport: Transport,
@@ -75,7 +75,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(
-        id: LinkId,
+        id: PeerId,
         listener: usize,
         peer: SocketAddr,
         transport: Transport,

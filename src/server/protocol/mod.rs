@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use super::clock::{NEVER, Tick};
 use super::listener::Listener;
 use super::transport::{Ending, Transport};
-use crate::broker::{Broker, LinkId};
+use crate::broker::{Broker, PeerId};
 use crate::command::{Command, Delivery, Described, Millis};
 use crate::config::{self, ListenerUri};
 
@@ -59,7 +59,7 @@ pub enum Stop {
 
 /// A connection's surroundings, as a protocol needs them to write.
 pub struct Line<'a> {
-    pub link: LinkId,
+    pub link: PeerId,
     pub peer: SocketAddr,
     pub listener: &'a mut Listener,
     pub transport: &'a mut Transport,

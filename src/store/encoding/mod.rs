@@ -1,13 +1,13 @@
 //! Numbers, sets, messages and facts as bytes.
 
-mod fact;
+mod metadata;
 mod structure;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-pub use fact::{decode_fact, encode_fact};
+pub use metadata::{decode_metadata, encode_metadata};
 pub use structure::{Splices, decode_message, encode_message};
 
 use super::Seq;

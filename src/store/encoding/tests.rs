@@ -30,11 +30,11 @@ fn a_plain_envelope_names_its_connection_once() {
 
 #[test]
 fn every_kind_of_fact_survives() {
-    for fact in samples::facts() {
+    for fact in samples::metadata() {
         let mut bytes = Vec::new();
-        encode_fact(&fact, &mut bytes);
-        assert_eq!(decode_fact(&bytes, &mut RecentAtoms::default()), Ok(fact));
-        assert!(decode_fact(&bytes[..bytes.len() - 1], &mut RecentAtoms::default()).is_err());
+        encode_metadata(&fact, &mut bytes);
+        assert_eq!(decode_metadata(&bytes, &mut RecentAtoms::default()), Ok(fact));
+        assert!(decode_metadata(&bytes[..bytes.len() - 1], &mut RecentAtoms::default()).is_err());
     }
 }
 

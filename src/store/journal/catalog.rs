@@ -9,7 +9,7 @@ use super::index::Entry;
 use super::record::Kind;
 use crate::command::{Malformed, RecentAtoms};
 use crate::store::by_id::ById;
-use crate::store::encoding::{Input, decode_fact, put_number, put_runs};
+use crate::store::encoding::{Input, decode_metadata, put_number, put_runs};
 use crate::store::{Durability, Id, Recovered, RecoveredReader, Seq, SeqSet};
 
 const PERSISTENT: usize = Durability::Persistent as usize;
@@ -53,7 +53,7 @@ pub enum Demand {
 #[derive(Default)]
 pub struct Catalog {
     /// Encoded, which takes less memory and makes a checkpoint a plain copy.
-    facts: BTreeMap<Id, Box<[u8]>>,
+    metadata: BTreeMap<Id, Box<[u8]>>,
     fact_bytes: u64,
     readers: ById<Reader>,
     /// Pairs of a log and one of its readers.
@@ -67,18 +67,18 @@ impl Catalog {
     }
 
     pub fn facts_from(&self, from: Id) -> impl Iterator<Item = (Id, &[u8])> {
-        self.facts.range(from..).map(|(&id, fact)| (id, &fact[..]))
+        self.metadata.range(from..).map(|(&id, fact)| (id, &fact[..]))
     }
 
     pub fn define(&mut self, id: Id, encoded: &[u8]) {
-        let fact = self.facts.entry(id).or_default();
+        let fact = self.metadata.entry(id).or_default();
         self.fact_bytes = self.fact_bytes + encoded.len() as u64 - fact.len() as u64;
         if fact.len() == encoded.len() { fact.copy_from_slice(encoded) } else { *fact = encoded.into() }
     }
 
     /// Whether there was such a fact.
     pub fn forget(&mut self, id: Id) -> bool {
-        self.facts.remove(&id).inspect(|fact| self.fact_bytes -= fact.len() as u64).is_some()
+        self.metadata.remove(&id).inspect(|fact| self.fact_bytes -= fact.len() as u64).is_some()
     }
 
     pub fn reader(&self, id: Id) -> Option<&Reader> {
@@ -171,7 +171,7 @@ impl Catalog {
         match kind {
             Kind::Define => {
                 let id = input.number()?;
-                decode_fact(input.0, atoms)?;
+                decode_metadata(input.0, atoms)?;
                 self.define(id, input.0);
             }
             Kind::Forget => _ = self.forget(input.number()?),
@@ -198,11 +198,12 @@ impl Catalog {
 
     pub fn recovered(&self) -> Recovered {
         let atoms = &mut RecentAtoms::default();
-        let facts = self.facts_from(0).filter_map(|(id, fact)| Some((id, decode_fact(fact, atoms).ok()?)));
+        let metadata =
+            self.facts_from(0).filter_map(|(id, fact)| Some((id, decode_metadata(fact, atoms).ok()?)));
         let readers = self.readers.iter().filter_map(|(&id, Reader { log, owner, needs, .. })| {
             Some(RecoveredReader { id, log: *log, owner: (*owner)?, needs: needs[PERSISTENT].clone() })
         });
-        let mut recovered = Recovered { facts: facts.collect(), readers: readers.collect() };
+        let mut recovered = Recovered { metadata: metadata.collect(), readers: readers.collect() };
         recovered.readers.sort_unstable_by_key(|reader| reader.id);
         recovered
     }

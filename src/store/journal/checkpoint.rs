@@ -110,13 +110,13 @@ impl CheckpointWriter {
     /// Writes about that many bytes, and returns whether only [`Self::finish`] is left.
     pub fn advance(&mut self, files: &mut Files, catalog: &Catalog, bytes: u64) -> Result<bool, StoreError> {
         if let Some(from) = self.next_fact {
-            let mut facts = catalog.facts_from(from);
+            let mut metadata = catalog.facts_from(from);
             while self.appender.buffered() < bytes
-                && let Some((id, fact)) = facts.next()
+                && let Some((id, fact)) = metadata.next()
             {
                 push_define(&mut self.appender, id, fact);
             }
-            self.next_fact = facts.next().map(|(id, _)| id);
+            self.next_fact = metadata.next().map(|(id, _)| id);
         }
         while self.appender.buffered() < bytes
             && let Some(&id) = self.readers.last()

@@ -24,8 +24,9 @@ pub fn sample_disk() -> SimulatedDisk {
 
 /// Leaves every kind of record behind, if segments are [`SEGMENT_LEN`] long.
 pub fn fill(journal: &mut Journal) -> Result<(), StoreError> {
-    let define_all =
-        |journal: &mut Journal| (1..).zip(samples::facts()).for_each(|(id, fact)| journal.define(id, fact));
+    let define_all = |journal: &mut Journal| {
+        (1..).zip(samples::metadata()).for_each(|(id, fact)| journal.define(id, fact))
+    };
     define_all(journal);
     journal.open_reader(2, 2, Some(2), None);
     journal.open_reader(3, 20, Some(3), None);
@@ -42,7 +43,7 @@ pub fn fill(journal: &mut Journal) -> Result<(), StoreError> {
         }
     }
     define_all(journal);
-    journal.define(10, samples::facts().remove(1));
+    journal.define(10, samples::metadata().remove(1));
     journal.forget(10);
     journal.open_reader(4, 20, Some(4), Some(3));
     journal.open_reader(11, 20, Some(4), None);

@@ -44,8 +44,8 @@ use self::sizes::Sizes;
 use self::upkeep::Upkeep;
 use self::volume::{Draft, Volume};
 use super::disk::{OsDisk, SegmentId};
-use super::encoding::encode_fact;
-use super::{Durability, Fact, Id, Mark, Recovered, Seq, Store, StoreError, Summary, Usage};
+use super::encoding::encode_metadata;
+use super::{Durability, Id, Mark, Metadata, Recovered, Seq, Store, StoreError, Summary, Usage};
 use crate::command::{Message, Messages, Millis};
 
 /// The persistent one of [`Journal::volumes`].
@@ -230,9 +230,9 @@ impl Store for Journal {
         self.catalog.recovered()
     }
 
-    fn define(&mut self, id: Id, fact: Fact) {
+    fn define(&mut self, id: Id, fact: Metadata) {
         self.scratch.clear();
-        encode_fact(&fact, &mut self.scratch);
+        encode_metadata(&fact, &mut self.scratch);
         self.catalog.define(id, &self.scratch);
         push_define(&mut self.volumes[JOURNAL].active.appender, id, &self.scratch);
         self.note_change();

@@ -255,9 +255,9 @@ impl Journal {
         if len >= self.sizes.segment || volume.active.index.entry_count() >= Sizes::SEGMENT_MESSAGES_MAX {
             return Some(0);
         }
-        let facts = if durability == Durability::Persistent { self.catalog.fact_bytes() } else { 0 };
+        let metadata = if durability == Durability::Persistent { self.catalog.fact_bytes() } else { 0 };
         let pause = if self.upkeep.is_pressed() { 0 } else { SEAL_PAUSE };
-        (len >= self.sizes.early_seal().max(volume.sealed_bytes() / 8).max(facts))
+        (len >= self.sizes.early_seal().max(volume.sealed_bytes() / 8).max(metadata))
             .then_some(self.upkeep.sealed_at[durability as usize] + pause)
     }
 

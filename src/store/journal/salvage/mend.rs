@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::history::History;
 use super::{Report, copy_message, describe};
 use crate::command::{Destination, Message, Text};
-use crate::store::encoding::encode_fact;
-use crate::store::{Fact, Id, Journal, Recovered, Seq, SeqSet, Store, StoreError, Summary};
+use crate::store::encoding::encode_metadata;
+use crate::store::{Id, Journal, Metadata, Recovered, Seq, SeqSet, Store, StoreError, Summary};
 
 const SHELTER_PREFIX: &str = "salvaged.";
 /// Lost records may have used ids that no sound one shows, but never this many.
@@ -33,34 +33,34 @@ impl Mender {
         report
             .notes
             .push("records other than messages may be lost, so consumed messages may come again".into());
-        let Recovered { facts, readers } = history.catalog.recovered();
-        let facts: BTreeMap<Id, Fact> = facts.into_iter().collect();
-        let (broker_id, ceiling) = match facts.get(&0) {
-            Some(Fact::Broker { broker_id, ceiling }) => (broker_id.clone(), *ceiling),
+        let Recovered { metadata, readers } = history.catalog.recovered();
+        let metadata: BTreeMap<Id, Metadata> = metadata.into_iter().collect();
+        let (broker_id, ceiling) = match metadata.get(&0) {
+            Some(Metadata::Broker { broker_id, ceiling }) => (broker_id.clone(), *ceiling),
             _ => ("ID:repaired".into(), 0),
         };
         let highest =
-            readers.iter().map(|reader| reader.id).chain(facts.keys().copied()).fold(ceiling, u64::max);
+            readers.iter().map(|reader| reader.id).chain(metadata.keys().copied()).fold(ceiling, u64::max);
         let (next_id, forgotten) =
             (highest.saturating_add(ID_MARGIN), std::mem::take(&mut history.forgotten));
         let mut mender = Self { broker_id: Some(broker_id), next_id, forgotten, ..Self::default() };
         let mut logs: Vec<(Id, Destination)> = Vec::new();
-        for (&id, fact) in &facts {
-            if let Fact::Destination { destination, .. } = fact {
+        for (&id, fact) in &metadata {
+            if let Metadata::Destination { destination, .. } = fact {
                 logs.push((id, destination.clone()));
             }
         }
 
         for reader in &readers {
-            match facts.get(&reader.owner).map(topic_of) {
+            match metadata.get(&reader.owner).map(topic_of) {
                 None => {
                     mender.strays.entry(reader.log).or_default().extend(reader.needs.runs_from(0));
                     history.catalog.close(reader.id);
                 }
                 Some(Some(topic)) if logs.iter().all(|(log, _)| *log != reader.log) => {
                     let mut encoded = Vec::new();
-                    encode_fact(
-                        &Fact::Destination { destination: topic.clone(), paused: false },
+                    encode_metadata(
+                        &Metadata::Destination { destination: topic.clone(), paused: false },
                         &mut encoded,
                     );
                     history.catalog.define(reader.log, &encoded);
@@ -70,10 +70,10 @@ impl Mender {
             }
         }
         let owners: BTreeSet<Id> = readers.iter().map(|reader| reader.owner).collect();
-        for (&id, fact) in facts.iter().filter(|(id, _)| !owners.contains(id)) {
+        for (&id, fact) in metadata.iter().filter(|(id, _)| !owners.contains(id)) {
             let log = match (fact, topic_of(fact)) {
-                (Fact::Destination { destination, .. }, _) if destination.is_queue() => Some(id),
-                (Fact::Schedule | Fact::Transaction { .. }, _) => Some(id),
+                (Metadata::Destination { destination, .. }, _) if destination.is_queue() => Some(id),
+                (Metadata::Schedule | Metadata::Transaction { .. }, _) => Some(id),
                 (_, Some(topic)) => logs.iter().find(|(_, name)| name == topic).map(|(log, _)| *log),
                 (_, None) => continue,
             };
@@ -118,7 +118,7 @@ impl Mender {
             self.names.push(queue.clone());
             self.next_id = id.saturating_add(1);
             if let Some(copy) = &mut copy {
-                copy.define(id, Fact::Destination { destination: queue.clone(), paused: false });
+                copy.define(id, Metadata::Destination { destination: queue.clone(), paused: false });
                 copy.open_reader(id, id, Some(id), None);
             }
             (id, queue, 0)
@@ -140,14 +140,14 @@ impl Mender {
         report.lost.extend(lost.map(|(log, needs)| (format!("an unknown reader of log {log}"), needs)));
         if let Some((copy, broker_id)) = copy.zip(self.broker_id) {
             let ceiling = self.next_id.max(highest_seq.unwrap_or(0).saturating_add(ID_MARGIN));
-            copy.define(0, Fact::Broker { broker_id, ceiling });
+            copy.define(0, Metadata::Broker { broker_id, ceiling });
         }
     }
 }
 
-fn topic_of(fact: &Fact) -> Option<&Destination> {
+fn topic_of(fact: &Metadata) -> Option<&Destination> {
     match fact {
-        Fact::Subscription { destination: topic, .. } | Fact::Position { topic, .. } => Some(topic),
+        Metadata::Subscription { destination: topic, .. } | Metadata::Position { topic, .. } => Some(topic),
         _ => None,
     }
 }

@@ -18,7 +18,7 @@ use super::record::Kind;
 use crate::command::{Message, RecentAtoms};
 use crate::store::disk::{FileName, SegmentId};
 use crate::store::encoding::decode_message;
-use crate::store::{Durability, Fact, Id, Recovered, SeqSet, Store, StoreError, Summary};
+use crate::store::{Durability, Id, Metadata, Recovered, SeqSet, Store, StoreError, Summary};
 
 #[derive(Debug, Default)]
 pub struct Report {
@@ -47,9 +47,9 @@ pub(super) fn examine(files: &mut Files, mut copy: Option<&mut Journal>) -> Resu
     let mut history = History::read(files, &mut report)?;
     report.may_miss_losses = history.is_doubtful;
     let mut mender = Mender::new(&mut history, &mut report);
-    let Recovered { facts, readers } = history.catalog.recovered();
+    let Recovered { metadata, readers } = history.catalog.recovered();
     if let Some(copy) = &mut copy {
-        facts.iter().for_each(|(id, fact)| copy.define(*id, fact.clone()));
+        metadata.iter().for_each(|(id, fact)| copy.define(*id, fact.clone()));
         readers.iter().for_each(|reader| copy.open_reader(reader.id, reader.log, Some(reader.owner), None));
     }
 
@@ -81,9 +81,9 @@ pub(super) fn examine(files: &mut Files, mut copy: Option<&mut Journal>) -> Resu
         })?;
     }
 
-    let facts: BTreeMap<_, _> = facts.into_iter().collect();
+    let metadata: BTreeMap<_, _> = metadata.into_iter().collect();
     for reader in history.catalog.recovered().readers.into_iter().filter(|reader| !reader.needs.is_empty()) {
-        report.lost.push((facts.get(&reader.owner).map(describe).unwrap_or_default(), reader.needs));
+        report.lost.push((metadata.get(&reader.owner).map(describe).unwrap_or_default(), reader.needs));
     }
     mender.finish(copy, last_seqs.into_values().max(), &mut report);
     Ok(report)
@@ -140,15 +140,15 @@ fn read_segment(
     Ok(())
 }
 
-fn describe(fact: &Fact) -> String {
+fn describe(fact: &Metadata) -> String {
     match fact {
-        Fact::Destination { destination, .. } => destination.to_string(),
-        Fact::Subscription { client_id, name, destination, .. } => {
+        Metadata::Destination { destination, .. } => destination.to_string(),
+        Metadata::Subscription { client_id, name, destination, .. } => {
             format!("the subscription {name} of {client_id} to {destination}")
         }
-        Fact::Position { queue, topic, .. } => format!("the position of {queue} in {topic}"),
-        Fact::Schedule => "the scheduler".into(),
-        Fact::Transaction { id, .. } => format!("the transaction {id}"),
-        Fact::Broker { .. } | Fact::Producer { .. } => "the broker".into(),
+        Metadata::Position { queue, topic, .. } => format!("the position of {queue} in {topic}"),
+        Metadata::Schedule => "the scheduler".into(),
+        Metadata::Transaction { id, .. } => format!("the transaction {id}"),
+        Metadata::Broker { .. } | Metadata::Producer { .. } => "the broker".into(),
     }
 }

@@ -71,11 +71,11 @@ fn large_bodies_come_back_whole_before_and_after_a_restart() {
 #[test]
 fn a_large_checkpoint_is_written_in_slices_while_the_facts_change() {
     let (disk, mut journal) = fresh(SEGMENT);
-    let facts = samples::facts();
-    (10..3000).for_each(|id| journal.define(id, facts[id as usize % facts.len()].clone()));
+    let metadata = samples::metadata();
+    (10..3000).for_each(|id| journal.define(id, metadata[id as usize % metadata.len()].clone()));
     for turn in 0..200 {
         journal.forget(3000 - 13 * turn);
-        journal.define(10 + 31 * turn, Fact::Schedule);
+        journal.define(10 + 31 * turn, Metadata::Schedule);
         journal.commit(true).unwrap();
         let before = disk.counts().bytes_written;
         journal.maintain(turn as Millis * 100).unwrap();
@@ -84,7 +84,7 @@ fn a_large_checkpoint_is_written_in_slices_while_the_facts_change() {
     assert!(disk.files()[&FileName::Checkpoint].len() > SEGMENT as usize / 2);
     disk.lose_power();
     assert_eq!(
-        Journal::simulate(&disk, u64::MAX, SEGMENT).unwrap().recovered().facts,
-        journal.recovered().facts
+        Journal::simulate(&disk, u64::MAX, SEGMENT).unwrap().recovered().metadata,
+        journal.recovered().metadata
     );
 }

@@ -9,7 +9,7 @@ use crate::store::RecoveredReader;
 
 #[derive(Clone, Default)]
 struct Model {
-    facts: BTreeMap<Id, Fact>,
+    metadata: BTreeMap<Id, Metadata>,
     readers: BTreeMap<Id, ModelReader>,
 }
 
@@ -78,13 +78,13 @@ impl Run {
                 journal.close_reader(id);
             }
             (85..93, _) => {
-                let (id, fact) = (self.random.u64(..12), self.random.choice(samples::facts()).unwrap());
-                self.model.facts.insert(id, fact.clone());
+                let (id, fact) = (self.random.u64(..12), self.random.choice(samples::metadata()).unwrap());
+                self.model.metadata.insert(id, fact.clone());
                 journal.define(id, fact);
             }
             (93..95, _) => {
                 let id = self.random.u64(..12);
-                self.model.facts.remove(&id);
+                self.model.metadata.remove(&id);
                 journal.forget(id);
             }
             (_, chosen) if self.model.readers.len() < 6 => {
@@ -156,12 +156,12 @@ impl Run {
 
     fn recover(&mut self) -> Result<Journal, StoreError> {
         let mut journal = Journal::simulate(&self.disk, u64::MAX, self.segment_len)?;
-        let Recovered { facts, readers } = journal.recovered();
+        let Recovered { metadata, readers } = journal.recovered();
         let is_found = |model: &&Model| {
             let expected = model.readers.iter().map(|(&id, ModelReader { log, needs, .. })| {
                 RecoveredReader { id, log: *log, owner: 7, needs: needs.iter().copied().collect() }
             });
-            facts.iter().cloned().eq(model.facts.clone()) && readers == expected.collect::<Vec<_>>()
+            metadata.iter().cloned().eq(model.metadata.clone()) && readers == expected.collect::<Vec<_>>()
         };
         self.model =
             self.history.iter().find(is_found).expect("a state that was committed, and not too old").clone();

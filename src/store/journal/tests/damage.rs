@@ -79,7 +79,10 @@ fn a_flipped_bit_is_named_or_harmless_and_a_repair_loses_only_what_it_lists() {
                 .and_then(|mut journal| Ok((journal.recovered(), contents(&mut journal)?)))
             {
                 Ok((found, contents)) => {
-                    assert!(found.facts == recovered.facts && contents == expected, "{file} at {offset}");
+                    assert!(
+                        found.metadata == recovered.metadata && contents == expected,
+                        "{file} at {offset}"
+                    );
                 }
                 Err(StoreError::Damaged { path, offset: named, .. }) => {
                     assert!(path.ends_with(file.to_string()) && named <= offset as u64, "{file} at {offset}");

@@ -36,7 +36,7 @@ fn a_lock_file_that_is_gone_or_replaced_stops_the_store_before_it_writes() {
         fs::remove_file(directory.path().join("lock")).unwrap();
         let _successor = is_replaced.then(|| Journal::open(directory.path(), u64::MAX).unwrap());
         let before = read_in(directory.path());
-        journal.define(5, Fact::Schedule);
+        journal.define(5, Metadata::Schedule);
         assert!(matches!(journal.commit(true), Err(StoreError::LockLost { .. })));
         assert!(matches!(journal.close(), Err(StoreError::Stopped { .. })));
         assert!(read_in(directory.path()) == before);
@@ -47,7 +47,7 @@ fn a_lock_file_that_is_gone_or_replaced_stops_the_store_before_it_writes() {
 fn a_failed_sync_stops_the_store_for_good() {
     let (disk, mut journal) = fresh(SEGMENT);
     disk.fail_sync_after(0);
-    journal.define(5, Fact::Schedule);
+    journal.define(5, Metadata::Schedule);
     assert!(journal.commit(true).is_err() && journal.commit(true).is_err() && journal.maintain(0).is_err());
     assert!(journal.durable() < journal.mark());
 }
@@ -79,8 +79,8 @@ fn the_committed_directory_of_format_1_opens_with_everything_in_it() {
     assert!(committed.keys().any(|name| name.segment().is_some_and(|id| id.generation > 0)));
 
     let mut journal = Journal::open(directory.path(), u64::MAX).unwrap();
-    let Recovered { facts, readers } = journal.recovered();
-    assert!(facts.into_iter().eq((1..).zip(samples::facts())));
+    let Recovered { metadata, readers } = journal.recovered();
+    assert!(metadata.into_iter().eq((1..).zip(samples::metadata())));
     let kept = (1..=100).filter(|seq| seq % 10 == 0 || *seq >= 50);
     let (topic, queue): (Vec<Seq>, Vec<Seq>) = kept.partition(|seq| seq % 4 == 0);
     let subscribed = [&topic[..], &[101]].concat();

@@ -24,7 +24,7 @@ fn fresh(segment_len: u64) -> (SimulatedDisk, Journal) {
 }
 
 fn with_queue(mut journal: Journal) -> Journal {
-    journal.define(LOG, Fact::Destination { destination: Destination::queue("queue.1"), paused: false });
+    journal.define(LOG, Metadata::Destination { destination: Destination::queue("queue.1"), paused: false });
     journal.open_reader(READER, LOG, Some(LOG), None);
     journal.commit(true).unwrap();
     journal

@@ -4,7 +4,7 @@ use super::{Id, SeqSet};
 use crate::command::{Destination, ProducerId, Text, TransactionId};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fact {
+pub enum Metadata {
     /// Every id and sequence number in use is below `ceiling`.
     Broker { broker_id: Text, ceiling: u64 },
     /// Its log has the fact's id. It owns the reader of a queue's backlog, or of a retained topic's history.

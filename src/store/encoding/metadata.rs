@@ -3,7 +3,7 @@
 use super::structure::{Reader, Writer};
 use super::{Input, put_number, put_runs};
 use crate::command::{Field, Malformed, RecentAtoms, Sink, Source, Text};
-use crate::store::{Fact, SeqSet, TransactionState};
+use crate::store::{Metadata, SeqSet, TransactionState};
 
 const BROKER: u8 = 1;
 const DESTINATION: u8 = 2;
@@ -15,20 +15,20 @@ const PREPARED_TRANSACTION: u8 = 7;
 const COMMITTED_TRANSACTION: u8 = 8;
 const PRODUCER: u8 = 9;
 
-pub fn encode_fact(fact: &Fact, out: &mut Vec<u8>) {
+pub fn encode_metadata(fact: &Metadata, out: &mut Vec<u8>) {
     let sink = &mut Writer::new(out, None);
     match fact {
-        Fact::Broker { broker_id, ceiling } => {
+        Metadata::Broker { broker_id, ceiling } => {
             sink.out.push(BROKER);
             sink.string(Some(broker_id.as_bytes()));
             put_number(sink.out, *ceiling);
         }
-        Fact::Destination { destination, paused } => {
+        Metadata::Destination { destination, paused } => {
             sink.out.push(DESTINATION);
             sink.nested(Some(destination));
             sink.flag(*paused);
         }
-        Fact::Subscription { client_id, name, destination, selector, no_local } => {
+        Metadata::Subscription { client_id, name, destination, selector, no_local } => {
             sink.out.push(SUBSCRIPTION);
             sink.string(Some(client_id.as_bytes()));
             sink.string(Some(name.as_bytes()));
@@ -36,14 +36,14 @@ pub fn encode_fact(fact: &Fact, out: &mut Vec<u8>) {
             selector.write(sink);
             sink.flag(*no_local);
         }
-        Fact::Position { queue, topic, missed } => {
+        Metadata::Position { queue, topic, missed } => {
             sink.out.push(POSITION);
             sink.string(Some(queue.as_bytes()));
             sink.nested(Some(topic));
             put_number(sink.out, *missed);
         }
-        Fact::Schedule => sink.out.push(SCHEDULE),
-        Fact::Transaction { id, state } => {
+        Metadata::Schedule => sink.out.push(SCHEDULE),
+        Metadata::Transaction { id, state } => {
             sink.out.push(match state {
                 TransactionState::Open => OPEN_TRANSACTION,
                 TransactionState::Prepared { .. } => PREPARED_TRANSACTION,
@@ -58,7 +58,7 @@ pub fn encode_fact(fact: &Fact, out: &mut Vec<u8>) {
                 }
             }
         }
-        Fact::Producer { id, seen } => {
+        Metadata::Producer { id, seen } => {
             sink.out.push(PRODUCER);
             sink.nested(Some(id));
             put_runs(sink.out, seen.runs_from(0));
@@ -66,35 +66,37 @@ pub fn encode_fact(fact: &Fact, out: &mut Vec<u8>) {
     }
 }
 
-pub fn decode_fact(bytes: &[u8], atoms: &mut RecentAtoms) -> Result<Fact, Malformed> {
+pub fn decode_metadata(bytes: &[u8], atoms: &mut RecentAtoms) -> Result<Metadata, Malformed> {
     let source = &mut Reader::new(Input(bytes), None, atoms);
     Ok(match source.input.byte()? {
-        BROKER => Fact::Broker { broker_id: text(source)?, ceiling: source.input.number()? },
-        DESTINATION => Fact::Destination { destination: required(source)?, paused: source.flag()? },
-        SUBSCRIPTION => Fact::Subscription {
+        BROKER => Metadata::Broker { broker_id: text(source)?, ceiling: source.input.number()? },
+        DESTINATION => Metadata::Destination { destination: required(source)?, paused: source.flag()? },
+        SUBSCRIPTION => Metadata::Subscription {
             client_id: text(source)?,
             name: text(source)?,
             destination: required(source)?,
             selector: Field::read(source)?,
             no_local: source.flag()?,
         },
-        POSITION => {
-            Fact::Position { queue: text(source)?, topic: required(source)?, missed: source.input.number()? }
-        }
-        SCHEDULE => Fact::Schedule,
-        OPEN_TRANSACTION => Fact::Transaction { id: required(source)?, state: TransactionState::Open },
+        POSITION => Metadata::Position {
+            queue: text(source)?,
+            topic: required(source)?,
+            missed: source.input.number()?,
+        },
+        SCHEDULE => Metadata::Schedule,
+        OPEN_TRANSACTION => Metadata::Transaction { id: required(source)?, state: TransactionState::Open },
         PREPARED_TRANSACTION => {
             let id = required(source)?;
             let acks = (0..source.input.number()?).map(|_| Ok((source.input.number()?, set(source)?)));
-            Fact::Transaction {
+            Metadata::Transaction {
                 id,
                 state: TransactionState::Prepared { acks: acks.collect::<Result<_, _>>()? },
             }
         }
         COMMITTED_TRANSACTION => {
-            Fact::Transaction { id: required(source)?, state: TransactionState::Committed }
+            Metadata::Transaction { id: required(source)?, state: TransactionState::Committed }
         }
-        PRODUCER => Fact::Producer { id: required(source)?, seen: set(source)? },
+        PRODUCER => Metadata::Producer { id: required(source)?, seen: set(source)? },
         tag => return Err(Malformed::UnknownTag(tag)),
     })
 }
