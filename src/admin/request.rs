@@ -1,6 +1,7 @@
 //! HTTP requests, from bytes.
 
 use bytes::{Buf, BytesMut};
+use percent_encoding::percent_decode_str;
 
 use super::response::{Problem, Status};
 
@@ -169,18 +170,10 @@ fn parse_query(query: &str) -> Result<Vec<(String, String)>, Problem> {
 
 /// A percent sign without two hex digits stands for itself, as in browsers.
 pub fn percent_decode(text: &str) -> Result<String, Problem> {
-    let mut decoded = Vec::with_capacity(text.len());
-    let mut rest = text.as_bytes();
-    while let [byte, tail @ ..] = rest {
-        let digit = |index: usize| char::from(*tail.get(index)?).to_digit(16);
-        let (byte, len) = match (byte, digit(0), digit(1)) {
-            (b'%', Some(high), Some(low)) => ((high << 4 | low) as u8, 3),
-            _ => (*byte, 1),
-        };
-        decoded.push(byte);
-        rest = &rest[len..];
+    match percent_decode_str(text).decode_utf8() {
+        Ok(decoded) => Ok(decoded.into_owned()),
+        Err(_) => Err(Status::BadRequest.because("the URL is not percent-encoded UTF-8")),
     }
-    String::from_utf8(decoded).map_err(|_| Status::BadRequest.because("the URL is not percent-encoded UTF-8"))
 }
 
 /// A query's parameters, of which each is known. An empty one counts as absent.

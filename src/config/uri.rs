@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
+use percent_encoding::percent_decode_str;
+
 use super::SettingsError;
 use super::key::{self, Key};
 
@@ -104,7 +106,7 @@ impl<T> Options<T> {
                 .iter()
                 .fold(full_name, |name, prefix| without_prefix(name, prefix).unwrap_or(name));
             if let Some(Key(_, set)) = Key::find(self.keys, name) {
-                set(target, &percent_decode(value.trim()))
+                set(target, &percent_decode_str(value.trim()).decode_utf8_lossy())
                     .map_err(|problem| format!("{full_name}: {problem}"))?;
             } else if self.ignores(name) {
                 warnings.push(format!("the option {} has no effect in wireloop", full_name.escape_debug()));
@@ -139,22 +141,4 @@ pub fn refusal(what: &str, uri: &str, problem: &str) -> SettingsError {
         true => SettingsError::new(format!("bad {what}: {problem}")),
         false => SettingsError::new(format!("bad {what} `{}`: {problem}", location.escape_debug())),
     }
-}
-
-fn percent_decode(text: &str) -> String {
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    let mut bytes = Vec::with_capacity(text.len());
-    let mut rest = text.as_bytes();
-    while let [first, tail @ ..] = rest {
-        rest = tail;
-        if let (b'%', [high, low, tail @ ..]) = (first, tail)
-            && let (Some(high), Some(low)) = (digit(*high), digit(*low))
-        {
-            bytes.push((high << 4 | low) as u8);
-            rest = tail;
-        } else {
-            bytes.push(*first);
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::ServerName;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -138,8 +139,5 @@ fn converse(mut stream: impl Read + Write, request: &[u8]) -> io::Result<Vec<u8>
 }
 
 pub fn percent_encode(text: &str) -> String {
-    let encode = |byte: u8| {
-        if byte.is_ascii_alphanumeric() { char::from(byte).into() } else { format!("%{byte:02X}") }
-    };
-    text.bytes().map(encode).collect()
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
