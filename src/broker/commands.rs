@@ -1,7 +1,7 @@
 //! Takes each command to the rule for it, and answers it.
 
-use super::gate::Output;
-use super::{Broker, Closing, PeerId};
+use crate::broker::commit::output::Output;
+use crate::broker::{Broker, Closing, PeerId};
 use crate::command::{
     Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
     IntegerResponse, KeepAliveInfo, Message, Nested, Response, TransactionId,
@@ -28,7 +28,7 @@ pub struct Request {
 }
 
 impl Broker {
-    /// Whether the link's next command may be handled. If not, [`OutputSink::resume`](super::OutputSink::resume) follows.
+    /// Whether the link's next command may be handled. If not, [`OutputSink::resume`](crate::broker::OutputSink::resume) follows.
     #[inline]
     pub fn accepts_input(&self, link: PeerId) -> bool {
         self.clients.get(link).is_none_or(|client| !client.is_waiting && !client.has_parked_enough())

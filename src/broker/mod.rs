@@ -4,58 +4,36 @@
 //! A *place* is a queue or a topic with its log of messages. A *backlog* is one reader's view of that log: a
 //! queue has one, and a topic has one for each subscription. A consumer has a *seat* at each backlog that it reads.
 
-mod access;
-mod acks;
 mod advisory;
-mod agenda;
-mod audit;
 mod backlog;
-mod browse;
 mod client;
 mod commands;
-mod connection;
-mod consumer;
-mod counters;
-mod cron;
-mod dead_letter;
-mod dispatch;
-mod durable;
-mod expiry;
-mod flow;
-mod gate;
-mod jobs;
-mod last_value;
-mod link;
+mod commit;
+mod consume;
+mod destination;
 pub mod manage;
 mod memory;
-mod place;
-mod place_control;
-mod place_life;
+mod peer;
+mod publish;
 mod recover;
-mod replay;
-mod retention;
-mod route;
-mod schedule;
-mod send;
-mod staging;
-mod subscribe;
+mod scheduler;
 mod table;
+mod tasks;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
 mod transaction;
-mod virtual_topic;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 #[cfg(feature = "admin")]
-pub use access::Login;
-pub use link::{Closing, Flow, OutputSink, PeerId, PeerInfo};
+pub use client::access::Login;
+pub use peer::{Closing, Flow, OutputSink, PeerId, PeerInfo};
 
-use self::agenda::{Agenda, Chore};
 use self::backlog::Backlog;
-use self::consumer::Consumer;
+use self::backlog::consumer::Consumer;
 use self::table::{OfBacklog, OfConsumer, Table};
+use self::tasks::{Agenda, Chore};
 use crate::command::{BrokerId, Failure, FailureKind, Millis, Text};
 use crate::config::Settings;
 use crate::store::{Id, Metadata, Store, StoreError};
@@ -76,22 +54,22 @@ pub struct Broker {
     maintenance_due: Option<Millis>,
     ids: Ids,
     memory: memory::Memory,
-    gate: gate::Gate,
+    gate: commit::output::Gate,
     agenda: Agenda,
-    clients: client::Clients,
-    logins: access::Logins,
-    places: place::Places,
+    clients: client::state::Clients,
+    logins: client::access::Logins,
+    places: destination::state::Places,
     backlogs: Table<OfBacklog, Backlog>,
     consumers: Table<OfConsumer, Consumer>,
-    durables: durable::Durables,
-    transactions: transaction::Transactions,
-    schedule: schedule::Schedule,
-    audit: audit::Audit,
-    parking: flow::Parking,
+    durables: consume::durable::Durables,
+    transactions: transaction::control::Transactions,
+    schedule: scheduler::firing::Schedule,
+    audit: publish::audit::Audit,
+    parking: publish::flow::Parking,
     /// What the broker's own messages come from.
-    voice: advisory::Voice,
+    voice: advisory::events::Voice,
     /// Over all places, also those that are gone.
-    totals: counters::Counters,
+    totals: destination::counters::Counters,
     #[cfg(feature = "admin")]
     started_at: Millis,
     commands_handled: u64,
@@ -104,8 +82,8 @@ pub struct Broker {
 /// Buffers that the per-message paths reuse.
 #[derive(Default)]
 struct Scratch {
-    targets: Vec<route::Target>,
-    takers: Vec<route::Taker>,
+    targets: Vec<publish::route::Target>,
+    takers: Vec<publish::route::Taker>,
     readers: Vec<Id>,
     scans: Vec<usize>,
 }

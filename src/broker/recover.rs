@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::advisory::Voice;
-use super::backlog::{Filter, Role, for_each_summary};
-use super::consumer::InFlight;
-use super::durable::Durable;
-use super::memory::Memory;
-use super::staging::Sends;
-use super::table::{BacklogKey, PlaceKey};
-use super::transaction::{Enlisted, Phase, Transaction};
-use super::{Broker, Ids, subscribe};
+use crate::broker::advisory::events::Voice;
+use crate::broker::backlog::consumer::InFlight;
+use crate::broker::backlog::{Filter, Role, for_each_summary};
+use crate::broker::consume::durable::Durable;
+use crate::broker::memory::Memory;
+use crate::broker::table::{BacklogKey, PlaceKey};
+use crate::broker::transaction::control::{Enlisted, Phase, Transaction};
+use crate::broker::transaction::staging::Sends;
+use crate::broker::{Broker, Ids, consume::subscribe};
 use crate::command::{BrokerId, ConnectionId, Message, Millis, Text, TransactionId};
 use crate::config::{Settings, Storage};
 use crate::store::{Id, Metadata, Recovered, RecoveredReader, SeqSet, Store, StoreError, TransactionState};

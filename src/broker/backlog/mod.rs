@@ -1,12 +1,13 @@
 //! One reader's view of a log: what is still owed, and who is there to take it.
 
+mod bindings;
 mod bodies;
+pub mod consumer;
 mod correlation;
 mod groups;
 mod offer;
 mod repeats;
 mod revisit;
-mod seating;
 mod stream;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -14,18 +15,18 @@ use std::hint::cold_path;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use bindings::{Interest, Seating};
 pub use correlation::key_hash;
 pub use offer::{Dispatching, Reject};
-pub use seating::{Interest, Seating};
 
 use self::bodies::Bodies;
-use super::agenda::Agenda;
-use super::durable::Durable;
-use super::expiry::Expiry;
-use super::gate::{Gate, Round};
+use super::commit::output::{Gate, Round};
+use super::consume::durable::Durable;
+use super::consume::expiry::Expiry;
+use super::destination::state::Place;
 use super::memory::{Kept, Memory};
-use super::place::Place;
 use super::table::{BacklogKey, PlaceKey};
+use super::tasks::Agenda;
 use crate::command::{Message, Messages, Millis, Text};
 use crate::config::Policy;
 use crate::selector::Selector;

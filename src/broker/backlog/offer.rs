@@ -4,11 +4,11 @@
 //! the scans that want it, and the others move past it. A scan that has passed over its share for this dispatch
 //! drops out until the next turn, so a long search holds up nobody.
 
+use super::bindings::{Rank, Seat};
 use super::bodies::Paging;
-use super::seating::{Rank, Seat};
 use super::{Backlog, Releases, Role, Slot};
-use crate::broker::client::Clients;
-use crate::broker::consumer::{Consumer, InFlight};
+use crate::broker::backlog::consumer::{Consumer, InFlight};
+use crate::broker::client::state::Clients;
 use crate::broker::memory::Memory;
 use crate::broker::table::{BacklogKey, ConsumerKey, OfConsumer, SeatKey, Table};
 use crate::broker::{Flow, OutputSink};

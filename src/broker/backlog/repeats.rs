@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::bodies::PAGE_BYTES_MAX;
 use super::{Backlog, Dispatching, Reject, Slot};
 use crate::broker::OutputSink;
-use crate::broker::dead_letter::FAILURE_CAUSE;
+use crate::broker::consume::dead_letter::FAILURE_CAUSE;
 use crate::command::{Message, MessageId, MessageKey};
 use crate::store::{Seq, StoreError};
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Backlog, Dispatching, Releases, Slot};
-use crate::broker::consumer::InFlight;
+use crate::broker::backlog::consumer::InFlight;
 use crate::broker::table::SeatKey;
 use crate::broker::{Flow, OutputSink};
 use crate::command::{Delivery, Message};

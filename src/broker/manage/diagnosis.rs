@@ -3,8 +3,8 @@
 use super::load::reserved;
 use super::views::{DestinationView, as_written};
 use crate::broker::Broker;
+use crate::broker::backlog::consumer::Consumer;
 use crate::broker::backlog::{Backlog, Role};
-use crate::broker::consumer::Consumer;
 use crate::command::{Millis, Text};
 
 /// A full window is normal while it is being worked off. It holds things up after this long without an ack.

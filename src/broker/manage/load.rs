@@ -2,7 +2,7 @@
 
 use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Role};
-use crate::broker::counters::Counters;
+use crate::broker::destination::counters::Counters;
 use crate::broker::table::PlaceKey;
 
 /// Slots of each table that a census counts in one turn.

@@ -2,8 +2,8 @@
 
 use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Releases, Slot, summary_of};
-use crate::broker::dead_letter::{FAILURE_CAUSE, ORIGINAL_EXPIRATION, REDELIVERY_DELAY};
-use crate::broker::flow::Claim;
+use crate::broker::consume::dead_letter::{FAILURE_CAUSE, ORIGINAL_EXPIRATION, REDELIVERY_DELAY};
+use crate::broker::publish::flow::Claim;
 use crate::broker::table::{BacklogKey, PlaceKey};
 use crate::command::{Destination, Failure, FailureKind, Message};
 use crate::selector::Selector;

@@ -4,9 +4,9 @@ use std::ops::Bound;
 
 use super::views::JobRank;
 use crate::broker::backlog::key_hash;
-use crate::broker::flow::Claim;
-use crate::broker::place::checked_members;
-use crate::broker::schedule::{JOB_ID, Timing};
+use crate::broker::destination::state::checked_members;
+use crate::broker::publish::flow::Claim;
+use crate::broker::scheduler::firing::{JOB_ID, Timing};
 use crate::broker::table::PlaceKey;
 use crate::broker::{Broker, Closing, check_name};
 use crate::command::primitive::Primitive;

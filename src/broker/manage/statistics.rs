@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use super::load::{Census, Load, percent};
-use crate::broker::consumer::Consumer;
-use crate::broker::flow::Claim;
-use crate::broker::place::{checked_members, covers};
+use crate::broker::backlog::consumer::Consumer;
+use crate::broker::destination::state::{checked_members, covers};
+use crate::broker::publish::flow::Claim;
 use crate::broker::table::PlaceKey;
 use crate::broker::{Broker, PeerId};
 use crate::command::primitive::{Primitive, encode_map};

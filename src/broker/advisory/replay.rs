@@ -1,0 +1,99 @@
+//! Tells a new advisory subscriber, and it alone, of the connections, destinations and clients that there are.
+
+use crate::broker::Broker;
+use crate::broker::advisory::events::{advisory_topic, topic_about, topic_for_kind};
+use crate::broker::destination::state::covers;
+use crate::broker::table::{ConsumerKey, PlaceKey};
+use crate::command::primitive::Primitive;
+use crate::command::{Command, Destination, DestinationInfo, DestinationKind};
+
+type Count = Option<(&'static str, Primitive<'static>)>;
+
+impl Broker {
+    /// `members` make up the consumer's destination.
+    pub(in crate::broker) fn replay_advisories(&mut self, key: ConsumerKey, members: &[Destination]) {
+        let members: Vec<Destination> =
+            members.iter().filter(|member| member.is_advisory()).cloned().collect();
+        let (false, Some(&(backlog, _))) = (members.is_empty(), self.consumers[key].seats.first()) else {
+            return;
+        };
+        let mut replay = Vec::new();
+        self.replay_connections(&members, &mut replay);
+        self.replay_destinations(&members, &mut replay);
+        self.replay_producers(&members, &mut replay);
+        self.replay_consumers(&members, &mut replay);
+        for (topic, payload, count) in replay {
+            let advisory = self.advisory(topic, Some(payload), count.as_slice());
+            self.tell(backlog, advisory);
+        }
+    }
+
+    fn replay_connections(&self, members: &[Destination], replay: &mut Vec<(Destination, Command, Count)>) {
+        let topic = advisory_topic("Connection");
+        if covers(members, &topic) {
+            let payloads = self.clients.iter().filter_map(|client| self.connection_payload(client.link));
+            replay.extend(payloads.map(|payload| (topic.clone(), payload, None)));
+        }
+    }
+
+    fn replay_destinations(&self, members: &[Destination], replay: &mut Vec<(Destination, Command, Count)>) {
+        let topics = DestinationKind::ALL
+            .map(|kind| Some(topic_for_kind(kind)).filter(|topic| covers(members, topic)));
+        // Every stock client asks for the temporary ones, so those must not cost a walk over all the others.
+        let mut places: Vec<PlaceKey> = match topics {
+            [None, None, ..] => self.places.temporaries.values().copied().collect(),
+            _ => {
+                self.places.table.iter().filter(|(_, place)| place.is_listed()).map(|(key, _)| key).collect()
+            }
+        };
+        places.sort_by_key(|key| self.places[*key].log);
+        for key in places {
+            if let Some(topic) = &topics[self.places[key].destination.kind() as usize] {
+                replay.push((topic.clone(), self.destination_payload(key, DestinationInfo::ADD), None));
+            }
+        }
+    }
+
+    fn replay_producers(&self, members: &[Destination], replay: &mut Vec<(Destination, Command, Count)>) {
+        if !may_cover(members, b"Producer") {
+            return;
+        }
+        let mut producers: Vec<_> =
+            self.clients.iter().flat_map(|client| client.producers.values()).collect();
+        producers.sort_by_key(|producer| producer.age);
+        for producer in producers {
+            if let Some(subject) = &producer.info.destination
+                && let Some(topic) = topic_about("Producer", subject).filter(|topic| covers(members, topic))
+            {
+                replay.push((topic, producer.info.clone().into(), Some(self.producers_of(subject))));
+            }
+        }
+    }
+
+    fn replay_consumers(&self, members: &[Destination], replay: &mut Vec<(Destination, Command, Count)>) {
+        if !may_cover(members, b"Consumer") {
+            return;
+        }
+        let mut consumers: Vec<_> = self.consumers.iter().map(|(_, consumer)| consumer).collect();
+        consumers.sort_by_key(|consumer| consumer.age);
+        for consumer in consumers {
+            if let Some(topic) =
+                topic_about("Consumer", &consumer.destination).filter(|topic| covers(members, topic))
+            {
+                replay.push((
+                    topic,
+                    self.consumer_payload(consumer),
+                    Some(self.consumers_of(&consumer.destination)),
+                ));
+            }
+        }
+    }
+}
+
+/// Whether any of the advisory topics can be one of that family, as far as its third segment tells.
+fn may_cover(members: &[Destination], family: &[u8]) -> bool {
+    members
+        .iter()
+        .filter_map(|member| member.segments().nth(2))
+        .any(|third| [family, b"*", b">"].contains(&third))
+}

@@ -1,0 +1,4 @@
+pub mod audit;
+pub mod flow;
+pub mod route;
+pub mod send;

@@ -1,0 +1,3 @@
+pub mod cron;
+pub mod firing;
+pub mod management;
