@@ -181,3 +181,21 @@ fn a_subscription_made_in_advance_does_not_hear_anothers_temporary_topic() {
     rig.send(boss, text("temp-topic://next", "private"));
     assert_eq!(rig.take(&spy), []);
 }
+
+#[test]
+fn only_its_owner_consumes_from_or_deletes_a_temporary_destination() {
+    let mut rig = Rig::new("");
+    let (owner, stranger) = (rig.client(), rig.client());
+    for name in ["temp-queue://mine", "temp-topic://mine"] {
+        let info = DestinationInfo { destination: Some(destination(name)), ..Default::default() };
+        rig.call(owner, info.clone()).unwrap();
+        assert!(rig.try_reader(stranger, name, |_| {}).is_err());
+        assert!(rig.try_reader(stranger, &name.replace("mine", ">"), |_| {}).is_err());
+        assert!(
+            rig.call(stranger, DestinationInfo { operation_type: DestinationInfo::REMOVE, ..info }).is_err()
+        );
+        let reader = rig.reader(owner, name);
+        rig.send(stranger, text(name, "reply"));
+        assert_eq!(rig.texts(&reader), ["reply"]);
+    }
+}

@@ -184,3 +184,43 @@ fn beyond_the_limit_of_groups_messages_still_flow() {
     assert_eq!(rig.texts(&reader), numbers(0..100));
     assert!(rig.broker.backlogs.iter().all(|(_, backlog)| backlog.seating.groups.len() <= 10));
 }
+
+#[test]
+fn persistent_resident_and_spilled_messages_keep_one_order() {
+    let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
+    let client = rig.client();
+    rig.send_all(client, (0..9000).map(|n| Message { persistent: n % 3 == 0, ..text("q", n) }));
+    assert!(rig.broker.memory.used() <= 1 << 20);
+    assert_eq!(bodies(&rig.empty("q")), numbers(0..9000));
+    assert_eq!(rig.broker.memory.used(), 0);
+}
+
+#[test]
+fn every_kind_of_send_gets_exactly_one_producer_ack() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let producer_id = Some(connection(client).producer(-1, 1));
+    rig.call(client, ProducerInfo { producer_id, window_size: 1 << 20, ..Default::default() }).unwrap();
+    let _queues =
+        ["Consumer.a.VirtualTopic.t", "Consumer.b.VirtualTopic.t"].map(|queue| rig.reader(client, queue));
+    let scheduled = with(text("q", "x"), &[("AMQ_SCHEDULED_DELAY", Primitive::Long(5))]);
+    let sends =
+        [text("a,b,c", "x"), text("topic://VirtualTopic.t", "x"), scheduled, text("temp-queue://gone", "x")];
+    let sends = sends.map(|message| rig.stamped(client, message));
+    for message in sends.iter().chain(&sends[..1]) {
+        rig.broker.handle(client, message.clone().into());
+        let acks =
+            rig.commands(client).into_iter().filter(|command| matches!(command, Command::ProducerAck(_)));
+        assert_eq!(acks.count(), 1, "{:?}", message.destination);
+    }
+}
+
+#[test]
+fn a_blocked_producer_does_not_hold_up_the_acks_that_would_unblock_it() {
+    let mut rig = Rig::new("[limits]\ndisk = '1 MiB'");
+    let client = rig.client();
+    let reader = rig.reader_with(client, "q", prefetch(10));
+    rig.send_all(client, (0..5000).map(|n| text("q", n)));
+    assert!(rig.broker.clients[client].parked.is_some() && rig.broker.accepts_input(client));
+    assert_eq!(bodies(&rig.drain(&reader)), numbers(0..5000));
+}

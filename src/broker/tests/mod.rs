@@ -1,13 +1,15 @@
 //! The rules, tried through commands on a clock of our own. What a stock client can show is in `tests/jms`.
 
 mod access;
-mod defects;
+mod acks;
 mod disorder;
 mod flow;
+mod groups;
 mod policies;
 mod rig;
 mod routing;
 mod runs;
 mod schedule;
+mod selectors;
 mod transactions;
 mod watched;

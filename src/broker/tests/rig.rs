@@ -80,6 +80,14 @@ pub fn with(mut message: Message, properties: &[(&str, Primitive<'_>)]) -> Messa
     message
 }
 
+pub fn numbered(to: &str, n: i32) -> Message {
+    with(text(to, n), &[("n", Primitive::Int(n))])
+}
+
+pub fn in_group(group: &str, sequence: i32, body: impl ToString) -> Message {
+    Message { group_id: Some(group.into()), group_sequence: sequence, ..text("q", body) }
+}
+
 pub fn bodies(messages: &[Message]) -> Vec<String> {
     messages
         .iter()

@@ -198,3 +198,27 @@ fn retroactive_subscribers_get_the_last_message_marked_to_be_retained() {
     assert_eq!((bodies(&messages), rig.take(&ordinary)), (vec!["new".into()], vec![]));
     assert_eq!(messages[0].property(b"ActiveMQ.Retained"), Some(Primitive::Bool(true)));
 }
+
+#[test]
+fn a_send_to_a_wildcard_is_refused_and_creates_nothing() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let _subscriber = rig.reader(client, "topic://a.>");
+    for name in ["a.*", "b,a.>", "topic://a.>"] {
+        assert_eq!(rig.try_send(client, text(name, "x")).unwrap_err().kind, FailureKind::InvalidDestination);
+    }
+    assert!(!rig.exists("a.*") && !rig.exists("b"));
+}
+
+#[test]
+fn broker_sequence_ids_go_on_rising_after_a_restart() {
+    let mut rig = Rig::new("");
+    for body in 0..3 {
+        let client = rig.client();
+        rig.send(client, text("q", body));
+        rig = rig.restart();
+    }
+    let messages = rig.empty("q");
+    assert_eq!(bodies(&messages), numbers(0..3));
+    assert!(messages.is_sorted_by(|a, b| a.broker_sequence() < b.broker_sequence()));
+}
