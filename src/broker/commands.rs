@@ -19,7 +19,7 @@ pub enum Reply {
 
 /// What it takes to answer a command once the command itself is gone.
 pub struct Request {
-    pub link: PeerId,
+    pub peer: PeerId,
     pub header: Header,
     /// Doomed if the command fails and the client cannot learn so in time.
     pub transaction: Option<TransactionId>,
@@ -30,8 +30,8 @@ pub struct Request {
 impl Broker {
     /// Whether the link's next command may be handled. If not, [`OutputSink::resume`](crate::broker::OutputSink::resume) follows.
     #[inline]
-    pub fn accepts_input(&self, link: PeerId) -> bool {
-        self.clients.get(link).is_none_or(|client| !client.is_waiting && !client.has_parked_enough())
+    pub fn accepts_input(&self, peer: PeerId) -> bool {
+        self.clients.get(peer).is_none_or(|client| !client.is_waiting && !client.has_parked_enough())
     }
 
     pub fn commands_handled(&self) -> u64 {
@@ -44,40 +44,40 @@ impl Broker {
     }
 
     #[inline]
-    pub fn handle(&mut self, link: PeerId, command: Command) {
+    pub fn handle(&mut self, peer: PeerId, command: Command) {
         match command {
-            Command::Message(message) => self.handle_message(link, message),
-            command => self.handle_any(link, command),
+            Command::Message(message) => self.handle_message(peer, message),
+            command => self.handle_any(peer, command),
         }
     }
 
     #[inline]
-    pub fn handle_message(&mut self, link: PeerId, mut message: Box<Message>) {
-        let Some(target) = self.ordinary_target(link, &mut message) else {
-            return self.handle_any(link, Command::Message(message));
+    pub fn handle_message(&mut self, peer: PeerId, mut message: Box<Message>) {
+        let Some(target) = self.ordinary_target(peer, &mut message) else {
+            return self.handle_any(peer, Command::Message(message));
         };
         self.commands_handled += 1;
-        let request = Request { link, header: message.header, transaction: None, mark: self.store.mark() };
-        self.accept_at(target, message, link);
+        let request = Request { peer, header: message.header, transaction: None, mark: self.store.mark() };
+        self.accept_at(target, message, peer);
         self.answer(&request, Ok(Reply::Done));
     }
 
     #[inline(never)]
-    fn handle_any(&mut self, link: PeerId, command: Command) {
+    fn handle_any(&mut self, peer: PeerId, command: Command) {
         self.commands_handled += 1;
-        let Some(client) = self.clients.get(link) else { return };
+        let Some(client) = self.clients.get(peer) else { return };
         let must_wait = client.parked.as_ref().is_some_and(|parked| parked.holds_up(&command));
         match command {
             Command::KeepAliveInfo(KeepAliveInfo { header }) if header.response_required => {
-                self.gate.pass(link, Output::Command(KeepAliveInfo::default().into()));
+                self.output.push(peer, Output::Command(KeepAliveInfo::default().into()));
             }
-            _ if must_wait => self.park(link, command),
-            _ => self.execute(link, command),
+            _ if must_wait => self.park(peer, command),
+            _ => self.execute(peer, command),
         }
     }
 
     #[inline(always)]
-    pub(super) fn request(&self, link: PeerId, command: &Command) -> Request {
+    pub(super) fn request(&self, peer: PeerId, command: &Command) -> Request {
         let header = command.header();
         let transaction = match command {
             _ if header.response_required => None,
@@ -85,57 +85,57 @@ impl Broker {
             Command::MessageAck(ack) => ack.transaction_id.clone(),
             _ => None,
         };
-        Request { link, header, transaction, mark: self.store.mark() }
+        Request { peer, header, transaction, mark: self.store.mark() }
     }
 
     #[inline(always)]
-    pub(super) fn execute(&mut self, link: PeerId, command: Command) {
-        let request = self.request(link, &command);
+    pub(super) fn execute(&mut self, peer: PeerId, command: Command) {
+        let request = self.request(peer, &command);
         let outcome = match command {
-            _ if self.clients[link].info.is_none() => self.apply_before_login(link, command),
-            Command::Message(message) => self.send(link, message),
-            Command::MessageAck(ref ack) => self.acknowledge(link, ack).map(|()| Reply::Done),
-            _ => self.apply(link, command),
+            _ if self.clients[peer].info.is_none() => self.apply_before_login(peer, command),
+            Command::Message(message) => self.send(peer, message),
+            Command::MessageAck(ref ack) => self.acknowledge(peer, ack).map(|()| Reply::Done),
+            _ => self.apply(peer, command),
         };
         self.answer(&request, outcome);
     }
 
     #[inline(never)]
-    fn apply(&mut self, link: PeerId, command: Command) -> Result<Reply, Failure> {
+    fn apply(&mut self, peer: PeerId, command: Command) -> Result<Reply, Failure> {
         match command {
-            Command::TransactionInfo(info) => return self.control_transaction(link, &info),
-            Command::MessagePull(pull) => self.pull(link, &pull),
-            Command::ConsumerControl(control) => self.set_prefetch(link, &control),
-            Command::SessionInfo(info) => self.add_session(link, &info),
-            Command::ProducerInfo(info) => self.add_producer(link, info),
-            Command::ConsumerInfo(info) => self.add_consumer(link, info),
-            Command::DestinationInfo(info) => self.control_destination(link, &info),
-            Command::RemoveSubscriptionInfo(info) => self.unsubscribe(link, &info),
-            Command::RemoveInfo(info) => self.remove_object(link, &info),
+            Command::TransactionInfo(info) => return self.control_transaction(peer, &info),
+            Command::MessagePull(pull) => self.pull(peer, &pull),
+            Command::ConsumerControl(control) => self.set_prefetch(peer, &control),
+            Command::SessionInfo(info) => self.add_session(peer, &info),
+            Command::ProducerInfo(info) => self.add_producer(peer, info),
+            Command::ConsumerInfo(info) => self.add_consumer(peer, info),
+            Command::DestinationInfo(info) => self.control_destination(peer, &info),
+            Command::RemoveSubscriptionInfo(info) => self.unsubscribe(peer, &info),
+            Command::RemoveInfo(info) => self.remove_object(peer, &info),
             Command::ConnectionInfo(info)
-                if info.connection_id.as_ref() == self.clients[link].connection_id() =>
+                if info.connection_id.as_ref() == self.clients[peer].connection_id() =>
             {
                 Ok(())
             }
             Command::ConnectionInfo(_) => {
                 Err(FailureKind::General.because("This socket has a connection already"))
             }
-            command => return self.apply_at_any_time(link, command),
+            command => return self.apply_at_any_time(peer, command),
         }
         .map(|()| Reply::Done)
     }
 
     #[cold]
-    fn apply_before_login(&mut self, link: PeerId, command: Command) -> Result<Reply, Failure> {
-        match (command, &self.clients[link].refusal) {
-            (Command::ConnectionInfo(info), None) => self.log_in(link, info),
+    fn apply_before_login(&mut self, peer: PeerId, command: Command) -> Result<Reply, Failure> {
+        match (command, &self.clients[peer].refusal) {
+            (Command::ConnectionInfo(info), None) => self.log_in(peer, info),
             // A client that was refused still closes in the usual way.
             (Command::RemoveInfo(_), _) => Ok(Reply::Done),
-            (command, _) => self.apply_at_any_time(link, command),
+            (command, _) => self.apply_at_any_time(peer, command),
         }
     }
 
-    fn apply_at_any_time(&mut self, link: PeerId, command: Command) -> Result<Reply, Failure> {
+    fn apply_at_any_time(&mut self, peer: PeerId, command: Command) -> Result<Reply, Failure> {
         let name = Command::name_of(command.code()).unwrap_or_default();
         let reason = match command {
             Command::KeepAliveInfo(_)
@@ -147,10 +147,10 @@ impl Broker {
             | Command::MessageDispatch(_)
             | Command::Response(_) => return Ok(Reply::Done),
             Command::ShutdownInfo(info) => {
-                self.answer(&self.request(link, &info.into()), Ok(Reply::Done));
-                let refusal = self.clients[link].refusal.as_ref();
-                self.close_link(
-                    link,
+                self.answer(&self.request(peer, &info.into()), Ok(Reply::Done));
+                let refusal = self.clients[peer].refusal.as_ref();
+                self.close_peer(
+                    peer,
                     refusal.map_or(Closing::Finished, |why| Closing::Dismissed(why.to_string())),
                 );
                 return Ok(Reply::Later);
@@ -158,16 +158,16 @@ impl Broker {
             Command::BrokerInfo(_) | Command::BrokerSubscriptionInfo(_) => {
                 "Networks of brokers are not supported".into()
             }
-            _ if self.clients[link].info.is_none() => {
-                let refusal = self.clients[link].refusal.as_deref().cloned();
+            _ if self.clients[peer].info.is_none() => {
+                let refusal = self.clients[peer].refusal.as_deref().cloned();
                 let early =
                     || FailureKind::IllegalState.because(format_args!("{name} came before any connection"));
                 return Err(refusal.unwrap_or_else(early));
             }
             _ => format!("{name} is no command for a broker"),
         };
-        self.answer(&self.request(link, &command), Err(FailureKind::General.because(&reason)));
-        self.close_link(link, Closing::Dismissed(reason));
+        self.answer(&self.request(peer, &command), Err(FailureKind::General.because(&reason)));
+        self.close_peer(peer, Closing::Dismissed(reason));
         Ok(Reply::Later)
     }
 
@@ -175,7 +175,7 @@ impl Broker {
     #[inline(always)]
     pub(super) fn answer(&mut self, request: &Request, outcome: Result<Reply, Failure>) {
         if self.store.mark() != request.mark {
-            self.note_change(request.link);
+            self.note_change(request.peer);
         }
         if request.header.response_required || outcome.is_err() {
             self.respond(request, outcome);
@@ -183,14 +183,14 @@ impl Broker {
     }
 
     #[inline]
-    pub(super) fn note_change(&mut self, link: PeerId) {
-        if let Some(client) = self.clients.get_mut(link) {
-            client.changed_in = self.gate.round();
+    pub(super) fn note_change(&mut self, peer: PeerId) {
+        if let Some(client) = self.clients.get_mut(peer) {
+            client.changed_in = self.output.current_commit();
         }
     }
 
     fn respond(&mut self, request: &Request, outcome: Result<Reply, Failure>) {
-        let Some(client) = self.clients.get_mut(request.link) else { return };
+        let Some(client) = self.clients.get_mut(request.peer) else { return };
         self.is_urgent = true;
         let (header, correlation_id) = (Header::default(), request.header.command_id);
         let response: Command = match outcome {
@@ -203,26 +203,29 @@ impl Broker {
                 DataArrayResponse { header, correlation_id, data: Some(data.collect()) }.into()
             }
             Err(failure) => {
-                log::debug!("{}: {:?}", client.peer.address, failure.message);
+                log::debug!("{}: {:?}", client.peer_info.address, failure.message);
                 let exception = Some(failure.to_throwable());
                 if request.header.response_required {
                     ExceptionResponse { header, correlation_id, exception }.into()
                 } else {
-                    request.transaction.iter().for_each(|id| self.transactions.doom(id, client, &failure));
+                    request
+                        .transaction
+                        .iter()
+                        .for_each(|id| self.transactions.set_rollback_only(id, client, &failure));
                     ConnectionError { header, exception, connection_id: client.connection_id().cloned() }
                         .into()
                 }
             }
         };
-        self.gate.pass_after(&mut client.changed_in, request.link, Output::Command(response));
+        self.output.push_after(&mut client.changed_in, request.peer, Output::Command(response));
     }
 
     /// Answers a command that made its link wait, and lets the next ones in.
-    pub(super) fn finish_waiting(&mut self, link: PeerId, header: Header, outcome: Result<Reply, Failure>) {
-        if let Some(client) = self.clients.get_mut(link) {
+    pub(super) fn finish_waiting(&mut self, peer: PeerId, header: Header, outcome: Result<Reply, Failure>) {
+        if let Some(client) = self.clients.get_mut(peer) {
             client.is_waiting = false;
-            self.answer(&Request { link, header, transaction: None, mark: self.store.mark() }, outcome);
-            self.gate.pass(link, Output::Resume);
+            self.answer(&Request { peer, header, transaction: None, mark: self.store.mark() }, outcome);
+            self.output.push(peer, Output::Resume);
             self.note_room();
         }
     }

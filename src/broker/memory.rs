@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::command::Message;
 
-const BYTES_PER_HOLDER: usize = size_of::<(u64, Kept)>();
+const BYTES_PER_HOLDER: usize = size_of::<(u64, MessageRef)>();
 
 pub struct Memory {
     /// Atomic only so that a broker may move between threads. It has one writer, so loads and stores do. The one word
@@ -42,28 +42,28 @@ impl Memory {
     }
 
     #[inline]
-    pub fn hold(&self, message: Box<Message>) -> Held {
+    pub fn hold(&self, message: Box<Message>) -> ChargedMessage {
         self.share(message, 1)
     }
 
     /// For a message that this many backlogs may refer to.
     #[inline(always)]
-    pub fn share(&self, message: Box<Message>, holders: usize) -> Held {
+    pub fn share(&self, message: Box<Message>, holders: usize) -> ChargedMessage {
         let bytes = message.footprint() + holders * BYTES_PER_HOLDER;
         self.used.store(self.used() + bytes, Relaxed);
-        Held { message: Some(message), charge: bytes, used: self.used }
+        ChargedMessage { message: Some(message), charge: bytes, used: self.used }
     }
 }
 
 /// A message that counts against the limit until it is dropped, once however many share it.
-pub struct Held {
+pub struct ChargedMessage {
     /// Taken only on the way out.
     message: Option<Box<Message>>,
     charge: usize,
     used: &'static AtomicUsize,
 }
 
-impl Held {
+impl ChargedMessage {
     #[inline]
     pub fn charge(&self) -> usize {
         self.charge
@@ -74,7 +74,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for ChargedMessage {
     #[inline]
     fn drop(&mut self) {
         self.used.store(self.used.load(Relaxed) - self.charge, Relaxed);
@@ -84,7 +84,7 @@ impl Drop for Held {
     }
 }
 
-impl Deref for Held {
+impl Deref for ChargedMessage {
     type Target = Message;
 
     #[inline]
@@ -94,12 +94,12 @@ impl Deref for Held {
 }
 
 /// A backlog's hold on a message. Most messages have one holder, and are spared the reference count.
-pub enum Kept {
-    Sole(Held),
-    Shared(Arc<Held>),
+pub enum MessageRef {
+    Sole(ChargedMessage),
+    Shared(Arc<ChargedMessage>),
 }
 
-impl Kept {
+impl MessageRef {
     #[inline]
     fn split(self) -> (Self, Self) {
         let shared = match self {
@@ -124,11 +124,11 @@ impl Kept {
     }
 }
 
-impl Deref for Kept {
-    type Target = Held;
+impl Deref for MessageRef {
+    type Target = ChargedMessage;
 
     #[inline]
-    fn deref(&self) -> &Held {
+    fn deref(&self) -> &ChargedMessage {
         match self {
             Self::Sole(held) => held,
             Self::Shared(shared) => shared,

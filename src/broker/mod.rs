@@ -33,13 +33,13 @@ pub use peer::{Closing, Flow, OutputSink, PeerId, PeerInfo};
 use self::backlog::Backlog;
 use self::backlog::consumer::Consumer;
 use self::table::{OfBacklog, OfConsumer, Table};
-use self::tasks::{Agenda, Chore};
+use self::tasks::{Task, Tasks};
 use crate::command::{BrokerId, Failure, FailureKind, Millis, Text};
 use crate::config::Settings;
 use crate::store::{Id, Metadata, Store, StoreError};
 
 /// Each is a slice of about a millisecond at most, and most are far less.
-const CHORES_PER_TURN: usize = 16;
+const TASKS_PER_TURN: usize = 16;
 /// How soon to look again at what has no event: room in a full store, a sync under way, a failed read.
 const RETRY_DELAY: Millis = 20;
 /// For destinations, client ids, subscription names and the ids that clients make up.
@@ -54,20 +54,20 @@ pub struct Broker {
     maintenance_due: Option<Millis>,
     ids: Ids,
     memory: memory::Memory,
-    gate: commit::output::Gate,
-    agenda: Agenda,
+    output: commit::output::PendingOutput,
+    tasks: Tasks,
     clients: client::state::Clients,
     logins: client::access::Logins,
-    places: destination::state::Places,
+    destinations: destination::state::Destinations,
     backlogs: Table<OfBacklog, Backlog>,
     consumers: Table<OfConsumer, Consumer>,
     durables: consume::durable::Durables,
     transactions: transaction::control::Transactions,
-    schedule: scheduler::firing::Schedule,
+    scheduler: scheduler::firing::Scheduler,
     audit: publish::audit::Audit,
     parking: publish::flow::Parking,
     /// What the broker's own messages come from.
-    voice: advisory::events::Voice,
+    system_producer: advisory::events::SystemProducer,
     /// Over all places, also those that are gone.
     totals: destination::counters::Counters,
     #[cfg(feature = "admin")]
@@ -85,7 +85,7 @@ struct Scratch {
     targets: Vec<publish::route::Target>,
     takers: Vec<publish::route::Taker>,
     readers: Vec<Id>,
-    scans: Vec<usize>,
+    cursors: Vec<usize>,
 }
 
 /// One counter for ids and `brokerSequenceId`s. It never runs backwards, because a stored ceiling stays ahead.
@@ -95,34 +95,34 @@ struct Ids {
 }
 
 impl Ids {
-    const BROKER_FACT: Id = 0;
+    const BROKER_METADATA: Id = 0;
     const STEP: u64 = 1 << 24;
 }
 
 impl Broker {
     pub fn set_time(&mut self, now: Millis) {
         if now < self.now {
-            self.agenda.note_clock_set_back(self.now);
+            self.tasks.note_clock_set_back(self.now);
         }
         self.now = now;
     }
 
     /// Does what is due, each a bounded slice.
     pub fn work(&mut self) -> Result<(), StoreError> {
-        for (planned, chore) in self.agenda.take_due(self.now, CHORES_PER_TURN) {
-            match chore {
-                Chore::Dispatch(backlog) => self.resume_dispatch(backlog),
-                Chore::Browse(consumer) => self.wake(consumer),
-                Chore::EndPull(consumer) => self.time_out_pull(consumer, planned),
-                Chore::Expire(backlog) => self.sweep_expired(backlog),
-                Chore::Trim(place) => self.trim_history(place),
-                Chore::Collect(place) => self.collect_if_inactive(place),
-                Chore::Deliver(transaction) => self.deliver_staged(transaction)?,
-                Chore::Dismiss(link) => self.dismiss_refused(link),
-                Chore::Unpark => self.unpark(),
-                Chore::Login => self.verify_next_login(),
-                Chore::FireJobs => self.fire_jobs(),
-                Chore::ManageJobs => self.manage_jobs(),
+        for (planned, task) in self.tasks.take_due(self.now, TASKS_PER_TURN) {
+            match task {
+                Task::Dispatch(backlog) => self.resume_dispatch(backlog),
+                Task::Browse(consumer) => self.wake(consumer),
+                Task::EndPull(consumer) => self.time_out_pull(consumer, planned),
+                Task::Expire(backlog) => self.sweep_expired(backlog),
+                Task::Trim(place) => self.trim_history(place),
+                Task::Collect(place) => self.collect_if_inactive(place),
+                Task::Deliver(transaction) => self.deliver_staged(transaction)?,
+                Task::Dismiss(peer) => self.dismiss_refused(peer),
+                Task::Unpark => self.unpark(),
+                Task::Login => self.verify_next_login(),
+                Task::FireJobs => self.fire_jobs(),
+                Task::ManageJobs => self.manage_jobs(),
             }
         }
         manage::work(self);
@@ -139,12 +139,12 @@ impl Broker {
     /// When the next turn is due if no command comes. Not after the present while work is unfinished.
     pub fn next_deadline(&self) -> Option<Millis> {
         let is_dispatching =
-            self.gate.has_output() || !self.agenda.touched.is_empty() || !self.agenda.hungry.is_empty();
-        if is_dispatching || self.gate.wants_sync() || self.manage.is_busy() {
+            self.output.has_output() || !self.tasks.dirty.is_empty() || !self.tasks.ready.is_empty();
+        if is_dispatching || self.output.wants_sync() || self.manage.is_busy() {
             return Some(self.now);
         }
-        let sync_due = self.gate.is_syncing().then_some(self.now + 1);
-        [self.agenda.next_deadline(), self.maintenance_due, sync_due].into_iter().flatten().min()
+        let sync_due = self.output.is_syncing().then_some(self.now + 1);
+        [self.tasks.next_deadline(), self.maintenance_due, sync_due].into_iter().flatten().min()
     }
 
     pub fn close(mut self) -> Result<(), StoreError> {
@@ -164,8 +164,8 @@ impl Broker {
     #[cold]
     fn raise_ceiling(&mut self) {
         self.ids.ceiling += Ids::STEP;
-        let fact = Metadata::Broker { broker_id: self.id.name().clone(), ceiling: self.ids.ceiling };
-        self.store.define(Ids::BROKER_FACT, fact);
+        let metadata = Metadata::Broker { broker_id: self.id.name().clone(), ceiling: self.ids.ceiling };
+        self.store.define(Ids::BROKER_METADATA, metadata);
     }
 
     fn after(&self, delay: Duration) -> Millis {
@@ -179,7 +179,7 @@ fn millis(duration: Duration) -> Millis {
 
 /// Gives back what a burst has left allocated. Thousands of idle queues must not each keep the room for one.
 #[inline]
-fn deflate<T>(list: &mut VecDeque<T>) {
+fn shrink_if_sparse<T>(list: &mut VecDeque<T>) {
     if list.capacity() > 16 * (list.len() + 4) {
         list.shrink_to(2 * list.len());
     }

@@ -43,9 +43,9 @@ pub trait OutputSink {
     fn send(&mut self, to: PeerId, command: Command);
     fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow;
     /// The link's first `ConnectionInfo` was accepted.
-    fn admit(&mut self, link: PeerId);
+    fn admit(&mut self, peer: PeerId);
     /// `Broker::accepts_input` has turned true again.
-    fn resume(&mut self, link: PeerId);
+    fn resume(&mut self, peer: PeerId);
     /// Write what is pending, then close. The broker has forgotten the link.
-    fn close(&mut self, link: PeerId, why: Closing);
+    fn close(&mut self, peer: PeerId, why: Closing);
 }

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use crate::broker::advisory::events::Voice;
+use crate::broker::advisory::events::SystemProducer;
 use crate::broker::backlog::consumer::InFlight;
 use crate::broker::backlog::{Filter, Role, for_each_summary};
 use crate::broker::consume::durable::Durable;
 use crate::broker::memory::Memory;
-use crate::broker::table::{BacklogKey, PlaceKey};
+use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::broker::transaction::control::{Enlisted, Phase, Transaction};
 use crate::broker::transaction::staging::Sends;
 use crate::broker::{Broker, Ids, consume::subscribe};
@@ -29,7 +29,7 @@ impl Broker {
         let recovered = store.recovered();
         let (id, ceiling) = match recovered.metadata.first() {
             Some((_, Metadata::Broker { broker_id, ceiling })) => (broker_id.clone(), *ceiling),
-            _ => (fresh_id.clone(), Ids::BROKER_FACT + 1),
+            _ => (fresh_id.clone(), Ids::BROKER_METADATA + 1),
         };
         let share = if matches!(settings.storage, Storage::Memory) { MEMORY_SHARE_WITHOUT_DISK } else { 1 };
         let mut broker = Self {
@@ -40,19 +40,19 @@ impl Broker {
             maintenance_due: Some(now),
             ids: Ids { next: ceiling, ceiling },
             memory: Memory::new(settings.limits.memory / share),
-            voice: Voice::new(&ConnectionId::new(format!("{fresh_id}.{ceiling}"))),
+            system_producer: SystemProducer::new(&ConnectionId::new(format!("{fresh_id}.{ceiling}"))),
             #[cfg(feature = "admin")]
             started_at: now,
-            gate: Default::default(),
-            agenda: Default::default(),
+            output: Default::default(),
+            tasks: Default::default(),
             clients: Default::default(),
             logins: Default::default(),
-            places: Default::default(),
+            destinations: Default::default(),
             backlogs: Default::default(),
             consumers: Default::default(),
             durables: Default::default(),
             transactions: Default::default(),
-            schedule: Default::default(),
+            scheduler: Default::default(),
             audit: Default::default(),
             parking: Default::default(),
             totals: Default::default(),
@@ -68,15 +68,15 @@ impl Broker {
     fn recover(&mut self, Recovered { metadata, readers }: Recovered) -> Result<(), StoreError> {
         let mut readers: HashMap<Id, RecoveredReader> =
             readers.into_iter().map(|it| (it.owner, it)).collect();
-        let (mut places, mut backlogs, mut transactions) = (HashMap::new(), HashMap::new(), Vec::new());
-        for (id, fact) in metadata {
+        let (mut destinations, mut backlogs, mut transactions) = (HashMap::new(), HashMap::new(), Vec::new());
+        for (id, metadata) in metadata {
             let reader = readers.remove(&id);
-            let place = reader.as_ref().and_then(|reader| places.get(&reader.log).copied());
-            let (place, role, is_paused) = match fact {
+            let place = reader.as_ref().and_then(|reader| destinations.get(&reader.log).copied());
+            let (place, role, is_paused) = match metadata {
                 Metadata::Destination { destination, paused } => {
-                    let key = self.insert_place(&destination, id, None);
-                    self.places[key].is_stored = true;
-                    places.insert(id, key);
+                    let key = self.insert_destination(&destination, id, None);
+                    self.destinations[key].is_stored = true;
+                    destinations.insert(id, key);
                     (Some(key), if destination.is_queue() { Role::Queue } else { Role::History }, paused)
                 }
                 Metadata::Subscription { client_id, name, destination, selector, no_local } => (
@@ -85,9 +85,9 @@ impl Broker {
                     false,
                 ),
                 Metadata::Position { queue, missed, .. } => (place, Role::Position { queue, missed }, false),
-                fact => {
+                metadata => {
                     let needs = reader.map(|reader| reader.needs).unwrap_or_default();
-                    match fact {
+                    match metadata {
                         Metadata::Schedule => self.recover_schedule(id, &needs)?,
                         Metadata::Producer { id: producer, seen } => self.audit.restore(id, producer, seen),
                         Metadata::Transaction { id: name, state } => {
@@ -103,10 +103,10 @@ impl Broker {
             }
         }
 
-        let recovered: Vec<PlaceKey> = self.places.table.iter().map(|(key, _)| key).collect();
-        recovered.into_iter().for_each(|key| self.complete_place(key));
+        let recovered: Vec<DestinationKey> = self.destinations.table.iter().map(|(key, _)| key).collect();
+        recovered.into_iter().for_each(|key| self.complete_destination(key));
         for destination in self.settings.destinations.clone() {
-            self.ensure_place(&destination);
+            self.ensure_destination(&destination);
         }
         transactions
             .into_iter()
@@ -115,7 +115,7 @@ impl Broker {
 
     fn recover_backlog(
         &mut self,
-        place: PlaceKey,
+        place: DestinationKey,
         reader: &RecoveredReader,
         role: Role,
         is_paused: bool,
@@ -130,24 +130,24 @@ impl Broker {
             backlog.filter = Filter { selector: selector.map(|(_, selector)| selector), no_local: None };
         }
         if backlog.depth() > 0 && !matches!(backlog.role, Role::History) {
-            backlog.watch_expiry(key, self.now, self.now, &mut self.agenda);
+            backlog.watch_expiry(key, self.now, self.now, &mut self.tasks);
         }
         self.durables.insert(key, backlog);
         Ok(key)
     }
 
-    fn complete_place(&mut self, key: PlaceKey) {
-        let place = &mut self.places[key];
+    fn complete_destination(&mut self, key: DestinationKey) {
+        let place = &mut self.destinations[key];
         place.backlogs.sort_by_key(|backlog| self.backlogs[*backlog].reader);
         if place.backlogs.is_empty() && place.is_pattern {
-            return self.remove_place(key);
+            return self.remove_destination(key);
         }
         // A repair may have saved a queue and lost its reader.
         if place.backlogs.is_empty() && place.destination.is_queue() {
             let (owner, reader) = (place.log, self.next_id());
             self.open_backlog(key, reader, Role::Queue, Some(owner), None);
         }
-        self.furnish_place(key);
+        self.apply_policy(key);
     }
 
     fn recover_transaction(

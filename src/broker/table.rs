@@ -28,10 +28,10 @@ macro_rules! keys {
 }
 
 keys! {
-    PlaceKey of OfPlace,
+    DestinationKey of OfDestination,
     BacklogKey of OfBacklog,
     ConsumerKey of OfConsumer,
-    SeatKey of OfSeat,
+    BindingKey of OfBinding,
     TransactionKey of OfTransaction,
 }
 

@@ -2,8 +2,8 @@
 
 use crate::broker::backlog::Role;
 use crate::broker::backlog::consumer::Consumer;
-use crate::broker::memory::Kept;
-use crate::broker::table::{BacklogKey, ConsumerKey, PlaceKey};
+use crate::broker::memory::MessageRef;
+use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey};
 use crate::broker::{Broker, PeerId};
 use crate::command::primitive::{self, Primitive};
 use crate::command::{
@@ -13,14 +13,14 @@ use crate::command::{
 };
 
 /// The producer that the broker's own messages come from. It is new in each run.
-pub struct Voice {
+pub struct SystemProducer {
     producer: ProducerId,
     sent: i64,
     /// The first listener that a client has come through.
     pub url: Option<Text>,
 }
 
-impl Voice {
+impl SystemProducer {
     pub fn new(connection: &ConnectionId) -> Self {
         Self { producer: connection.producer(0, 0), sent: 0, url: None }
     }
@@ -56,7 +56,7 @@ fn removal(id: &impl Cacheable) -> Command {
 
 impl Broker {
     fn is_heard(&self, topic: &Destination) -> bool {
-        self.places.find(topic).is_some() || self.places.patterns_over(topic).next().is_some()
+        self.destinations.find(topic).is_some() || self.destinations.patterns_over(topic).next().is_some()
     }
 
     fn heard_topic(&self, event: &str, subject: &Destination) -> Option<Destination> {
@@ -70,11 +70,11 @@ impl Broker {
         extra: &[(&str, Primitive<'_>)],
     ) -> Box<Message> {
         payload.iter_mut().filter_map(Command::header_mut).for_each(|header| *header = Header::default());
-        let id = self.voice.next_message_id();
+        let id = self.system_producer.next_message_id();
         let origin = [
             ("originBrokerId", self.id.name().as_bytes()),
             ("originBrokerName", self.settings.broker_name.as_bytes()),
-            ("originBrokerURL", self.voice.url.as_ref().map_or(&[][..], Text::as_bytes)),
+            ("originBrokerURL", self.system_producer.url.as_ref().map_or(&[][..], Text::as_bytes)),
         ];
         let properties = origin
             .into_iter()
@@ -108,31 +108,31 @@ impl Broker {
         if !self.memory.allows(self.memory.limit() / 16) && !self.store.has_room(message.footprint()) {
             return;
         }
-        if let Some(place) = self.places.find(topic) {
+        if let Some(place) = self.destinations.find(topic) {
             return self.publish(place, message);
         }
-        let patterns: Vec<PlaceKey> = self.places.patterns_over(topic).collect();
+        let patterns: Vec<DestinationKey> = self.destinations.patterns_over(topic).collect();
         let id = self.next_id();
         self.stamp(&mut message, id);
-        let message = Kept::Sole(self.memory.hold(message));
+        let message = MessageRef::Sole(self.memory.hold(message));
         message.hand_out(patterns.into_iter(), |pattern, message| self.enqueue(pattern, message));
     }
 
-    pub(in crate::broker) fn connection_payload(&self, link: PeerId) -> Option<Command> {
-        let info = self.clients[link].info.clone()?;
+    pub(in crate::broker) fn connection_payload(&self, peer: PeerId) -> Option<Command> {
+        let info = self.clients[peer].info.clone()?;
         Some(ConnectionInfo { password: Some(Text::default()), ..info }.into())
     }
 
-    pub(in crate::broker) fn advise_connection(&mut self, link: PeerId) {
-        self.advise(advisory_topic("Connection"), self.connection_payload(link), &[]);
+    pub(in crate::broker) fn advise_connection(&mut self, peer: PeerId) {
+        self.advise(advisory_topic("Connection"), self.connection_payload(peer), &[]);
     }
 
     pub(in crate::broker) fn advise_connection_gone(&mut self, id: &ConnectionId) {
         self.advise(advisory_topic("Connection"), Some(removal(id)), &[]);
     }
 
-    pub(in crate::broker) fn destination_payload(&self, key: PlaceKey, operation_type: u8) -> Command {
-        let place = &self.places[key];
+    pub(in crate::broker) fn destination_payload(&self, key: DestinationKey, operation_type: u8) -> Command {
+        let place = &self.destinations[key];
         let connection_id = place.owner.and_then(|owner| self.clients[owner].connection_id().cloned());
         DestinationInfo {
             connection_id,
@@ -143,9 +143,9 @@ impl Broker {
         .into()
     }
 
-    pub(in crate::broker) fn advise_destination(&mut self, key: PlaceKey, operation: u8) {
+    pub(in crate::broker) fn advise_destination(&mut self, key: DestinationKey, operation: u8) {
         self.advise(
-            topic_for_kind(self.places[key].destination.kind()),
+            topic_for_kind(self.destinations[key].destination.kind()),
             Some(self.destination_payload(key, operation)),
             &[],
         );
@@ -155,8 +155,11 @@ impl Broker {
         &self,
         destination: &Destination,
     ) -> (&'static str, Primitive<'static>) {
-        let places = self.places.covered_by(destination);
-        count_property("consumerCount", places.into_iter().map(|place| self.consumer_count(place)).sum())
+        let destinations = self.destinations.covered_by(destination);
+        count_property(
+            "consumerCount",
+            destinations.into_iter().map(|place| self.consumer_count(place)).sum(),
+        )
     }
 
     pub(in crate::broker) fn producers_of(
@@ -170,7 +173,7 @@ impl Broker {
     }
 
     pub(in crate::broker) fn consumer_payload(&self, consumer: &Consumer) -> Command {
-        let client_id = self.clients[consumer.link].client_id().cloned();
+        let client_id = self.clients[consumer.peer].client_id().cloned();
         ConsumerInfo { client_id, ..ConsumerInfo::clone(&consumer.info) }.into()
     }
 
@@ -209,7 +212,7 @@ impl Broker {
     fn advise_about_message(
         &mut self,
         event: &str,
-        place: PlaceKey,
+        place: DestinationKey,
         message: &Message,
         extra: &[(&str, Primitive<'_>)],
     ) {
@@ -217,7 +220,7 @@ impl Broker {
         let Some(topic) = self.heard_topic(event, subject) else { return };
         // The payload's own payload is left out, so that forwarded advisories cannot nest without end.
         let mut payload = Message { data_structure: None, ..message.clone() };
-        if !self.places[place].policy.include_body_for_advisory {
+        if !self.destinations[place].policy.include_body_for_advisory {
             payload.content = None;
         }
         let (id, name) = (crate::broker::scheduler::firing::job_id(message), subject.qualified_name());
@@ -229,27 +232,27 @@ impl Broker {
         self.advise(topic, Some(payload.into()), &[&origin, extra].concat());
     }
 
-    pub(in crate::broker) fn advise_expired(&mut self, place: PlaceKey, message: &Message) {
+    pub(in crate::broker) fn advise_expired(&mut self, place: DestinationKey, message: &Message) {
         self.advise_about_message("Expired", place, message, &[]);
     }
 
-    pub(in crate::broker) fn advise_dead_lettered(&mut self, place: PlaceKey, message: &Message) {
+    pub(in crate::broker) fn advise_dead_lettered(&mut self, place: DestinationKey, message: &Message) {
         self.advise_about_message("MessageDLQd", place, message, &[]);
     }
 
     /// As in ActiveMQ, this is delivery to the broker, not to a consumer.
-    pub(in crate::broker) fn advise_delivered(&mut self, place: PlaceKey, message: &Message) {
+    pub(in crate::broker) fn advise_delivered(&mut self, place: DestinationKey, message: &Message) {
         self.advise_about_message("MessageDelivered", place, message, &[]);
     }
 
-    pub(in crate::broker) fn advise_consumed(&mut self, place: PlaceKey, message: &Message) {
+    pub(in crate::broker) fn advise_consumed(&mut self, place: DestinationKey, message: &Message) {
         self.advise_about_message("MessageConsumed", place, message, &[]);
     }
 
     pub(in crate::broker) fn advise_discarded(&mut self, key: BacklogKey, message: &Message) {
         let backlog = &self.backlogs[key];
         let consumer = backlog
-            .seating
+            .bindings
             .consumers()
             .next()
             .map(|key| self.consumers[key].id.to_string())
@@ -264,17 +267,19 @@ impl Broker {
     /// Once each time that messages start to wait for consumers with full windows.
     pub(in crate::broker) fn advise_if_slow(&mut self, key: BacklogKey) {
         let backlog = &mut self.backlogs[key];
-        let is_behind =
-            backlog.lanes.iter().any(|lane| lane.waiting.first().is_some_and(|seq| seq < backlog.horizon()));
+        let is_behind = backlog
+            .lanes
+            .iter()
+            .any(|lane| lane.waiting.first().is_some_and(|seq| seq < backlog.visible_end()));
         if !is_behind || backlog.is_slow {
             backlog.is_slow = is_behind;
             return;
         }
         let is_full =
             |key: &ConsumerKey| self.consumers[*key].prefetch > 0 && !self.consumers[*key].has_credit();
-        let slow: Vec<ConsumerKey> = backlog.seating.consumers().filter(is_full).collect();
+        let slow: Vec<ConsumerKey> = backlog.bindings.consumers().filter(is_full).collect();
         backlog.is_slow = !slow.is_empty();
-        let Some(topic) = topic_about("SlowConsumer", &self.places[backlog.place].destination) else {
+        let Some(topic) = topic_about("SlowConsumer", &self.destinations[backlog.place].destination) else {
             return;
         };
         for consumer in slow {
@@ -285,8 +290,9 @@ impl Broker {
     }
 
     /// `command` is the first that the place had no room for.
-    pub(in crate::broker) fn advise_full(&mut self, key: PlaceKey, link: PeerId, command: &Command) {
-        let (subject, policy) = (self.places[key].destination.clone(), self.places[key].policy.clone());
+    pub(in crate::broker) fn advise_full(&mut self, key: DestinationKey, peer: PeerId, command: &Command) {
+        let (subject, policy) =
+            (self.destinations[key].destination.clone(), self.destinations[key].policy.clone());
         if let Some(topic) = topic_about("FULL", &subject).filter(|_| policy.advisory_when_full) {
             let name = subject.qualified_name();
             self.advise(topic, None, &[("usageName", Primitive::String(name.as_bytes()))]);
@@ -296,18 +302,18 @@ impl Broker {
             && let Command::Message(message) = command
             && let Some(id) = &message.producer_id
         {
-            let info = self.clients[link].producers.get(id).map(|producer| producer.info.clone().into());
+            let info = self.clients[peer].producers.get(id).map(|producer| producer.info.clone().into());
             self.advise(topic, info, &[("producerId", Primitive::String(id.to_string().as_bytes()))]);
         }
     }
 
     /// As in ActiveMQ, this one is the non-persistent message itself.
-    pub(in crate::broker) fn advise_if_unheard(&mut self, key: PlaceKey, message: &Message) {
-        let place = &self.places[key];
-        let logs = self.places.logs_of(key);
+    pub(in crate::broker) fn advise_if_unheard(&mut self, key: DestinationKey, message: &Message) {
+        let place = &self.destinations[key];
+        let logs = self.destinations.logs_of(key);
         let is_heard = logs.flat_map(|log| &log.backlogs).map(|key| &self.backlogs[*key]).any(|backlog| {
             match backlog.role {
-                Role::Queue | Role::History => !backlog.seating.is_empty(),
+                Role::Queue | Role::History => !backlog.bindings.is_empty(),
                 _ => backlog.filter.admits(message),
             }
         });

@@ -3,7 +3,7 @@
 use crate::broker::Broker;
 use crate::broker::advisory::events::{advisory_topic, topic_about, topic_for_kind};
 use crate::broker::destination::state::covers;
-use crate::broker::table::{ConsumerKey, PlaceKey};
+use crate::broker::table::{ConsumerKey, DestinationKey};
 use crate::command::primitive::Primitive;
 use crate::command::{Command, Destination, DestinationInfo, DestinationKind};
 
@@ -14,7 +14,7 @@ impl Broker {
     pub(in crate::broker) fn replay_advisories(&mut self, key: ConsumerKey, members: &[Destination]) {
         let members: Vec<Destination> =
             members.iter().filter(|member| member.is_advisory()).cloned().collect();
-        let (false, Some(&(backlog, _))) = (members.is_empty(), self.consumers[key].seats.first()) else {
+        let (false, Some(&(backlog, _))) = (members.is_empty(), self.consumers[key].bindings.first()) else {
             return;
         };
         let mut replay = Vec::new();
@@ -24,14 +24,14 @@ impl Broker {
         self.replay_consumers(&members, &mut replay);
         for (topic, payload, count) in replay {
             let advisory = self.advisory(topic, Some(payload), count.as_slice());
-            self.tell(backlog, advisory);
+            self.enqueue_for(backlog, advisory);
         }
     }
 
     fn replay_connections(&self, members: &[Destination], replay: &mut Vec<(Destination, Command, Count)>) {
         let topic = advisory_topic("Connection");
         if covers(members, &topic) {
-            let payloads = self.clients.iter().filter_map(|client| self.connection_payload(client.link));
+            let payloads = self.clients.iter().filter_map(|client| self.connection_payload(client.peer));
             replay.extend(payloads.map(|payload| (topic.clone(), payload, None)));
         }
     }
@@ -40,15 +40,19 @@ impl Broker {
         let topics = DestinationKind::ALL
             .map(|kind| Some(topic_for_kind(kind)).filter(|topic| covers(members, topic)));
         // Every stock client asks for the temporary ones, so those must not cost a walk over all the others.
-        let mut places: Vec<PlaceKey> = match topics {
-            [None, None, ..] => self.places.temporaries.values().copied().collect(),
-            _ => {
-                self.places.table.iter().filter(|(_, place)| place.is_listed()).map(|(key, _)| key).collect()
-            }
+        let mut destinations: Vec<DestinationKey> = match topics {
+            [None, None, ..] => self.destinations.temporaries.values().copied().collect(),
+            _ => self
+                .destinations
+                .table
+                .iter()
+                .filter(|(_, place)| place.is_listed())
+                .map(|(key, _)| key)
+                .collect(),
         };
-        places.sort_by_key(|key| self.places[*key].log);
-        for key in places {
-            if let Some(topic) = &topics[self.places[key].destination.kind() as usize] {
+        destinations.sort_by_key(|key| self.destinations[*key].log);
+        for key in destinations {
+            if let Some(topic) = &topics[self.destinations[key].destination.kind() as usize] {
                 replay.push((topic.clone(), self.destination_payload(key, DestinationInfo::ADD), None));
             }
         }

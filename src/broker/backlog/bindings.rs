@@ -10,13 +10,13 @@ use slab::Slab;
 use super::groups::{Groups, Reserved};
 use super::revisit::Revisit;
 use super::{Backlog, Lane, key_hash};
-use crate::broker::table::{ConsumerKey, OfSeat, SeatKey, Table};
+use crate::broker::table::{BindingKey, ConsumerKey, OfBinding, Table};
 use crate::command::Text;
 use crate::selector::Selector;
 use crate::store::Seq;
 
 /// Searches outlive their last consumer, because containers open a new one for each message.
-const IDLE_SCANS_MAX: usize = 16;
+const IDLE_CURSORS_MAX: usize = 16;
 
 /// What a consumer brings to a backlog.
 #[derive(Clone)]
@@ -26,9 +26,9 @@ pub struct Interest {
     pub is_exclusive: bool,
 }
 
-pub struct Seat {
+pub struct Binding {
     pub consumer: ConsumerKey,
-    pub scan: usize,
+    pub cursor: usize,
     priority: i8,
     is_exclusive: bool,
     arrival: u64,
@@ -40,7 +40,7 @@ pub struct Seat {
     /// Whether it is in its scan's line.
     is_in_line: bool,
     /// Whether its consumer will bring it back once it has room.
-    pub is_parked: bool,
+    pub is_blocked: bool,
 }
 
 /// The least goes first: high priority, then few groups, then longest without a message.
@@ -49,11 +49,11 @@ pub struct Rank {
     priority: Reverse<i8>,
     groups: u32,
     ticket: u64,
-    pub seat: SeatKey,
+    pub binding: BindingKey,
 }
 
 /// One search through the backlog, shared by all consumers with the same selector.
-pub struct Scan {
+pub struct Cursor {
     pub selector: Option<(Text, Arc<Selector>)>,
     /// The hash of the only correlation id that the selector can match.
     pub correlation: Option<u32>,
@@ -62,37 +62,37 @@ pub struct Scan {
     /// By lane, while it is behind where it has been.
     revisits: BTreeMap<usize, Revisit>,
     /// How much it may still pass over in the present dispatch.
-    pub patience: usize,
+    pub budget: usize,
     /// Whether it was found to have a consumer with room, since the dispatch began and since its last match.
     pub has_taker: bool,
     /// Those who may have room. Those who are full or gone are weeded out when they come up.
     line: BinaryHeap<Reverse<Rank>>,
-    seats: usize,
+    bindings: usize,
 }
 
 #[derive(Default)]
-pub struct Seating {
-    pub seats: Table<OfSeat, Seat>,
-    pub scans: Slab<Scan>,
-    idle_scans: VecDeque<usize>,
-    pub exclusive: Option<SeatKey>,
+pub struct Bindings {
+    pub table: Table<OfBinding, Binding>,
+    pub cursors: Slab<Cursor>,
+    idle_cursors: VecDeque<usize>,
+    pub exclusive: Option<BindingKey>,
     /// The seat, if there is just one: it needs no line.
-    sole: Option<SeatKey>,
+    sole: Option<BindingKey>,
     /// Seats with room and reserved messages.
-    pub owed: Vec<SeatKey>,
+    pub owed: Vec<BindingKey>,
     pub groups: Groups,
     tickets: u64,
 }
 
-impl Seat {
+impl Binding {
     #[inline]
-    fn rank(&self, seat: SeatKey, is_ranked: bool) -> Rank {
+    fn rank(&self, binding: BindingKey, is_ranked: bool) -> Rank {
         let (priority, groups) = if is_ranked { (self.priority, self.groups) } else { (0, 0) };
-        Rank { priority: Reverse(priority), groups, ticket: self.ticket, seat }
+        Rank { priority: Reverse(priority), groups, ticket: self.ticket, binding }
     }
 }
 
-impl Scan {
+impl Cursor {
     #[inline]
     pub fn skip_what_it_knows(&mut self, lane: usize) {
         if !self.revisits.is_empty()
@@ -103,24 +103,24 @@ impl Scan {
     }
 }
 
-impl Seating {
+impl Bindings {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.seats.len() == 0
+        self.table.len() == 0
     }
 
     pub fn consumers(&self) -> impl Iterator<Item = ConsumerKey> {
-        self.seats.iter().map(|(_, seat)| seat.consumer)
+        self.table.iter().map(|(_, binding)| binding.consumer)
     }
 
     /// The seat starts out parked.
-    pub fn join(&mut self, consumer: ConsumerKey, interest: &Interest, lanes: &mut [Lane]) -> SeatKey {
-        let scan = self.scan_for(interest);
+    pub fn join(&mut self, consumer: ConsumerKey, interest: &Interest, lanes: &mut [Lane]) -> BindingKey {
+        let cursor = self.cursor_for(interest);
         let Interest { priority, is_exclusive, .. } = *interest;
         self.tickets += 1;
-        let key = self.seats.insert(Seat {
+        let key = self.table.insert(Binding {
             consumer,
-            scan,
+            cursor,
             priority,
             is_exclusive,
             arrival: self.tickets,
@@ -128,74 +128,76 @@ impl Seating {
             groups: 0,
             reserved: Reserved::default(),
             is_in_line: false,
-            is_parked: true,
+            is_blocked: true,
         });
-        self.sole = (self.seats.len() == 1).then_some(key);
-        let displaces = |holder: SeatKey| priority > self.seats[holder].priority || priority == i8::MAX;
+        self.sole = (self.table.len() == 1).then_some(key);
+        let displaces = |holder: BindingKey| priority > self.table[holder].priority || priority == i8::MAX;
         if is_exclusive && self.exclusive.is_none_or(displaces) {
             self.exclusive = Some(key);
-            self.disband_groups(lanes);
+            self.clear_groups(lanes);
         }
         key
     }
 
-    fn scan_for(&mut self, interest: &Interest) -> usize {
+    fn cursor_for(&mut self, interest: &Interest) -> usize {
         let text = interest.selector.as_ref().map(|(text, _)| text);
-        let known = self.scans.iter().find(|(_, scan)| scan.selector.as_ref().map(|(text, _)| text) == text);
+        let known =
+            self.cursors.iter().find(|(_, cursor)| cursor.selector.as_ref().map(|(text, _)| text) == text);
         let index = known.map(|(index, _)| index).unwrap_or_else(|| {
             let required =
                 interest.selector.as_ref().and_then(|(_, selector)| selector.required_correlation_id());
-            if self.scans.capacity() == 0 {
-                self.scans.reserve_exact(1);
+            if self.cursors.capacity() == 0 {
+                self.cursors.reserve_exact(1);
             }
-            self.scans.insert(Scan {
+            self.cursors.insert(Cursor {
                 selector: interest.selector.clone(),
                 correlation: required.map(key_hash),
                 positions: [0; Backlog::LANES_MAX],
                 revisits: BTreeMap::new(),
-                patience: 0,
+                budget: 0,
                 has_taker: false,
                 line: BinaryHeap::new(),
-                seats: 0,
+                bindings: 0,
             })
         });
-        self.idle_scans.retain(|idle| *idle != index);
-        self.scans[index].seats += 1;
+        self.idle_cursors.retain(|idle| *idle != index);
+        self.cursors[index].bindings += 1;
         index
     }
 
-    pub fn leave(&mut self, key: SeatKey, lanes: &mut [Lane]) {
+    pub fn leave(&mut self, key: BindingKey, lanes: &mut [Lane]) {
         self.release_groups_of(key, lanes);
-        let Some(seat) = self.seats.remove(key) else { return };
+        let Some(binding) = self.table.remove(key) else { return };
         self.owed.retain(|owed| *owed != key);
-        self.sole = if self.seats.len() == 1 { self.seats.iter().next().map(|(key, _)| key) } else { None };
-        let scan = &mut self.scans[seat.scan];
-        scan.seats -= 1;
-        if scan.line.len() > 2 * scan.seats {
-            scan.line.retain(|Reverse(rank)| self.seats.get(rank.seat).is_some());
+        self.sole = if self.table.len() == 1 { self.table.iter().next().map(|(key, _)| key) } else { None };
+        let cursor = &mut self.cursors[binding.cursor];
+        cursor.bindings -= 1;
+        if cursor.line.len() > 2 * cursor.bindings {
+            cursor.line.retain(|Reverse(rank)| self.table.get(rank.binding).is_some());
         }
-        if scan.seats == 0 {
-            self.idle_scans.push_back(seat.scan);
-            if self.idle_scans.len() > IDLE_SCANS_MAX {
-                self.idle_scans.pop_front().map(|oldest| self.scans.remove(oldest));
+        if cursor.bindings == 0 {
+            self.idle_cursors.push_back(binding.cursor);
+            if self.idle_cursors.len() > IDLE_CURSORS_MAX {
+                self.idle_cursors.pop_front().map(|oldest| self.cursors.remove(oldest));
             }
         }
         if self.exclusive == Some(key) {
-            let heirs = self.seats.iter().filter(|(_, seat)| seat.is_exclusive);
-            self.exclusive =
-                heirs.min_by_key(|(_, seat)| (Reverse(seat.priority), seat.arrival)).map(|(key, _)| key);
+            let heirs = self.table.iter().filter(|(_, binding)| binding.is_exclusive);
+            self.exclusive = heirs
+                .min_by_key(|(_, binding)| (Reverse(binding.priority), binding.arrival))
+                .map(|(key, _)| key);
         }
     }
 
     /// Its consumer has room again. It keeps the place in line that it had.
     #[inline]
-    pub fn unpark(&mut self, key: SeatKey, is_ranked: bool) {
-        let Some(seat) = self.seats.get_mut(key) else { return };
-        seat.is_parked = false;
-        if !std::mem::replace(&mut seat.is_in_line, true) {
-            self.scans[seat.scan].line.push(Reverse(seat.rank(key, is_ranked)));
+    pub fn unpark(&mut self, key: BindingKey, is_ranked: bool) {
+        let Some(binding) = self.table.get_mut(key) else { return };
+        binding.is_blocked = false;
+        if !std::mem::replace(&mut binding.is_in_line, true) {
+            self.cursors[binding.cursor].line.push(Reverse(binding.rank(key, is_ranked)));
         }
-        if !seat.reserved.is_empty() {
+        if !binding.reserved.is_empty() {
             self.owed.push(key);
         }
     }
@@ -204,23 +206,24 @@ impl Seating {
     #[inline(always)]
     pub fn next_in_line(
         &mut self,
-        scan: usize,
+        cursor: usize,
         is_ranked: bool,
-        mut has_room: impl FnMut(SeatKey, &mut Seat) -> bool,
+        mut has_room: impl FnMut(BindingKey, &mut Binding) -> bool,
     ) -> Option<Rank> {
         if let Some(key) = self.exclusive.or(self.sole) {
-            let seat = &mut self.seats[key];
-            return (seat.scan == scan && has_room(key, seat)).then(|| seat.rank(key, is_ranked));
+            let binding = &mut self.table[key];
+            return (binding.cursor == cursor && has_room(key, binding))
+                .then(|| binding.rank(key, is_ranked));
         }
         loop {
-            let mut first = self.scans[scan].line.peek_mut()?;
-            let Some(seat) = self.seats.get_mut(first.0.seat) else {
+            let mut first = self.cursors[cursor].line.peek_mut()?;
+            let Some(binding) = self.table.get_mut(first.0.binding) else {
                 PeekMut::pop(first);
                 continue;
             };
-            let rank = seat.rank(first.0.seat, is_ranked);
-            if !has_room(rank.seat, seat) {
-                seat.is_in_line = false;
+            let rank = binding.rank(first.0.binding, is_ranked);
+            if !has_room(rank.binding, binding) {
+                binding.is_in_line = false;
                 PeekMut::pop(first);
             } else if rank == first.0 {
                 return Some(rank);
@@ -238,26 +241,26 @@ impl Seating {
 
     /// Sends a taker to the end of the line.
     #[inline]
-    pub fn rotate(&mut self, key: SeatKey) {
-        if self.seats.len() > 1 {
+    pub fn rotate(&mut self, key: BindingKey) {
+        if self.table.len() > 1 {
             self.tickets += 1;
-            self.seats[key].ticket = self.tickets;
+            self.table[key].ticket = self.tickets;
         }
     }
 
     /// Has every scan look at that lane again from `seq` on.
     pub fn rewind(&mut self, lane: usize, seq: Seq) {
-        for (_, scan) in &mut self.scans {
-            scan.positions[lane] = scan.positions[lane].min(seq);
-            scan.revisits.get_mut(&lane).into_iter().for_each(|revisit| revisit.doubt_from(seq));
+        for (_, cursor) in &mut self.cursors {
+            cursor.positions[lane] = cursor.positions[lane].min(seq);
+            cursor.revisits.get_mut(&lane).into_iter().for_each(|revisit| revisit.doubt_from(seq));
         }
     }
 
     /// Has every scan look at that one message again.
     pub fn revisit(&mut self, lane: usize, seq: Seq) {
-        for (_, scan) in &mut self.scans {
-            if seq < scan.positions[lane] || scan.revisits.contains_key(&lane) {
-                scan.revisits.entry(lane).or_default().add(&mut scan.positions[lane], seq);
+        for (_, cursor) in &mut self.cursors {
+            if seq < cursor.positions[lane] || cursor.revisits.contains_key(&lane) {
+                cursor.revisits.entry(lane).or_default().add(&mut cursor.positions[lane], seq);
             }
         }
     }

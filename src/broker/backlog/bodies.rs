@@ -3,21 +3,21 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::broker::deflate;
-use crate::broker::memory::{Kept, Memory};
+use crate::broker::memory::{Memory, MessageRef};
+use crate::broker::shrink_if_sparse;
 use crate::store::{Id, Seq, Store, StoreError};
 
 pub const PAGE_BYTES_MAX: usize = 512 << 10;
 
 /// Messages in the order of their sequences. A removal leaves a hole, so that it moves nothing.
 #[derive(Default)]
-pub struct Shelf {
-    slots: VecDeque<(Seq, Option<Kept>)>,
+pub struct MessageBuffer {
+    slots: VecDeque<(Seq, Option<MessageRef>)>,
     len: usize,
     bytes: usize,
 }
 
-impl Shelf {
+impl MessageBuffer {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -25,7 +25,7 @@ impl Shelf {
 
     /// `seq` is above all others.
     #[inline]
-    pub fn push(&mut self, seq: Seq, message: Kept) {
+    pub fn push(&mut self, seq: Seq, message: MessageRef) {
         self.len += 1;
         self.bytes += message.charge();
         self.slots.push_back((seq, Some(message)));
@@ -46,12 +46,12 @@ impl Shelf {
     }
 
     #[inline(always)]
-    pub fn get(&self, seq: Seq) -> Option<&Kept> {
+    pub fn get(&self, seq: Seq) -> Option<&MessageRef> {
         self.slots[self.position(seq)?].1.as_ref()
     }
 
     #[inline]
-    pub fn remove(&mut self, seq: Seq) -> Option<Kept> {
+    pub fn remove(&mut self, seq: Seq) -> Option<MessageRef> {
         let message = match self.position(seq)? {
             0 => self.slots.pop_front()?.1?,
             position => self.slots[position].1.take()?,
@@ -66,7 +66,7 @@ impl Shelf {
 
     /// Those from `seq` on, as long as none is missing.
     #[inline(always)]
-    fn run_from(&self, seq: Seq) -> Option<impl Iterator<Item = (Seq, &Kept)>> {
+    fn run_from(&self, seq: Seq) -> Option<impl Iterator<Item = (Seq, &MessageRef)>> {
         let position = self.position(seq).filter(|position| self.slots[*position].1.is_some())?;
         let (front, back) = self.slots.as_slices();
         let slots = front
@@ -104,7 +104,7 @@ impl Shelf {
             self.slots.retain(|(_, message)| message.is_some());
         }
         if self.len == 0 {
-            deflate(&mut self.slots);
+            shrink_if_sparse(&mut self.slots);
         }
     }
 }
@@ -112,9 +112,9 @@ impl Shelf {
 #[derive(Default)]
 pub struct Bodies {
     /// Those that the store does not have for this backlog. They stay until they are settled.
-    pub resident: Shelf,
+    pub resident: MessageBuffer,
     /// Copies of stored ones that are about to be dispatched.
-    page: Shelf,
+    page: MessageBuffer,
     /// How much of the present page was looked at. A page that pays off is followed by a larger one, and
     /// scans that keep replacing each other's pages get small ones.
     page_hits: usize,
@@ -130,13 +130,13 @@ pub struct Paging<'a> {
 
 impl Bodies {
     #[inline(always)]
-    pub fn get(&self, seq: Seq) -> Option<&Kept> {
+    pub fn get(&self, seq: Seq) -> Option<&MessageRef> {
         self.resident.get(seq).or_else(|| self.page.get(seq))
     }
 
     /// Some of the messages from `seq` on, without a gap, if that one is at hand.
     #[inline(always)]
-    pub fn run_from(&self, seq: Seq) -> Option<impl Iterator<Item = (Seq, &Kept)>> {
+    pub fn run_from(&self, seq: Seq) -> Option<impl Iterator<Item = (Seq, &MessageRef)>> {
         self.resident.run_from(seq).or_else(|| self.page.run_from(seq))
     }
 
@@ -176,14 +176,14 @@ impl Bodies {
             &mut messages,
         )?;
         for (seq, message) in seqs.into_iter().zip(messages) {
-            self.page.push(seq, Kept::Sole(paging.memory.hold(message)));
+            self.page.push(seq, MessageRef::Sole(paging.memory.hold(message)));
         }
         Ok(())
     }
 
     /// Keeps a message that was just stored, if there is room, to spare reading it back.
     #[inline]
-    pub fn offer_to_page(&mut self, seq: Seq, message: Kept, count_max: usize, memory: &Memory) {
+    pub fn offer_to_page(&mut self, seq: Seq, message: MessageRef, count_max: usize, memory: &Memory) {
         if self.page.len < count_max
             && self.page.bytes < PAGE_BYTES_MAX
             && memory.allows(8 * self.page.bytes + 1)
@@ -209,7 +209,7 @@ impl Bodies {
     }
 
     pub fn drop_page(&mut self) {
-        self.page = Shelf::default();
+        self.page = MessageBuffer::default();
     }
 
     /// After a dispatch: a page may outlast it only while memory is plentiful.
@@ -217,7 +217,7 @@ impl Bodies {
         if !memory.allows(4 * self.page.bytes) {
             self.drop_page();
         }
-        deflate(&mut self.resident.slots);
+        shrink_if_sparse(&mut self.resident.slots);
     }
 
     pub fn bytes(&self) -> usize {

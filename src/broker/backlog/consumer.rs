@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::broker::PeerId;
 use crate::broker::backlog::{Interest, Slot};
 use crate::broker::consume::browse::Browse;
-use crate::broker::table::{BacklogKey, SeatKey};
+use crate::broker::table::{BacklogKey, BindingKey};
 use crate::command::{ConsumerId, ConsumerInfo, Destination, Message, MessageId, MessageKey, Millis};
 use crate::store::Id;
 
@@ -44,7 +44,7 @@ pub enum Reading {
 pub enum Pull {
     None,
     /// One message, whenever it comes.
-    Patient,
+    Indefinite,
     Until(Millis),
     /// One message now, or the word that there is none.
     Immediate,
@@ -54,7 +54,7 @@ pub enum Pull {
 
 pub struct Consumer {
     pub id: ConsumerId,
-    pub link: PeerId,
+    pub peer: PeerId,
     /// Higher for a younger consumer.
     pub age: Id,
     pub destination: Destination,
@@ -69,9 +69,9 @@ pub struct Consumer {
     /// In the order of dispatch. What a transaction has acknowledged is with that transaction.
     pub dispatched: VecDeque<InFlight>,
     pub pull: Pull,
-    pub seats: Vec<(BacklogKey, SeatKey)>,
+    pub bindings: Vec<(BacklogKey, BindingKey)>,
     /// The seats at which it was found without room, the longest waiting first.
-    pub parked: VecDeque<(BacklogKey, SeatKey)>,
+    pub parked: VecDeque<(BacklogKey, BindingKey)>,
     /// Whether its link will wake it when the congestion ends.
     pub is_stalled: bool,
     /// Advisories must not be overtaken by messages that depend on them.

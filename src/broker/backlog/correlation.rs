@@ -32,15 +32,15 @@ impl Backlog {
     /// Moves a scan for one correlation id up to the next message that may have it, as far as its patience lasts.
     pub(super) fn seek_correlation(
         &mut self,
-        scan: usize,
+        cursor: usize,
         lane: usize,
         store: &mut dyn Store,
     ) -> Result<(), StoreError> {
-        let Some(wanted) = self.seating.scans[scan].correlation.map(tag) else { return Ok(()) };
+        let Some(wanted) = self.bindings.cursors[cursor].correlation.map(tag) else { return Ok(()) };
         loop {
-            let scan = &mut self.seating.scans[scan];
-            let from = scan.positions[lane];
-            let Some(run) = self.lanes[lane].waiting.runs_from(from).next().filter(|_| scan.patience > 0)
+            let cursor = &mut self.bindings.cursors[cursor];
+            let from = cursor.positions[lane];
+            let Some(run) = self.lanes[lane].waiting.runs_from(from).next().filter(|_| cursor.budget > 0)
             else {
                 return Ok(());
             };
@@ -49,16 +49,16 @@ impl Backlog {
             let tags =
                 self.correlations.blocks.get(&block).map(|tags| &tags[start as usize..][..len as usize]);
             let stop = tags.map_or(Some((0, UNKNOWN)), |tags| find_either(tags, wanted, UNKNOWN));
-            scan.positions[lane] = run.start + stop.map_or(len, |(offset, _)| offset as u64);
+            cursor.positions[lane] = run.start + stop.map_or(len, |(offset, _)| offset as u64);
             match stop {
-                None => scan.patience = scan.patience.saturating_sub(MESSAGE_COST),
+                None => cursor.budget = cursor.budget.saturating_sub(MESSAGE_COST),
                 Some((_, UNKNOWN)) => {
-                    let from = scan.positions[lane];
+                    let from = cursor.positions[lane];
                     let learnt =
                         self.lanes[lane].waiting.iter_from(from).take_while(|seq| seq / BLOCK_LEN == block);
                     let learnt: Vec<Seq> = learnt.collect();
-                    scan.patience =
-                        scan.patience.saturating_sub(learnt.len() * LEARNING_COST / BLOCK_LEN as usize);
+                    cursor.budget =
+                        cursor.budget.saturating_sub(learnt.len() * LEARNING_COST / BLOCK_LEN as usize);
                     self.learn(block, &learnt, store)?;
                 }
                 Some(_) => return Ok(()),

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::{Backlog, Lane, Seating};
-use crate::broker::table::SeatKey;
+use super::{Backlog, Bindings, Lane};
+use crate::broker::table::BindingKey;
 use crate::command::Text;
 use crate::store::Seq;
 
@@ -40,7 +40,7 @@ impl Reserved {
 }
 
 struct Group {
-    owner: SeatKey,
+    owner: BindingKey,
     /// How many of its messages are reserved for the owner.
     reserved: u32,
     /// It was ended, and only stays with its owner because later messages are reserved already.
@@ -60,7 +60,7 @@ impl Groups {
     }
 
     #[inline]
-    pub fn owner(&self, name: &Text) -> Option<SeatKey> {
+    pub fn owner(&self, name: &Text) -> Option<BindingKey> {
         self.by_name.get(name).map(|group| group.owner)
     }
 
@@ -71,11 +71,11 @@ impl Groups {
     }
 }
 
-impl Seating {
+impl Bindings {
     pub(super) fn reserve(&mut self, name: &Text, lane: usize, seq: Seq) {
         if let Some(group) = self.groups.by_name.get_mut(name) {
             group.reserved += 1;
-            self.seats[group.owner].reserved.push(lane, seq);
+            self.table[group.owner].reserved.push(lane, seq);
         }
     }
 
@@ -87,19 +87,19 @@ impl Seating {
     }
 
     /// Notes that `taker` gets a message of the group. Whether it is the first for that consumer.
-    pub(super) fn enter_group(&mut self, name: &Text, ends_it: bool, taker: SeatKey) -> bool {
+    pub(super) fn enter_group(&mut self, name: &Text, ends_it: bool, taker: BindingKey) -> bool {
         let Some(group) = self.groups.by_name.get_mut(name) else {
             if !ends_it {
                 self.groups
                     .by_name
                     .insert(name.clone(), Group { owner: taker, reserved: 0, is_ended: false });
-                self.seats[taker].groups += 1;
+                self.table[taker].groups += 1;
             }
             return true;
         };
         let is_first = std::mem::replace(&mut group.is_ended, ends_it);
         if ends_it && group.reserved == 0 {
-            self.seats[group.owner].groups -= 1;
+            self.table[group.owner].groups -= 1;
             self.groups.by_name.remove(name);
             self.revisit_passed_over();
         }
@@ -108,36 +108,36 @@ impl Seating {
 
     /// At the limit, forgets a part of the groups that have nothing reserved. They go to whoever is next.
     #[cold]
-    pub(super) fn thin_out_groups(&mut self) {
+    pub(super) fn evict_groups(&mut self) {
         let mut surplus = self.groups.len() / 8 + 1;
         self.groups.by_name.retain(|_, group| {
             let is_dropped = surplus > 0 && group.reserved == 0;
             surplus -= usize::from(is_dropped);
-            self.seats[group.owner].groups -= u32::from(is_dropped);
+            self.table[group.owner].groups -= u32::from(is_dropped);
             !is_dropped
         });
         self.revisit_passed_over();
     }
 
-    pub(super) fn release_groups_of(&mut self, key: SeatKey, lanes: &mut [Lane]) {
-        if self.seats.get(key).is_some_and(|seat| seat.groups > 0) {
+    pub(super) fn release_groups_of(&mut self, key: BindingKey, lanes: &mut [Lane]) {
+        if self.table.get(key).is_some_and(|binding| binding.groups > 0) {
             self.groups.by_name.retain(|_, group| group.owner != key);
             self.cancel_reservations_of(key, lanes);
             self.revisit_passed_over();
         }
     }
 
-    pub(super) fn disband_groups(&mut self, lanes: &mut [Lane]) {
+    pub(super) fn clear_groups(&mut self, lanes: &mut [Lane]) {
         self.cancel_reservations(lanes);
         self.groups.by_name.clear();
-        self.seats.values_mut().for_each(|seat| seat.groups = 0);
+        self.table.values_mut().for_each(|binding| binding.groups = 0);
         self.revisit_passed_over();
     }
 
     /// Makes all reserved messages wait again. Their groups keep their owners. Whether there were any.
     pub fn cancel_reservations(&mut self, lanes: &mut [Lane]) -> bool {
-        let holders = self.seats.iter().filter(|(_, seat)| !seat.reserved.is_empty());
-        let holders: Vec<SeatKey> = holders.map(|(key, _)| key).collect();
+        let holders = self.table.iter().filter(|(_, binding)| !binding.reserved.is_empty());
+        let holders: Vec<BindingKey> = holders.map(|(key, _)| key).collect();
         if !holders.is_empty() {
             self.groups.by_name.values_mut().for_each(|group| group.reserved = 0);
         }
@@ -145,8 +145,8 @@ impl Seating {
         !holders.is_empty()
     }
 
-    fn cancel_reservations_of(&mut self, key: SeatKey, lanes: &mut [Lane]) {
-        for (lane, seqs) in std::mem::take(&mut self.seats[key].reserved).0.into_iter().enumerate() {
+    fn cancel_reservations_of(&mut self, key: BindingKey, lanes: &mut [Lane]) {
+        for (lane, seqs) in std::mem::take(&mut self.table[key].reserved).0.into_iter().enumerate() {
             for seq in seqs {
                 lanes[lane].waiting.insert(seq);
                 self.revisit(lane, seq);

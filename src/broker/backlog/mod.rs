@@ -4,9 +4,9 @@ mod bindings;
 mod bodies;
 pub mod consumer;
 mod correlation;
+mod duplicates;
 mod groups;
 mod offer;
-mod repeats;
 mod revisit;
 mod stream;
 
@@ -15,18 +15,18 @@ use std::hint::cold_path;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use bindings::{Interest, Seating};
+pub use bindings::{Bindings, Interest};
 pub use correlation::key_hash;
 pub use offer::{Dispatching, Reject};
 
 use self::bodies::Bodies;
-use super::commit::output::{Gate, Round};
+use super::commit::output::{CommitNumber, PendingOutput};
 use super::consume::durable::Durable;
 use super::consume::expiry::Expiry;
-use super::destination::state::Place;
-use super::memory::{Kept, Memory};
-use super::table::{BacklogKey, PlaceKey};
-use super::tasks::Agenda;
+use super::destination::state::DestinationState;
+use super::memory::{Memory, MessageRef};
+use super::table::{BacklogKey, DestinationKey};
+use super::tasks::Tasks;
 use crate::command::{Message, Messages, Millis, Text};
 use crate::config::Policy;
 use crate::selector::Selector;
@@ -86,7 +86,7 @@ pub struct Slot {
 }
 
 pub struct Backlog {
-    pub place: PlaceKey,
+    pub place: DestinationKey,
     pub log: Id,
     /// Its id in the store.
     pub reader: Id,
@@ -100,10 +100,10 @@ pub struct Backlog {
     /// The payload of what is live. After a restart it is counted again only if a policy depends on it.
     pub bytes: u64,
     pub bodies: Bodies,
-    pub seating: Seating,
+    pub bindings: Bindings,
     pub expiry: Expiry,
     pub is_paused: bool,
-    pub is_touched: bool,
+    pub is_dirty: bool,
     /// When a dispatch that could not finish goes on.
     pub resumes_at: Option<Millis>,
     /// Whether more is waiting than its consumers have room for, as last announced.
@@ -113,21 +113,21 @@ pub struct Backlog {
     /// Only of waiting messages that have been out before.
     redeliveries: BTreeMap<Seq, u32>,
     /// From each of these sequences on, nothing is dispatched before its round is durable.
-    barriers: VecDeque<(Round, Seq)>,
+    barriers: VecDeque<(CommitNumber, Seq)>,
     correlations: correlation::Digest,
-    repeats: Option<Box<repeats::Repeats>>,
+    duplicates: Option<Box<duplicates::Duplicates>>,
 }
 
 impl Backlog {
     pub const LANES_MAX: usize = 10;
 
-    pub fn new(key: PlaceKey, place: &Place, reader: Id, role: Role) -> Self {
+    pub fn new(key: DestinationKey, place: &DestinationState, reader: Id, role: Role) -> Self {
         let policy = place.policy.clone();
         let has_priorities =
             policy.prioritized_messages && !matches!(role, Role::History | Role::Position { .. });
         Self {
             lanes: (0..if has_priorities { Self::LANES_MAX } else { 1 }).map(|_| Lane::default()).collect(),
-            repeats: (matches!(role, Role::Queue) && !policy.enable_audit).then(Box::default),
+            duplicates: (matches!(role, Role::Queue) && !policy.enable_audit).then(Box::default),
             is_journalled: place.is_stored && !matches!(role, Role::Subscriber),
             place: key,
             log: place.log,
@@ -137,10 +137,10 @@ impl Backlog {
             filter: Filter::default(),
             bytes: 0,
             bodies: Bodies::default(),
-            seating: Seating::default(),
+            bindings: Bindings::default(),
             expiry: Expiry::default(),
             is_paused: false,
-            is_touched: false,
+            is_dirty: false,
             resumes_at: None,
             is_slow: false,
             discarded: 0,
@@ -182,27 +182,27 @@ impl Backlog {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, slot: Slot, message: Kept, is_stored: bool, memory: &Memory) {
+    pub fn push(&mut self, slot: Slot, message: MessageRef, is_stored: bool, memory: &Memory) {
         let lane = &mut self.lanes[usize::from(slot.lane)];
         lane.live.insert(slot.seq);
         lane.waiting.insert(slot.seq);
         self.bytes += u64::from(slot.size);
         if !is_stored {
             self.bodies.resident.push(slot.seq, message);
-        } else if !self.seating.is_empty() && lane.waiting.len() <= self.policy.max_page_size as u64 {
+        } else if !self.bindings.is_empty() && lane.waiting.len() <= self.policy.max_page_size as u64 {
             self.bodies.offer_to_page(slot.seq, message, self.policy.max_page_size, memory);
         }
     }
 
     /// Has a message that was just pushed dispatched, unless it waits for a sync, and expired in time.
     #[inline(always)]
-    pub fn announce(&mut self, key: BacklogKey, summary: &Summary, now: Millis, agenda: &mut Agenda) {
-        if !self.is_touched && !self.seating.is_empty() && summary.seq < self.horizon() {
-            agenda.touch(key, self);
+    pub fn announce(&mut self, key: BacklogKey, summary: &Summary, now: Millis, tasks: &mut Tasks) {
+        if !self.is_dirty && !self.bindings.is_empty() && summary.seq < self.visible_end() {
+            tasks.mark_dirty(key, self);
         }
         if summary.deadline > 0 && !matches!(self.role, Role::History) {
             cold_path();
-            self.watch_expiry(key, summary.deadline, now, agenda);
+            self.watch_expiry(key, summary.deadline, now, tasks);
         }
     }
 
@@ -227,10 +227,10 @@ impl Backlog {
 
     /// Keeps `seq` and all behind it back until the current round is durable.
     #[inline]
-    pub fn raise_barrier(&mut self, key: BacklogKey, seq: Seq, gate: &mut Gate) {
-        if self.barriers.back().is_none_or(|(round, _)| *round != gate.round()) {
-            self.barriers.push_back((gate.round(), seq));
-            gate.hold_backlog(key);
+    pub fn raise_barrier(&mut self, key: BacklogKey, seq: Seq, output: &mut PendingOutput) {
+        if self.barriers.back().is_none_or(|(current_commit, _)| *current_commit != output.current_commit()) {
+            self.barriers.push_back((output.current_commit(), seq));
+            output.hold_backlog(key);
         }
     }
 
@@ -240,13 +240,13 @@ impl Backlog {
 
     /// The first sequence that may not be shown yet.
     #[inline]
-    pub fn horizon(&self) -> Seq {
+    pub fn visible_end(&self) -> Seq {
         self.barriers.front().map_or(Seq::MAX, |(_, seq)| *seq)
     }
 
     /// Whether a later dispatch may find what the last did not, with no new command.
     pub fn is_unsettled(&self) -> bool {
-        self.is_touched || self.resumes_at.is_some() || !self.barriers.is_empty()
+        self.is_dirty || self.resumes_at.is_some() || !self.barriers.is_empty()
     }
 
     /// Takes a waiting message out of dispatch, to be settled or put back. Gives how often it has been out before.
@@ -265,7 +265,7 @@ impl Backlog {
     /// Returns a claimed message to its original place in the order.
     pub fn put_back(&mut self, slot: Slot, redeliveries: u32) {
         self.lanes[usize::from(slot.lane)].waiting.insert(slot.seq);
-        self.seating.revisit(slot.lane.into(), slot.seq);
+        self.bindings.revisit(slot.lane.into(), slot.seq);
         if redeliveries > 0 {
             self.redeliveries.insert(slot.seq, redeliveries);
         }
@@ -281,8 +281,8 @@ impl Backlog {
     pub fn settle_run(&mut self, lane: usize, seqs: Range<Seq>, bytes: u64, releases: &mut Releases<'_>) {
         self.lanes[lane].live.remove_run(seqs.clone());
         self.bytes = self.bytes.saturating_sub(bytes);
-        if let Some(repeats) = &mut self.repeats {
-            seqs.clone().for_each(|seq| repeats.forget(seq));
+        if let Some(duplicates) = &mut self.duplicates {
+            seqs.clone().for_each(|seq| duplicates.forget(seq));
         }
         let rest = self.bodies.resident.drop_front(seqs);
         for seq in rest {

@@ -4,13 +4,13 @@
 //! the scans that want it, and the others move past it. A scan that has passed over its share for this dispatch
 //! drops out until the next turn, so a long search holds up nobody.
 
-use super::bindings::{Rank, Seat};
+use super::bindings::{Binding, Rank};
 use super::bodies::Paging;
 use super::{Backlog, Releases, Role, Slot};
 use crate::broker::backlog::consumer::{Consumer, InFlight};
 use crate::broker::client::state::Clients;
 use crate::broker::memory::Memory;
-use crate::broker::table::{BacklogKey, ConsumerKey, OfConsumer, SeatKey, Table};
+use crate::broker::table::{BacklogKey, BindingKey, ConsumerKey, OfConsumer, Table};
 use crate::broker::{Flow, OutputSink};
 use crate::command::{Delivery, Message, Millis};
 use crate::selector::Candidate;
@@ -19,10 +19,10 @@ use crate::store::{Seq, Store, StoreError};
 /// What it costs a scan's patience to pass over a message or to reject it. Ruling it out at a glance may cost 1.
 pub const MESSAGE_COST: usize = 16;
 /// For one dispatch, shared out among its scans.
-const PATIENCE: usize = 2048 * MESSAGE_COST;
-const PATIENCE_PER_SCAN_MIN: usize = 4 * MESSAGE_COST;
+const DISPATCH_BUDGET: usize = 2048 * MESSAGE_COST;
+const CURSOR_BUDGET_MIN: usize = 4 * MESSAGE_COST;
 /// A message counts once more for each this many bytes.
-const BYTES_PER_PATIENCE: usize = 2048;
+const BYTES_PER_MESSAGE_COST: usize = 2048;
 
 /// What a dispatch works with, and what it leaves for the broker to see to.
 pub struct Dispatching<'a, O> {
@@ -34,14 +34,14 @@ pub struct Dispatching<'a, O> {
     pub store: &'a mut dyn Store,
     pub memory: &'a Memory,
     pub out: &'a mut O,
-    pub scans: &'a mut Vec<usize>,
+    pub cursors: &'a mut Vec<usize>,
     /// Claimed, and to be settled by the caller.
     pub rejects: Vec<(Slot, Reject)>,
     /// A subscriber's messages, which are consumed as they leave, if the policy announces that.
     pub announced: Vec<Message>,
     pub delivered: u64,
     /// How many scans one read of the last message ruled out. The next message's cost is shared by as many.
-    pub glances_per_read: usize,
+    pub prefiltered_per_read: usize,
     /// Whether it stopped for lack of patience.
     pub is_unfinished: bool,
 }
@@ -54,12 +54,12 @@ pub enum Reject {
 impl<O> Dispatching<'_, O> {
     /// If not, the seat is parked with its consumer, which brings it back when that changes.
     #[inline]
-    fn has_room(&mut self, key: SeatKey, seat: &mut Seat) -> bool {
-        let consumer = &mut self.consumers[seat.consumer];
-        if consumer.has_credit() && self.clients.is_open_to(seat.consumer, consumer) {
+    fn has_room(&mut self, key: BindingKey, binding: &mut Binding) -> bool {
+        let consumer = &mut self.consumers[binding.consumer];
+        if consumer.has_credit() && self.clients.is_open_to(binding.consumer, consumer) {
             return true;
         }
-        if !std::mem::replace(&mut seat.is_parked, true) {
+        if !std::mem::replace(&mut binding.is_blocked, true) {
             consumer.parked.push_back((self.key, key));
         }
         false
@@ -68,21 +68,21 @@ impl<O> Dispatching<'_, O> {
 
 impl Backlog {
     pub fn dispatch(&mut self, context: &mut Dispatching<'_, impl OutputSink>) -> Result<(), StoreError> {
-        if self.is_paused || self.seating.is_empty() {
+        if self.is_paused || self.bindings.is_empty() {
             return Ok(());
         }
-        let patience = (PATIENCE / self.seating.scans.len()).max(PATIENCE_PER_SCAN_MIN);
-        context.scans.clear();
-        for (index, scan) in &mut self.seating.scans {
-            (scan.patience, scan.has_taker) = (patience, false);
-            context.scans.push(index);
+        let budget = (DISPATCH_BUDGET / self.bindings.cursors.len()).max(CURSOR_BUDGET_MIN);
+        context.cursors.clear();
+        for (index, cursor) in &mut self.bindings.cursors {
+            (cursor.budget, cursor.has_taker) = (budget, false);
+            context.cursors.push(index);
         }
         for lane in 0..self.lanes.len() {
-            for at in 0..self.seating.owed.len() {
-                self.deliver_reserved(self.seating.owed[at], lane, context)?;
+            for at in 0..self.bindings.owed.len() {
+                self.deliver_reserved(self.bindings.owed[at], lane, context)?;
             }
-            if self.repeats.is_some() {
-                self.weed_out_repeats(lane, 0, context)?;
+            if self.duplicates.is_some() {
+                self.remove_duplicates(lane, 0, context)?;
             }
             self.stream(lane, context);
             while let Some(seq) = self.next_to_offer(lane, context)? {
@@ -90,7 +90,7 @@ impl Backlog {
                 self.stream(lane, context);
             }
         }
-        self.seating.owed.clear();
+        self.bindings.owed.clear();
         self.bodies.tidy(context.memory);
         Ok(())
     }
@@ -106,35 +106,36 @@ impl Backlog {
             return Ok(None);
         }
         let (mut from, mut at) = (Seq::MAX, 0);
-        while let Some(&index) = context.scans.get(at) {
+        while let Some(&index) = context.cursors.get(at) {
             let has_taker =
-                self.seating.scans[index].has_taker || self.next_in_line(index, context).is_some();
-            let mut scan = &mut self.seating.scans[index];
-            scan.has_taker = has_taker;
-            scan.skip_what_it_knows(lane);
-            if has_taker && scan.correlation.is_some() {
+                self.bindings.cursors[index].has_taker || self.next_in_line(index, context).is_some();
+            let mut cursor = &mut self.bindings.cursors[index];
+            cursor.has_taker = has_taker;
+            cursor.skip_what_it_knows(lane);
+            if has_taker && cursor.correlation.is_some() {
                 self.seek_correlation(index, lane, context.store)?;
-                scan = &mut self.seating.scans[index];
+                cursor = &mut self.bindings.cursors[index];
             }
-            if has_taker && scan.patience > 0 {
-                (from, at) = (from.min(scan.positions[lane]), at + 1);
+            if has_taker && cursor.budget > 0 {
+                (from, at) = (from.min(cursor.positions[lane]), at + 1);
             } else {
                 context.is_unfinished |= has_taker;
-                context.scans.swap_remove(at);
+                context.cursors.swap_remove(at);
             }
         }
         let next = if at > 0 { self.lanes[lane].waiting.first_from(from) } else { None };
-        Ok(next.filter(|seq| *seq < self.horizon()))
+        Ok(next.filter(|seq| *seq < self.visible_end()))
     }
 
     #[inline(always)]
     pub(super) fn next_in_line(
         &mut self,
-        scan: usize,
+        cursor: usize,
         context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Option<Rank> {
-        self.seating
-            .next_in_line(scan, self.policy.use_consumer_priority, |key, seat| context.has_room(key, seat))
+        self.bindings.next_in_line(cursor, self.policy.use_consumer_priority, |key, binding| {
+            context.has_room(key, binding)
+        })
     }
 
     /// How many messages a page-in may read.
@@ -142,7 +143,7 @@ impl Backlog {
         if !self.policy.lazy_dispatch {
             return self.policy.max_page_size;
         }
-        let credit = self.seating.consumers().map(|consumer| context.consumers[consumer].credit());
+        let credit = self.bindings.consumers().map(|consumer| context.consumers[consumer].credit());
         self.policy.max_page_size.min(credit.sum::<u64>() as usize).max(1)
     }
 
@@ -161,69 +162,72 @@ impl Backlog {
                 return self.set_aside(lane, seq, error);
             }
         }
-        if self.repeats.as_ref().is_some_and(|repeats| !repeats.has_seen(seq))
-            && self.weed_out_repeats(lane, seq, context)?
+        if self.duplicates.as_ref().is_some_and(|duplicates| !duplicates.has_seen(seq))
+            && self.remove_duplicates(lane, seq, context)?
         {
             return Ok(());
         }
         let message = self.bodies.get(seq).expect("it was just loaded");
         let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
-        let cost = MESSAGE_COST * (1 + slot.size as usize / BYTES_PER_PATIENCE);
+        let cost = MESSAGE_COST * (1 + slot.size as usize / BYTES_PER_MESSAGE_COST);
         if message.is_expired(context.now) {
             self.reject_expired(slot, context);
-            self.charge_scans(lane, seq, cost, context);
+            self.charge_cursors(lane, seq, cost, context);
             return Ok(());
         }
 
         let group = message.group_id.as_ref().filter(|_| matches!(self.role, Role::Queue));
-        let owner = group.and_then(|name| self.seating.groups.owner(name));
+        let owner = group.and_then(|name| self.bindings.groups.owner(name));
         let redeliveries = message.redelivery_counter.saturating_add_unsigned(self.redeliveries(seq));
         let mut best: Option<Rank> = None;
         let (mut is_wanted, mut is_for_owner) = (false, false);
-        let (mut candidate, scan_count) = (Candidate::new(message, redeliveries), context.scans.len());
-        let (cost_of_glance, mut glances) = (cost / context.glances_per_read, 0);
-        for at in 0..scan_count {
-            let index = context.scans[at];
-            let scan = &mut self.seating.scans[index];
-            if scan.positions[lane] > seq {
+        let (mut candidate, cursor_count) = (Candidate::new(message, redeliveries), context.cursors.len());
+        let (prefilter_cost, mut prefiltered) = (cost / context.prefiltered_per_read, 0);
+        for at in 0..cursor_count {
+            let index = context.cursors[at];
+            let cursor = &mut self.bindings.cursors[index];
+            if cursor.positions[lane] > seq {
                 continue;
             }
-            if scan_count > 1 && scan.selector.as_ref().is_some_and(|(_, it)| it.rules_out(&mut candidate)) {
-                (scan.positions[lane], scan.patience) =
-                    (seq + 1, scan.patience.saturating_sub(cost_of_glance));
-                glances += 1;
+            if cursor_count > 1
+                && cursor.selector.as_ref().is_some_and(|(_, it)| it.rules_out(&mut candidate))
+            {
+                (cursor.positions[lane], cursor.budget) =
+                    (seq + 1, cursor.budget.saturating_sub(prefilter_cost));
+                prefiltered += 1;
                 continue;
             }
             let is_selected =
-                scan.selector.as_ref().is_none_or(|(_, selector)| selector.matches(message, redeliveries));
-            scan.has_taker &= !is_selected;
+                cursor.selector.as_ref().is_none_or(|(_, selector)| selector.matches(message, redeliveries));
+            cursor.has_taker &= !is_selected;
             is_wanted |= is_selected;
-            if !is_selected || owner.is_some_and(|owner| self.seating.seats[owner].scan != index) {
-                (scan.positions[lane], scan.patience) = (seq + 1, scan.patience.saturating_sub(cost));
+            if !is_selected || owner.is_some_and(|owner| self.bindings.table[owner].cursor != index) {
+                (cursor.positions[lane], cursor.budget) = (seq + 1, cursor.budget.saturating_sub(cost));
                 if is_selected {
-                    self.seating.groups.note_passed_over(lane, seq);
+                    self.bindings.groups.note_passed_over(lane, seq);
                 }
             } else if owner.is_some() {
                 is_for_owner = true;
             } else {
                 let is_ranked = self.policy.use_consumer_priority;
-                let next =
-                    self.seating.next_in_line(index, is_ranked, |key, seat| context.has_room(key, seat));
+                let next = self
+                    .bindings
+                    .next_in_line(index, is_ranked, |key, binding| context.has_room(key, binding));
                 best = best.into_iter().chain(next).min();
             }
         }
 
-        context.glances_per_read = (glances / candidate.reads().max(1)).clamp(1, MESSAGE_COST);
+        context.prefiltered_per_read = (prefiltered / candidate.reads().max(1)).clamp(1, MESSAGE_COST);
         if let Some(rank) = best {
-            self.deliver(slot, rank.seat, context);
+            self.deliver(slot, rank.binding, context);
         } else if let (Some(owner), Some(group), true) = (owner, group, is_for_owner) {
-            let seat = &mut self.seating.seats[owner];
-            if context.has_room(owner, seat) && seat.reserved.first_in(lane).is_none() {
+            let binding = &mut self.bindings.table[owner];
+            if context.has_room(owner, binding) && binding.reserved.first_in(lane).is_none() {
                 self.deliver(slot, owner, context);
             } else {
                 self.lanes[lane].waiting.remove(seq);
-                self.seating.reserve(group, lane, seq);
-                self.charge_scans(lane, seq, cost, context);
+                self.bindings.reserve(group, lane, seq);
+                self.charge_cursors(lane, seq, cost, context);
             }
         } else if !is_wanted && !matches!(self.role, Role::Queue) {
             // It came with a topic's history, and no other consumer will ever sit here.
@@ -233,29 +237,29 @@ impl Backlog {
     }
 
     /// For a message that left without a delivery, which would otherwise be work without a bound.
-    fn charge_scans(
+    fn charge_cursors(
         &mut self,
         lane: usize,
         seq: Seq,
         cost: usize,
         context: &Dispatching<'_, impl OutputSink>,
     ) {
-        for &index in context.scans.iter() {
-            let scan = &mut self.seating.scans[index];
-            if scan.positions[lane] <= seq {
-                scan.patience = scan.patience.saturating_sub(cost);
+        for &index in context.cursors.iter() {
+            let cursor = &mut self.bindings.cursors[index];
+            if cursor.positions[lane] <= seq {
+                cursor.budget = cursor.budget.saturating_sub(cost);
             }
         }
     }
 
     fn deliver_reserved(
         &mut self,
-        key: SeatKey,
+        key: BindingKey,
         lane: usize,
         context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Result<(), StoreError> {
-        while let Some(seq) = self.seating.seats[key].reserved.first_in(lane)
-            && context.has_room(key, &mut self.seating.seats[key])
+        while let Some(seq) = self.bindings.table[key].reserved.first_in(lane)
+            && context.has_room(key, &mut self.bindings.table[key])
         {
             let paging = Paging {
                 count_max: self.page_size(context),
@@ -263,16 +267,16 @@ impl Backlog {
                 memory: context.memory,
                 log: self.log,
             };
-            let reserved = &self.seating.seats[key].reserved;
+            let reserved = &self.bindings.table[key].reserved;
             if let Err(error) = self.bodies.load(seq, || reserved.in_lane(lane), paging) {
                 self.set_aside(lane, seq, error)?;
-                self.seating.seats[key].reserved.remove_first(lane);
+                self.bindings.table[key].reserved.remove_first(lane);
                 continue;
             }
-            self.seating.seats[key].reserved.remove_first(lane);
+            self.bindings.table[key].reserved.remove_first(lane);
             let message = self.bodies.get(seq).expect("it was just loaded");
             let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
-            message.group_id.iter().for_each(|group| self.seating.redeem(group));
+            message.group_id.iter().for_each(|group| self.bindings.redeem(group));
             match message.is_expired(context.now) {
                 true => self.reject_expired(slot, context),
                 false => self.deliver(slot, key, context),
@@ -300,16 +304,16 @@ impl Backlog {
         context.rejects.push((slot, Reject::Expired(Box::new(message))));
     }
 
-    fn deliver(&mut self, slot: Slot, seat: SeatKey, context: &mut Dispatching<'_, impl OutputSink>) {
-        let key: ConsumerKey = self.seating.seats[seat].consumer;
+    fn deliver(&mut self, slot: Slot, binding: BindingKey, context: &mut Dispatching<'_, impl OutputSink>) {
+        let key: ConsumerKey = self.bindings.table[binding].consumer;
         let redeliveries = self.redeliveries(slot.seq);
         let mut message: &Message = self.bodies.get(slot.seq).expect("it is loaded");
         let flagged;
         if let (Some(group), Role::Queue) = (&message.group_id, &self.role) {
-            if self.seating.groups.len() >= context.groups_max {
-                self.seating.thin_out_groups();
+            if self.bindings.groups.len() >= context.groups_max {
+                self.bindings.evict_groups();
             }
-            if self.seating.enter_group(group, message.group_sequence < 0, seat) {
+            if self.bindings.enter_group(group, message.group_sequence < 0, binding) {
                 flagged = Message { group_first_for_consumer: true, ..message.clone() };
                 message = &flagged;
             }
@@ -319,8 +323,8 @@ impl Backlog {
         let count = message.redelivery_counter.saturating_add_unsigned(redeliveries);
         let delivery =
             Delivery { consumer: &consumer.id, message, redeliveries: count, departure: context.now };
-        if context.out.deliver(consumer.link, delivery) == Flow::Congested {
-            context.clients.congest(consumer.link);
+        if context.out.deliver(consumer.peer, delivery) == Flow::Congested {
+            context.clients.congest(consumer.peer);
         }
         consumer.count_delivery(context.now);
         context.delivered += 1;
@@ -341,7 +345,7 @@ impl Backlog {
             self.discard(slot, &mut Releases::to(context.store));
         }
         if !self.policy.strict_order_dispatch {
-            self.seating.rotate(seat);
+            self.bindings.rotate(binding);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Backlog, Dispatching, Releases, Slot};
 use crate::broker::backlog::consumer::InFlight;
-use crate::broker::table::SeatKey;
+use crate::broker::table::BindingKey;
 use crate::broker::{Flow, OutputSink};
 use crate::command::{Delivery, Message};
 use crate::store::Seq;
@@ -13,17 +13,18 @@ impl Backlog {
     /// The short way, while there is no selector to ask and the messages are at hand, alive, new and in no group.
     #[inline(always)]
     pub(super) fn stream(&mut self, lane: usize, context: &mut Dispatching<'_, impl OutputSink>) {
-        let &mut [index] = &mut context.scans[..] else { return };
-        let scan = &mut self.seating.scans[index];
-        scan.has_taker = false;
-        if scan.selector.is_some() || self.repeats.is_some() || self.policy.advisory_for_consumed {
+        let &mut [index] = &mut context.cursors[..] else { return };
+        let cursor = &mut self.bindings.cursors[index];
+        cursor.has_taker = false;
+        if cursor.selector.is_some() || self.duplicates.is_some() || self.policy.advisory_for_consumed {
             return;
         }
-        let (from, horizon) = (scan.positions[lane], self.horizon());
+        let (from, visible_end) = (cursor.positions[lane], self.visible_end());
         while let Some(run) = self.lanes[lane].waiting.run_from(from)
-            && let Some(run) = Some(run.start.max(from)..run.end.min(horizon)).filter(|run| !run.is_empty())
+            && let Some(run) =
+                Some(run.start.max(from)..run.end.min(visible_end)).filter(|run| !run.is_empty())
             && let Some(rank) = self.next_in_line(index, context)
-            && self.deliver_run(lane, run, rank.seat, context)
+            && self.deliver_run(lane, run, rank.binding, context)
         {}
     }
 
@@ -33,11 +34,11 @@ impl Backlog {
         &mut self,
         lane: usize,
         mut seqs: Range<Seq>,
-        seat: SeatKey,
+        binding: BindingKey,
         context: &mut Dispatching<'_, impl OutputSink>,
     ) -> bool {
-        let consumer = &mut context.consumers[self.seating.seats[seat].consumer];
-        let turn = if self.seating.takes_turns() { 1 } else { consumer.credit() };
+        let consumer = &mut context.consumers[self.bindings.table[binding].consumer];
+        let turn = if self.bindings.takes_turns() { 1 } else { consumer.credit() };
         let returned = self.redeliveries.range(seqs.clone()).next().map_or(Seq::MAX, |(seq, _)| *seq);
         let end = seqs.end.min(seqs.start.saturating_add(turn)).min(returned);
         let Some(messages) = self.bodies.run_from(seqs.start) else { return false };
@@ -50,7 +51,7 @@ impl Backlog {
             }
             let redeliveries = message.redelivery_counter;
             let delivery = Delivery { consumer: &consumer.id, message, redeliveries, departure: context.now };
-            let flow = context.out.deliver(consumer.link, delivery);
+            let flow = context.out.deliver(consumer.peer, delivery);
             consumer.count_delivery(context.now);
             let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
             if is_durable {
@@ -64,7 +65,7 @@ impl Backlog {
             }
             (seqs.end, bytes) = (seq + 1, bytes + u64::from(slot.size));
             if flow == Flow::Congested {
-                context.clients.congest(consumer.link);
+                context.clients.congest(consumer.peer);
                 break;
             }
         }
@@ -77,7 +78,7 @@ impl Backlog {
             self.settle_run(lane, seqs, bytes, &mut Releases::to(context.store));
         }
         if !self.policy.strict_order_dispatch {
-            self.seating.rotate(seat);
+            self.bindings.rotate(binding);
         }
         true
     }

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use crate::broker::commands::Reply;
-use crate::broker::tasks::Chore;
+use crate::broker::tasks::Task;
 use crate::broker::{Broker, Closing, PeerId};
 use crate::command::{ConnectionInfo, Destination, Failure, FailureKind, Millis, Text};
 use crate::config::{Access, Right, User};
@@ -70,10 +70,10 @@ impl Broker {
         verdict(known.right == Some(digest))
     }
 
-    pub(in crate::broker) fn log_in(&mut self, link: PeerId, info: ConnectionInfo) -> Result<Reply, Failure> {
+    pub(in crate::broker) fn log_in(&mut self, peer: PeerId, info: ConnectionInfo) -> Result<Reply, Failure> {
         let access = &self.settings.access;
         let name = info.user_name.as_ref().map(Text::to_str).unwrap_or_default().into_owned();
-        let user = if access.is_open() || self.clients[link].peer.is_trusted {
+        let user = if access.is_open() || self.clients[peer].peer_info.is_trusted {
             Ok(None)
         } else if let Some(anonymous) = access.anonymous().filter(|_| name.is_empty()) {
             Ok(Some(anonymous.clone()))
@@ -87,16 +87,16 @@ impl Broker {
                         .because(format_args!("User name [{name}] or password is invalid.")))
                 }
                 Login::Busy => {
-                    self.clients[link].is_waiting = true;
-                    self.logins.waiting.push_back((link, info));
-                    self.agenda.plan_once(&mut self.logins.planned, self.logins.next_hashing, Chore::Login);
+                    self.clients[peer].is_waiting = true;
+                    self.logins.waiting.push_back((peer, info));
+                    self.tasks.plan_once(&mut self.logins.planned, self.logins.next_hashing, Task::Login);
                     return Ok(Reply::Later);
                 }
             }
         };
-        match user.and_then(|user| self.add_connection(link, info, user)) {
+        match user.and_then(|user| self.add_connection(peer, info, user)) {
             Ok(()) => Ok(Reply::Done),
-            Err(failure) => Err(self.refuse(link, failure)),
+            Err(failure) => Err(self.refuse(peer, failure)),
         }
     }
 
@@ -104,13 +104,13 @@ impl Broker {
     pub(in crate::broker) fn verify_next_login(&mut self) {
         self.logins.planned = None;
         let mut waiting = std::mem::take(&mut self.logins.waiting);
-        waiting.retain(|(link, _)| self.clients.get(*link).is_some());
+        waiting.retain(|(peer, _)| self.clients.get(*peer).is_some());
         let served = waiting.front().and_then(|(_, info)| info.user_name.clone());
-        for (link, info) in waiting {
+        for (peer, info) in waiting {
             let header = info.header;
-            match self.clients.get(link).is_some().then(|| self.log_in(link, info)) {
+            match self.clients.get(peer).is_some().then(|| self.log_in(peer, info)) {
                 None | Some(Ok(Reply::Later)) => {}
-                Some(outcome) => self.finish_waiting(link, header, outcome),
+                Some(outcome) => self.finish_waiting(peer, header, outcome),
             }
         }
         // A storm against one user must not keep the others waiting.
@@ -126,7 +126,7 @@ impl Broker {
 
         let mut dismissed = Vec::new();
         for client in
-            self.clients.links.iter_mut().flatten().filter(|it| it.info.is_some() && !it.peer.is_trusted)
+            self.clients.peers.iter_mut().flatten().filter(|it| it.info.is_some() && !it.peer_info.is_trusted)
         {
             let was_anonymous = |user: &Arc<User>| old.anonymous().is_some_and(|it| Arc::ptr_eq(it, user));
             client.last_writable = None;
@@ -141,20 +141,20 @@ impl Broker {
             let mut reads = client.consumers.values().map(|key| &self.consumers[*key].destination);
             if !client.user.as_ref().is_some_and(|user| reads.all(|destination| may_read(user, destination)))
             {
-                dismissed.push(client.link);
+                dismissed.push(client.peer);
             }
         }
-        for link in dismissed {
-            self.close_link(
-                link,
+        for peer in dismissed {
+            self.close_peer(
+                peer,
                 Closing::Dismissed("its user, or a right that it was using, is gone".into()),
             );
         }
     }
 
     /// `destination` is no composite.
-    pub(in crate::broker) fn may(&self, link: PeerId, right: Right, destination: &Destination) -> bool {
-        self.clients[link]
+    pub(in crate::broker) fn may(&self, peer: PeerId, right: Right, destination: &Destination) -> bool {
+        self.clients[peer]
             .user
             .as_ref()
             .is_none_or(|user| allows(&self.settings.access, user, right, destination))
@@ -162,14 +162,14 @@ impl Broker {
 
     pub(in crate::broker) fn check_right(
         &self,
-        link: PeerId,
+        peer: PeerId,
         right: Right,
         destination: &Destination,
     ) -> Result<(), Failure> {
-        if self.may(link, right, destination) {
+        if self.may(peer, right, destination) {
             return Ok(());
         }
-        let name = self.clients[link].user.as_ref().map_or("", |user| &user.name);
+        let name = self.clients[peer].user.as_ref().map_or("", |user| &user.name);
         let verb = match right {
             Right::Read => "read from",
             Right::Write => "write to",

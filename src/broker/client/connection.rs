@@ -6,7 +6,7 @@ use crate::broker::client::state::{Client, Producer};
 use crate::broker::commit::output::Output;
 use crate::broker::consume::acks::LastSeen;
 use crate::broker::table::ConsumerKey;
-use crate::broker::tasks::Chore;
+use crate::broker::tasks::Task;
 use crate::broker::{Broker, Closing, PeerId, PeerInfo, check_limit, check_name, manage, required};
 use crate::command::{
     BrokerInfo, Cacheable, ConnectionControl, ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure,
@@ -19,60 +19,60 @@ const DISMISSAL_DELAY: Millis = 2000;
 
 impl Broker {
     /// A link has finished its protocol's handshake.
-    pub fn connect(&mut self, link: PeerId, peer: PeerInfo) {
-        let index = link.index as usize;
-        if let Some(Some(stale)) = self.clients.links.get(index) {
-            self.disconnect(stale.link);
+    pub fn connect(&mut self, peer: PeerId, peer_info: PeerInfo) {
+        let index = peer.index as usize;
+        if let Some(Some(stale)) = self.clients.peers.get(index) {
+            self.disconnect(stale.peer);
         }
         let greeting = BrokerInfo {
             broker_id: Some(self.id.clone()),
-            broker_url: Some(peer.listener.clone()),
+            broker_url: Some(peer_info.listener.clone()),
             broker_name: Some(self.settings.broker_name.as_str().into()),
             peer_broker_infos: Some(Box::default()),
             ..Default::default()
         };
-        self.gate.pass(link, Output::Command(greeting.into()));
-        self.voice.url.get_or_insert_with(|| peer.listener.clone());
-        if index >= self.clients.links.len() {
-            self.clients.links.resize_with(index + 1, || None);
+        self.output.push(peer, Output::Command(greeting.into()));
+        self.system_producer.url.get_or_insert_with(|| peer_info.listener.clone());
+        if index >= self.clients.peers.len() {
+            self.clients.peers.resize_with(index + 1, || None);
         }
-        self.clients.links[index] = Some(Box::new(Client::new(link, peer, self.now)));
+        self.clients.peers[index] = Some(Box::new(Client::new(peer, peer_info, self.now)));
     }
 
     /// A link is gone. Whatever its consumers held counts as delivered.
-    pub fn disconnect(&mut self, link: PeerId) {
-        if self.clients.get(link).is_some() {
-            self.abandon_parked(link);
-            self.remove_connection(link, RemoveInfo::UNKNOWN_DELIVERED, false);
-            self.clients.links[link.index as usize] = None;
+    pub fn disconnect(&mut self, peer: PeerId) {
+        if self.clients.get(peer).is_some() {
+            self.abandon_parked(peer);
+            self.remove_connection(peer, RemoveInfo::UNKNOWN_DELIVERED, false);
+            self.clients.peers[peer.index as usize] = None;
         }
     }
 
     /// Forgets a link, and has it closed after the answers that it is owed.
-    pub(in crate::broker) fn close_link(&mut self, link: PeerId, why: Closing) {
-        if let Some(client) = self.clients.get_mut(link) {
-            self.gate.pass_after(&mut client.changed_in, link, Output::Close(why));
-            self.disconnect(link);
+    pub(in crate::broker) fn close_peer(&mut self, peer: PeerId, why: Closing) {
+        if let Some(client) = self.clients.get_mut(peer) {
+            self.output.push_after(&mut client.changed_in, peer, Output::Close(why));
+            self.disconnect(peer);
         }
     }
 
     /// Refuses a connection, and all else that comes over its link until that is closed.
-    pub(in crate::broker) fn refuse(&mut self, link: PeerId, failure: Failure) -> Failure {
-        self.clients[link].refusal = Some(Box::new(failure.clone()));
-        self.agenda.plan(self.now + DISMISSAL_DELAY, Chore::Dismiss(link));
+    pub(in crate::broker) fn refuse(&mut self, peer: PeerId, failure: Failure) -> Failure {
+        self.clients[peer].refusal = Some(Box::new(failure.clone()));
+        self.tasks.plan(self.now + DISMISSAL_DELAY, Task::Dismiss(peer));
         failure
     }
 
-    pub(in crate::broker) fn dismiss_refused(&mut self, link: PeerId) {
-        if let Some(refusal) = self.clients.get(link).and_then(|client| client.refusal.as_ref()) {
-            self.close_link(link, Closing::Dismissed(refusal.to_string()));
+    pub(in crate::broker) fn dismiss_refused(&mut self, peer: PeerId) {
+        if let Some(refusal) = self.clients.get(peer).and_then(|client| client.refusal.as_ref()) {
+            self.close_peer(peer, Closing::Dismissed(refusal.to_string()));
         }
     }
 
     /// `user` is who the credentials have turned out to be.
     pub(in crate::broker) fn add_connection(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         mut info: ConnectionInfo,
         user: Option<Arc<User>>,
     ) -> Result<(), Failure> {
@@ -89,38 +89,39 @@ impl Broker {
                     FailureKind::Security.because(format_args!("The connection {id} is another user's"))
                 );
             }
-            self.close_link(older, Closing::Dismissed("its client has connected anew".into()));
+            self.close_peer(older, Closing::Dismissed("its client has connected anew".into()));
         }
         if let Some(&holder) = self.clients.by_client_id.get(&client_id) {
-            let (broker, address) = (&self.settings.broker_name, &self.clients[holder].peer.address);
+            let (broker, address) = (&self.settings.broker_name, &self.clients[holder].peer_info.address);
             let reason =
                 format_args!("Broker: {broker} - Client: {client_id} already connected from {address}");
             return Err(FailureKind::InvalidClientId.because(reason));
         }
 
-        self.gate.pass(link, Output::Admit);
+        self.output.push(peer, Output::Admit);
         if info.manageable {
             let (connected_brokers, reconnect_to) = (Some(Text::default()), Some(Text::default()));
             let control = ConnectionControl { connected_brokers, reconnect_to, ..Default::default() };
-            self.gate.pass(link, Output::Command(control.into()));
+            self.output.push(peer, Output::Command(control.into()));
         }
-        self.clients.by_connection.insert(id, link);
-        self.clients.by_client_id.insert(client_id, link);
+        self.clients.by_connection.insert(id, peer);
+        self.clients.by_client_id.insert(client_id, peer);
         self.clients.admitted += 1;
-        let client = &mut self.clients[link];
-        (info.password, info.broker_path, info.client_ip) = (None, None, Some(client.peer.address.clone()));
+        let client = &mut self.clients[peer];
+        (info.password, info.broker_path, info.client_ip) =
+            (None, None, Some(client.peer_info.address.clone()));
         (client.info, client.user) = (Some(info), user);
-        self.advise_connection(link);
+        self.advise_connection(peer);
         Ok(())
     }
 
-    fn remove_connection(&mut self, link: PeerId, last_seen: i64, is_orderly: bool) {
-        self.remove_children(link, None, last_seen, is_orderly);
-        for place in std::mem::take(&mut self.clients[link].temporaries) {
-            self.remove_place(place);
+    fn remove_connection(&mut self, peer: PeerId, last_seen: i64, is_orderly: bool) {
+        self.remove_children(peer, None, last_seen, is_orderly);
+        for place in std::mem::take(&mut self.clients[peer].temporaries) {
+            self.remove_destination(place);
         }
-        self.roll_back_all_of(link);
-        let client = &mut self.clients[link];
+        self.roll_back_all_of(peer);
+        let client = &mut self.clients[peer];
         (client.sessions, client.last_writable) = Default::default();
         if let Some(ConnectionInfo { connection_id: Some(id), client_id: Some(client_id), .. }) =
             client.info.take()
@@ -132,8 +133,8 @@ impl Broker {
     }
 
     /// Removes the consumers and then the producers of one session, or of all.
-    fn remove_children(&mut self, link: PeerId, session: Option<i64>, last_seen: i64, is_orderly: bool) {
-        let client = &self.clients[link];
+    fn remove_children(&mut self, peer: PeerId, session: Option<i64>, last_seen: i64, is_orderly: bool) {
+        let client = &self.clients[peer];
         let is_meant = |candidate: i64| session.is_none_or(|session| session == candidate);
         let consumers = client.consumers.iter().filter(|(id, _)| is_meant(id.session()));
         let mut consumers: Vec<ConsumerKey> = consumers.map(|(_, key)| *key).collect();
@@ -148,12 +149,12 @@ impl Broker {
             .into_iter()
             .rev()
             .for_each(|key| self.remove_consumer(key, LastSeen { id: last_seen, is_shared }));
-        producers.iter().for_each(|id| self.remove_producer(link, id, is_orderly));
+        producers.iter().for_each(|id| self.remove_producer(peer, id, is_orderly));
     }
 
-    pub(in crate::broker) fn add_session(&mut self, link: PeerId, info: &SessionInfo) -> Result<(), Failure> {
+    pub(in crate::broker) fn add_session(&mut self, peer: PeerId, info: &SessionInfo) -> Result<(), Failure> {
         let id = required(&info.session_id, "session id")?;
-        let client = &mut self.clients[link];
+        let client = &mut self.clients[peer];
         client.check_owns(id.connection())?;
         check_limit(
             client.sessions.len(),
@@ -166,11 +167,11 @@ impl Broker {
 
     pub(in crate::broker) fn add_producer(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         mut info: ProducerInfo,
     ) -> Result<(), Failure> {
         let id = required(&info.producer_id, "producer id")?.clone();
-        let client = &self.clients[link];
+        let client = &self.clients[peer];
         client.check_session(id.connection(), id.session())?;
         if client.producers.contains_key(&id) {
             return Ok(());
@@ -184,7 +185,7 @@ impl Broker {
         if let Some(destination) = &mut info.destination {
             *destination = destination.normalized().into_owned();
             if !manage::is_statistics(destination) {
-                self.open_for_sending(link, destination)?;
+                self.open_for_sending(peer, destination)?;
             }
             for member in destination.members() {
                 *self.clients.producer_counts.entry(member).or_default() += 1;
@@ -192,19 +193,19 @@ impl Broker {
         }
         self.advise_producer(&info, true);
         let age = self.next_id();
-        self.clients[link].has_windows |= info.window_size > 0;
-        self.clients[link].producers.insert(id, Producer { info, age });
+        self.clients[peer].has_windows |= info.window_size > 0;
+        self.clients[peer].producers.insert(id, Producer { info, age });
         Ok(())
     }
 
-    fn remove_producer(&mut self, link: PeerId, id: &ProducerId, is_orderly: bool) {
-        let Some(Producer { info, .. }) = self.clients[link].producers.remove(id) else { return };
+    fn remove_producer(&mut self, peer: PeerId, id: &ProducerId, is_orderly: bool) {
+        let Some(Producer { info, .. }) = self.clients[peer].producers.remove(id) else { return };
         for member in info.destination.iter().flat_map(Destination::members) {
             match self.clients.producer_count(&member) {
                 ..=1 => self.clients.producer_counts.remove(&member),
                 count => self.clients.producer_counts.insert(member.clone(), count - 1),
             };
-            self.places.note_activity(&member, self.now);
+            self.destinations.note_activity(&member, self.now);
         }
         self.advise_producer(&info, false);
         if is_orderly {
@@ -214,12 +215,12 @@ impl Broker {
 
     pub(in crate::broker) fn remove_object(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         info: &RemoveInfo,
     ) -> Result<(), Failure> {
         let object: &ObjectId = required(&info.object_id, "object id")?;
         let last_seen = info.last_delivered_sequence_id;
-        let client = &mut self.clients[link];
+        let client = &mut self.clients[peer];
         let unknown = |id: &dyn std::fmt::Display| {
             FailureKind::IllegalState.because(format_args!("Cannot remove {id}, which is not registered"))
         };
@@ -228,14 +229,14 @@ impl Broker {
             self.remove_consumer(key, LastSeen { id: last_seen, is_shared: false });
         } else if let Some(id) = ProducerId::from_object(object) {
             client.producers.get(&id).ok_or_else(|| unknown(&id))?;
-            self.remove_producer(link, &id, true);
+            self.remove_producer(peer, &id, true);
         } else if let Some(id) = SessionId::from_object(object) {
             client.check_session(id.connection(), id.value())?;
             client.sessions.remove(&id.value());
-            self.remove_children(link, Some(id.value()), last_seen, true);
+            self.remove_children(peer, Some(id.value()), last_seen, true);
         } else if let Some(id) = ConnectionId::from_object(object) {
             if client.connection_id() == Some(&id) {
-                self.remove_connection(link, last_seen, true);
+                self.remove_connection(peer, last_seen, true);
             }
         } else {
             return Err(FailureKind::General

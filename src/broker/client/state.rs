@@ -6,9 +6,9 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use crate::broker::backlog::consumer::Consumer;
-use crate::broker::commit::output::Round;
+use crate::broker::commit::output::CommitNumber;
 use crate::broker::publish::flow::Parked;
-use crate::broker::table::{ConsumerKey, PlaceKey, TransactionKey};
+use crate::broker::table::{ConsumerKey, DestinationKey, TransactionKey};
 use crate::broker::{PeerId, PeerInfo};
 use crate::command::{
     ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure, FailureKind, IdMap, Millis, ProducerId,
@@ -21,8 +21,8 @@ use crate::store::Id;
 const IMPLIED_SESSION: i64 = -1;
 
 pub struct Client {
-    pub link: PeerId,
-    pub peer: PeerInfo,
+    pub peer: PeerId,
+    pub peer_info: PeerInfo,
     #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only operators ask"))]
     pub opened_at: Millis,
     /// Without its password. `None` until it has logged in.
@@ -32,7 +32,7 @@ pub struct Client {
     /// The last destination that it was found to have the right to send to.
     pub last_writable: Option<Destination>,
     /// Its answers wait until this round is durable.
-    pub changed_in: Round,
+    pub changed_in: CommitNumber,
     /// Its next commands wait for a login, or for a large commit.
     pub is_waiting: bool,
     pub refusal: Option<Box<Failure>>,
@@ -44,7 +44,7 @@ pub struct Client {
     /// Whether any of its producers has had a window.
     pub has_windows: bool,
     pub consumers: IdMap<ConsumerId, ConsumerKey>,
-    pub temporaries: BTreeSet<PlaceKey>,
+    pub temporaries: BTreeSet<DestinationKey>,
     pub transactions: Vec<TransactionKey>,
 }
 
@@ -55,10 +55,10 @@ pub struct Producer {
 }
 
 impl Client {
-    pub fn new(link: PeerId, peer: PeerInfo, opened_at: Millis) -> Self {
+    pub fn new(peer: PeerId, peer_info: PeerInfo, opened_at: Millis) -> Self {
         Self {
-            link,
             peer,
+            peer_info,
             opened_at,
             info: None,
             user: None,
@@ -120,7 +120,7 @@ impl Client {
 #[derive(Default)]
 pub struct Clients {
     /// By [`PeerId::index`].
-    pub links: Vec<Option<Box<Client>>>,
+    pub peers: Vec<Option<Box<Client>>>,
     pub by_connection: IdMap<ConnectionId, PeerId>,
     pub by_client_id: HashMap<Text, PeerId>,
     /// How many producers name each destination, alone or in a composite.
@@ -130,17 +130,17 @@ pub struct Clients {
 
 impl Clients {
     #[inline]
-    pub fn get(&self, link: PeerId) -> Option<&Client> {
-        self.links.get(link.index as usize)?.as_deref().filter(|client| client.link == link)
+    pub fn get(&self, peer: PeerId) -> Option<&Client> {
+        self.peers.get(peer.index as usize)?.as_deref().filter(|client| client.peer == peer)
     }
 
     #[inline]
-    pub fn get_mut(&mut self, link: PeerId) -> Option<&mut Client> {
-        self.links.get_mut(link.index as usize)?.as_deref_mut().filter(|client| client.link == link)
+    pub fn get_mut(&mut self, peer: PeerId) -> Option<&mut Client> {
+        self.peers.get_mut(peer.index as usize)?.as_deref_mut().filter(|client| client.peer == peer)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Client> {
-        self.links.iter().flatten().map(Box::as_ref)
+        self.peers.iter().flatten().map(Box::as_ref)
     }
 
     pub fn producer_count(&self, destination: &Destination) -> usize {
@@ -150,7 +150,7 @@ impl Clients {
     /// Whether the consumer's link takes deliveries. If not, the consumer is woken when it does.
     #[inline]
     pub fn is_open_to(&mut self, key: ConsumerKey, consumer: &mut Consumer) -> bool {
-        let client = &mut self[consumer.link];
+        let client = &mut self[consumer.peer];
         if !client.is_congested || consumer.ignores_congestion {
             return true;
         }
@@ -161,13 +161,13 @@ impl Clients {
         false
     }
 
-    pub fn congest(&mut self, link: PeerId) {
-        self[link].is_congested = true;
+    pub fn congest(&mut self, peer: PeerId) {
+        self[peer].is_congested = true;
     }
 
     /// The consumers that have waited.
-    pub fn decongest(&mut self, link: PeerId) -> Vec<ConsumerKey> {
-        let Some(client) = self.get_mut(link) else { return Vec::new() };
+    pub fn decongest(&mut self, peer: PeerId) -> Vec<ConsumerKey> {
+        let Some(client) = self.get_mut(peer) else { return Vec::new() };
         client.is_congested = false;
         let mut stalled = std::mem::take(&mut client.stalled);
         // The first is the one that filled the link, and must not go first again.
@@ -177,7 +177,7 @@ impl Clients {
     }
 
     pub fn remove_consumer(&mut self, key: ConsumerKey, consumer: &Consumer) {
-        let client = &mut self[consumer.link];
+        let client = &mut self[consumer.peer];
         client.consumers.remove(&consumer.id);
         if consumer.is_stalled {
             client.stalled.retain(|stalled| *stalled != key);
@@ -190,15 +190,15 @@ impl Index<PeerId> for Clients {
 
     #[inline]
     #[track_caller]
-    fn index(&self, link: PeerId) -> &Client {
-        self.get(link).expect("a live link")
+    fn index(&self, peer: PeerId) -> &Client {
+        self.get(peer).expect("a live link")
     }
 }
 
 impl IndexMut<PeerId> for Clients {
     #[inline]
     #[track_caller]
-    fn index_mut(&mut self, link: PeerId) -> &mut Client {
-        self.get_mut(link).expect("a live link")
+    fn index_mut(&mut self, peer: PeerId) -> &mut Client {
+        self.get_mut(peer).expect("a live link")
     }
 }

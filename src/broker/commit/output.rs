@@ -8,7 +8,7 @@ use crate::command::Command;
 use crate::store::{Mark, StoreError};
 
 /// Counts commits. What changes now belongs to the current round.
-pub type Round = u64;
+pub type CommitNumber = u64;
 
 pub enum Output {
     Command(Command),
@@ -23,20 +23,20 @@ enum Waiter {
 }
 
 #[derive(Default)]
-pub struct Gate {
-    commits: Round,
-    durable: Round,
+pub struct PendingOutput {
+    commits: CommitNumber,
+    durable: CommitNumber,
     wants_sync: bool,
-    waiting: VecDeque<(Round, Waiter)>,
+    waiting: VecDeque<(CommitNumber, Waiter)>,
     /// The syncs that were asked for and are not yet reported done.
-    syncing: VecDeque<(Round, Mark)>,
+    syncing: VecDeque<(CommitNumber, Mark)>,
     /// Free to leave.
     outbox: VecDeque<(PeerId, Output)>,
 }
 
-impl Gate {
+impl PendingOutput {
     #[inline]
-    pub fn round(&self) -> Round {
+    pub fn current_commit(&self) -> CommitNumber {
         self.commits + 1
     }
 
@@ -59,17 +59,17 @@ impl Gate {
     }
 
     /// Output that promises nothing about the disk.
-    pub fn pass(&mut self, to: PeerId, output: Output) {
+    pub fn push(&mut self, to: PeerId, output: Output) {
         self.outbox.push_back((to, output));
     }
 
     /// Output that leaves once the round `after` is durable. If it has to wait, so does all that follows with the
     /// same `after`, which keeps a link's answers in order.
-    pub fn pass_after(&mut self, after: &mut Round, to: PeerId, output: Output) {
+    pub fn push_after(&mut self, after: &mut CommitNumber, to: PeerId, output: Output) {
         if *after <= self.durable {
-            return self.pass(to, output);
+            return self.push(to, output);
         }
-        *after = self.round();
+        *after = self.current_commit();
         self.hold(Waiter::Output(to, output));
     }
 
@@ -79,18 +79,18 @@ impl Gate {
     }
 
     fn hold(&mut self, waiter: Waiter) {
-        self.waiting.push_back((self.round(), waiter));
+        self.waiting.push_back((self.current_commit(), waiter));
         self.ask_for_sync();
     }
 
     #[inline]
     pub fn flush(&mut self, out: &mut impl OutputSink) {
-        while let Some((link, output)) = self.outbox.pop_front() {
+        while let Some((peer, output)) = self.outbox.pop_front() {
             match output {
-                Output::Command(command) => out.send(link, command),
-                Output::Admit => out.admit(link),
-                Output::Resume => out.resume(link),
-                Output::Close(why) => out.close(link, why),
+                Output::Command(command) => out.send(peer, command),
+                Output::Admit => out.admit(peer),
+                Output::Resume => out.resume(peer),
+                Output::Close(why) => out.close(peer, why),
             }
         }
     }
@@ -99,31 +99,33 @@ impl Gate {
 impl Broker {
     /// Whether this turn will end in a sync, which more input could share.
     pub fn wants_sync(&self) -> bool {
-        self.gate.wants_sync
+        self.output.wants_sync
     }
 
     /// One write for all that changed, and a sync if anything waits for one. Then [`Self::dispatch`] has the
     /// receipts and the messages that waited.
     pub fn commit(&mut self) -> Result<(), StoreError> {
         self.audit.save(&mut *self.store);
-        let sync = std::mem::take(&mut self.gate.wants_sync);
+        let sync = std::mem::take(&mut self.output.wants_sync);
         self.store.commit(sync)?;
-        self.gate.commits += 1;
+        self.output.commits += 1;
         if sync {
-            self.gate.syncing.push_back((self.gate.commits, self.store.mark()));
+            self.output.syncing.push_back((self.output.commits, self.store.mark()));
         }
-        while let Some((round, _)) = self.gate.syncing.pop_front_if(|(_, mark)| *mark <= self.store.durable())
+        while let Some((current_commit, _)) =
+            self.output.syncing.pop_front_if(|(_, mark)| *mark <= self.store.durable())
         {
-            self.gate.durable = round;
+            self.output.durable = current_commit;
         }
-        while let Some((_, waiter)) = self.gate.waiting.pop_front_if(|(round, _)| *round <= self.gate.durable)
+        while let Some((_, waiter)) =
+            self.output.waiting.pop_front_if(|(current_commit, _)| *current_commit <= self.output.durable)
         {
             match waiter {
-                Waiter::Output(link, output) => self.gate.pass(link, output),
+                Waiter::Output(peer, output) => self.output.push(peer, output),
                 Waiter::Backlog(key) => {
                     if let Some(backlog) = self.backlogs.get_mut(key) {
                         backlog.lift_barrier();
-                        self.agenda.touch(key, backlog);
+                        self.tasks.mark_dirty(key, backlog);
                     }
                 }
             }

@@ -20,29 +20,29 @@ pub struct LastSeen {
 
 impl Broker {
     #[inline(never)]
-    pub(in crate::broker) fn acknowledge(&mut self, link: PeerId, ack: &MessageAck) -> Result<(), Failure> {
-        let Some(key) = self.clients[link].consumer(required(&ack.consumer_id, "consumer id")?) else {
+    pub(in crate::broker) fn acknowledge(&mut self, peer: PeerId, ack: &MessageAck) -> Result<(), Failure> {
+        let Some(key) = self.clients[peer].consumer(required(&ack.consumer_id, "consumer id")?) else {
             return Ok(());
         };
         if ack.ack_type == MessageAck::POISON && ack.transaction_id.is_some() {
             return Err(FailureKind::General.because("A poison ack cannot be transacted"));
         }
         match self.consumers[key].reading {
-            Reading::Tracked => self.acknowledge_tracked(link, key, ack)?,
-            Reading::Live | Reading::Browse(_) => self.acknowledge_count(link, key, ack)?,
+            Reading::Tracked => self.acknowledge_tracked(peer, key, ack)?,
+            Reading::Live | Reading::Browse(_) => self.acknowledge_count(peer, key, ack)?,
         }
         self.wake(key);
         Ok(())
     }
 
-    fn acknowledge_count(&mut self, link: PeerId, key: ConsumerKey, ack: &MessageAck) -> Result<(), Failure> {
+    fn acknowledge_count(&mut self, peer: PeerId, key: ConsumerKey, ack: &MessageAck) -> Result<(), Failure> {
         let is_individual = ack.ack_type == MessageAck::INDIVIDUAL;
         let count = if is_individual { 1 } else { ack.message_count.max(0) as u64 };
         match (ack.ack_type, &ack.transaction_id) {
             (MessageAck::DELIVERED, _) => self.consumers[key].widen(count),
             (MessageAck::REDELIVERED, _) => {}
             (MessageAck::STANDARD | MessageAck::INDIVIDUAL, Some(id)) => {
-                let transaction = self.active_transaction(link, id)?;
+                let transaction = self.active_transaction(peer, id)?;
                 self.transactions.open[transaction].enlist(key, count, []);
                 self.consumers[key].widen(is_individual.into());
             }
@@ -56,14 +56,14 @@ impl Broker {
 
     fn acknowledge_tracked(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         key: ConsumerKey,
         ack: &MessageAck,
     ) -> Result<(), Failure> {
         let last = required(&ack.last_message_id, "last message id")?;
         if ack.ack_type == MessageAck::EXPIRED
             && self.consumers[key].find(last, 0).is_none()
-            && let Some(entry) = self.withdraw_enlisted(link, key, last)
+            && let Some(entry) = self.withdraw_enlisted(peer, key, last)
         {
             // The stock client may acknowledge a message in its transaction first, and then find it expired.
             self.consumers[key].count_settled(1, self.now);
@@ -102,7 +102,7 @@ impl Broker {
                 entries.into_iter().for_each(|entry| self.give_up_on(entry, ack));
             }
             (_, Some(id)) => {
-                let transaction = self.active_transaction(link, id)?;
+                let transaction = self.active_transaction(peer, id)?;
                 let consumer = &mut self.consumers[key];
                 self.transactions.open[transaction].enlist(key, count, consumer.dispatched.drain(range));
                 consumer.widen((ack.ack_type == MessageAck::INDIVIDUAL).into());
@@ -113,7 +113,7 @@ impl Broker {
                 consumer.count_settled(count, self.now);
                 let mut dispatched = std::mem::take(&mut consumer.dispatched);
                 self.consume(dispatched.drain(range));
-                crate::broker::deflate(&mut dispatched);
+                crate::broker::shrink_if_sparse(&mut dispatched);
                 self.consumers[key].dispatched = dispatched;
             }
         }
@@ -206,7 +206,7 @@ impl Broker {
     pub(in crate::broker) fn take_back(&mut self, entry: InFlight, more_redeliveries: u32) {
         if let Some(backlog) = self.backlogs.get_mut(entry.backlog) {
             backlog.put_back(entry.slot, entry.redeliveries.saturating_add(more_redeliveries));
-            self.agenda.touch(entry.backlog, backlog);
+            self.tasks.mark_dirty(entry.backlog, backlog);
             self.watch_returned_expiry(entry.backlog);
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::broker::backlog::consumer::Reading;
 use crate::broker::table::{BacklogKey, ConsumerKey};
-use crate::broker::tasks::Chore;
+use crate::broker::tasks::Task;
 use crate::broker::{Broker, Flow, OutputSink};
 use crate::command::Delivery;
 use crate::store::Seq;
@@ -71,7 +71,8 @@ impl Broker {
                 browse.next_lane(backlog.lanes.len());
                 continue;
             }
-            let shown = rest.take_while(|seq| *seq < backlog.horizon()).take(backlog.policy.max_page_size);
+            let shown =
+                rest.take_while(|seq| *seq < backlog.visible_end()).take(backlog.policy.max_page_size);
             break (backlog, shown.collect::<Vec<_>>());
         };
         let consumer = &mut self.consumers[key];
@@ -99,11 +100,11 @@ impl Broker {
                 continue;
             }
             let delivery = Delivery { consumer: &consumer.id, message, redeliveries, departure: self.now };
-            if out.deliver(consumer.link, delivery) == Flow::Congested {
-                self.clients.congest(consumer.link);
+            if out.deliver(consumer.peer, delivery) == Flow::Congested {
+                self.clients.congest(consumer.peer);
             }
             consumer.count_delivery(self.now);
         }
-        self.agenda.plan(self.now, Chore::Browse(key));
+        self.tasks.plan(self.now, Task::Browse(key));
     }
 }

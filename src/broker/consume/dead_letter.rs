@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::broker::scheduler::firing::{self as schedule, JOB_ID};
-use crate::broker::table::PlaceKey;
+use crate::broker::table::DestinationKey;
 use crate::broker::{Broker, millis};
 use crate::command::primitive::Primitive;
 use crate::command::{Destination, Message, Text, Throwable};
@@ -25,7 +25,7 @@ impl Broker {
     /// The message has left its backlog in this same commit, so it is never in both places or in neither.
     pub(in crate::broker) fn dead_letter(
         &mut self,
-        place: PlaceKey,
+        place: DestinationKey,
         mut message: Box<Message>,
         cause: Cause<'_>,
     ) {
@@ -78,7 +78,7 @@ impl Broker {
         (message.persistent, message.redelivery_counter) = (true, 0);
         if !is_dead_already {
             self.route_via(&target, message);
-        } else if let Some(queue) = self.ensure_place(&target) {
+        } else if let Some(queue) = self.ensure_destination(&target) {
             self.publish(queue, message);
         }
     }
@@ -86,11 +86,11 @@ impl Broker {
     /// `redelivery_counter` is how often the broker has tried the message again.
     pub(in crate::broker) fn retry_or_dead_letter(
         &mut self,
-        place: PlaceKey,
+        place: DestinationKey,
         mut message: Box<Message>,
         cause: Cause<'_>,
     ) {
-        let policy = self.places[place].policy.clone();
+        let policy = self.destinations[place].policy.clone();
         let Some(redelivery) = policy.redelivery.as_ref().filter(|_| !message.is_expired(self.now)) else {
             return self.dead_letter(place, message, cause);
         };

@@ -5,7 +5,7 @@ use crate::broker::backlog::{Dispatching, Reject, Releases, Role};
 use crate::broker::commit::output::Output;
 use crate::broker::consume::dead_letter::Cause;
 use crate::broker::table::{BacklogKey, ConsumerKey};
-use crate::broker::tasks::Chore;
+use crate::broker::tasks::Task;
 use crate::broker::{Broker, OutputSink, PeerId, required};
 use crate::command::{ConsumerControl, Failure, FailureKind, MessageDispatch, MessagePull, Millis};
 
@@ -18,25 +18,25 @@ impl Broker {
     /// Hands over pending output, and dispatches every backlog that was touched since the last call.
     pub fn dispatch(&mut self, out: &mut impl OutputSink) {
         loop {
-            self.gate.flush(out);
-            if let Some(backlog) = self.agenda.touched.pop_front() {
+            self.output.flush(out);
+            if let Some(backlog) = self.tasks.dirty.pop_front() {
                 self.dispatch_backlog(backlog, out);
-            } else if let Some(consumer) = self.agenda.hungry.pop_front() {
+            } else if let Some(consumer) = self.tasks.ready.pop_front() {
                 self.browse(consumer, out);
-                self.unpark_next_seat(consumer);
+                self.unblock_next_binding(consumer);
             } else {
                 break;
             }
         }
-        if !self.agenda.pulling.is_empty() {
+        if !self.tasks.pulling.is_empty() {
             self.answer_pulls();
-            self.gate.flush(out);
+            self.output.flush(out);
         }
     }
 
     fn dispatch_backlog(&mut self, key: BacklogKey, out: &mut impl OutputSink) {
         let Some(backlog) = self.backlogs.get_mut(key) else { return };
-        backlog.is_touched = false;
+        backlog.is_dirty = false;
         let mut context = Dispatching {
             key,
             now: self.now,
@@ -46,11 +46,11 @@ impl Broker {
             store: &mut *self.store,
             memory: &self.memory,
             out,
-            scans: &mut self.scratch.scans,
+            cursors: &mut self.scratch.cursors,
             rejects: Vec::new(),
             announced: Vec::new(),
             delivered: 0,
-            glances_per_read: 1,
+            prefiltered_per_read: 1,
             is_unfinished: false,
         };
         let resume_at = match backlog.dispatch(&mut context) {
@@ -64,7 +64,7 @@ impl Broker {
         };
         let Dispatching { rejects, announced, delivered, .. } = context;
         if let Some(at) = resume_at {
-            self.agenda.plan_once(&mut backlog.resumes_at, at, Chore::Dispatch(key));
+            self.tasks.plan_once(&mut backlog.resumes_at, at, Task::Dispatch(key));
         }
         let (place, is_subscriber) = (backlog.place, matches!(backlog.role, Role::Subscriber));
         let watches_pace = backlog.policy.advisory_for_slow_consumers;
@@ -93,7 +93,7 @@ impl Broker {
     pub(in crate::broker) fn resume_dispatch(&mut self, key: BacklogKey) {
         if let Some(backlog) = self.backlogs.get_mut(key) {
             backlog.resumes_at = None;
-            self.agenda.touch(key, backlog);
+            self.tasks.mark_dirty(key, backlog);
         }
     }
 
@@ -101,34 +101,34 @@ impl Broker {
     #[inline]
     pub(in crate::broker) fn wake(&mut self, key: ConsumerKey) {
         match self.consumers.get(key).map(|consumer| &consumer.reading) {
-            Some(Reading::Browse(_)) => self.agenda.hungry.push_back(key),
-            Some(_) => self.unpark_next_seat(key),
+            Some(Reading::Browse(_)) => self.tasks.ready.push_back(key),
+            Some(_) => self.unblock_next_binding(key),
             None => {}
         }
     }
 
     /// Seats come back one at a time, so that a wildcard over thousands of queues costs no more than one does.
     #[inline]
-    fn unpark_next_seat(&mut self, key: ConsumerKey) {
+    fn unblock_next_binding(&mut self, key: ConsumerKey) {
         let Some(consumer) = self.consumers.get_mut(key) else { return };
         if consumer.parked.is_empty() || !consumer.has_credit() || !self.clients.is_open_to(key, consumer) {
             return;
         }
         self.is_urgent |= consumer.prefetch < SHORT_PREFETCH;
-        if let Some((backlog_key, seat)) = consumer.parked.pop_front()
+        if let Some((backlog_key, binding)) = consumer.parked.pop_front()
             && let Some(backlog) = self.backlogs.get_mut(backlog_key)
         {
-            backlog.seating.unpark(seat, backlog.policy.use_consumer_priority);
-            self.agenda.touch(backlog_key, backlog);
+            backlog.bindings.unpark(binding, backlog.policy.use_consumer_priority);
+            self.tasks.mark_dirty(backlog_key, backlog);
         }
         if !consumer.parked.is_empty() {
-            self.agenda.hungry.push_back(key);
+            self.tasks.ready.push_back(key);
         }
     }
 
     /// The link's output has drained.
-    pub fn decongest(&mut self, link: PeerId) {
-        for key in self.clients.decongest(link) {
+    pub fn decongest(&mut self, peer: PeerId) {
+        for key in self.clients.decongest(peer) {
             if let Some(consumer) = self.consumers.get_mut(key) {
                 consumer.is_stalled = false;
                 self.wake(key);
@@ -138,21 +138,21 @@ impl Broker {
 
     pub(in crate::broker) fn set_prefetch(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         control: &ConsumerControl,
     ) -> Result<(), Failure> {
         // A fail-over client may restore a consumer that it has closed since.
-        if let Some(key) = self.clients[link].consumer(required(&control.consumer_id, "consumer id")?) {
+        if let Some(key) = self.clients[peer].consumer(required(&control.consumer_id, "consumer id")?) {
             self.apply_prefetch(key, control.prefetch);
             self.wake(key);
         }
         Ok(())
     }
 
-    pub(in crate::broker) fn pull(&mut self, link: PeerId, pull: &MessagePull) -> Result<(), Failure> {
+    pub(in crate::broker) fn pull(&mut self, peer: PeerId, pull: &MessagePull) -> Result<(), Failure> {
         let id = required(&pull.consumer_id, "consumer id")?;
         let unknown = || FailureKind::IllegalState.because(format_args!("The consumer {id} does not exist"));
-        let key = self.clients[link].consumer(id).ok_or_else(unknown)?;
+        let key = self.clients[peer].consumer(id).ok_or_else(unknown)?;
         if self.consumers[key].prefetch > 0 {
             return Ok(());
         }
@@ -161,15 +161,15 @@ impl Broker {
         let (credit, kind) = match (pull.fetch_count(), pull.timeout) {
             (Some(count), _) => (count.into(), Pull::Batch(self.consumers[key].deliveries)),
             (None, ..0) => (1, Pull::Immediate),
-            (None, 0) => (1, Pull::Patient),
+            (None, 0) => (1, Pull::Indefinite),
             (None, timeout) => (1, Pull::Until(self.now.saturating_add(timeout).saturating_add(1))),
         };
         let consumer = &mut self.consumers[key];
         (consumer.extension, consumer.pull) = (credit, kind);
         match kind {
-            Pull::Until(at) => self.agenda.plan(at, Chore::EndPull(key)),
-            Pull::Immediate | Pull::Batch(_) => self.agenda.pulling.push(key),
-            Pull::None | Pull::Patient => {}
+            Pull::Until(at) => self.tasks.plan(at, Task::EndPull(key)),
+            Pull::Immediate | Pull::Batch(_) => self.tasks.pulling.push(key),
+            Pull::None | Pull::Indefinite => {}
         }
         self.wake(key);
         Ok(())
@@ -177,11 +177,11 @@ impl Broker {
 
     /// Ends the pulls that do not wait, once all that they could get has been sent.
     fn answer_pulls(&mut self) {
-        for key in std::mem::take(&mut self.agenda.pulling) {
+        for key in std::mem::take(&mut self.tasks.pulling) {
             let Some(consumer) = self.consumers.get(key) else { continue };
             let is_searching = || {
                 let mut backlogs =
-                    consumer.seats.iter().filter_map(|(backlog, _)| self.backlogs.get(*backlog));
+                    consumer.bindings.iter().filter_map(|(backlog, _)| self.backlogs.get(*backlog));
                 matches!(&consumer.reading, Reading::Browse(browse) if !browse.is_finished())
                     || !consumer.parked.is_empty()
                     || backlogs.any(|backlog| backlog.is_unsettled())
@@ -189,7 +189,7 @@ impl Broker {
             match consumer.pull {
                 Pull::Batch(before) if consumer.deliveries > before => self.send_null_dispatch(key),
                 Pull::Immediate | Pull::Batch(_) if consumer.has_credit() && is_searching() => {
-                    self.agenda.pulling.push(key)
+                    self.tasks.pulling.push(key)
                 }
                 Pull::Immediate if !consumer.has_credit() => self.end_pull(key),
                 Pull::Immediate | Pull::Batch(_) => self.send_null_dispatch(key),
@@ -212,15 +212,15 @@ impl Broker {
         self.end_pull(key);
         let consumer = &self.consumers[key];
         let dispatch = MessageDispatch { consumer_id: Some(consumer.id.clone()), ..Default::default() };
-        self.gate.pass(consumer.link, Output::Command(dispatch.into()));
+        self.output.push(consumer.peer, Output::Command(dispatch.into()));
     }
 
     pub(in crate::broker) fn end_pull(&mut self, key: ConsumerKey) {
         let consumer = &mut self.consumers[key];
         match std::mem::replace(&mut consumer.pull, Pull::None) {
-            Pull::Until(at) => self.agenda.cancel(at, Chore::EndPull(key)),
-            Pull::Immediate | Pull::Batch(_) => self.agenda.pulling.retain(|pulling| *pulling != key),
-            Pull::None | Pull::Patient => {}
+            Pull::Until(at) => self.tasks.cancel(at, Task::EndPull(key)),
+            Pull::Immediate | Pull::Batch(_) => self.tasks.pulling.retain(|pulling| *pulling != key),
+            Pull::None | Pull::Indefinite => {}
         }
         if consumer.prefetch == 0 {
             consumer.extension = 0;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::broker::backlog::{Backlog, Role};
-use crate::broker::table::{BacklogKey, PlaceKey};
+use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::broker::{Broker, PeerId, check_limit, check_name, required};
 use crate::command::{ConsumerInfo, Destination, Failure, FailureKind, RemoveSubscriptionInfo, Text};
 use crate::config::Right;
@@ -24,7 +24,7 @@ pub struct Durables {
     /// By client id and name.
     pub subscriptions: BTreeMap<(Text, Text), BacklogKey>,
     /// By topic and queue.
-    positions: BTreeMap<(PlaceKey, Text), BacklogKey>,
+    positions: BTreeMap<(DestinationKey, Text), BacklogKey>,
 }
 
 impl Durables {
@@ -57,7 +57,7 @@ impl Broker {
 
     pub(in crate::broker) fn open_durable(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         topic: &Destination,
         name: &Text,
         info: &ConsumerInfo,
@@ -68,7 +68,7 @@ impl Broker {
                 .because(format_args!("Cannot create a durable subscription for {topic}")));
         }
         let durable = Durable {
-            client_id: self.clients[link].client_id().cloned().unwrap_or_default(),
+            client_id: self.clients[peer].client_id().cloned().unwrap_or_default(),
             name: name.clone(),
             destination: topic.clone(),
             selector: info.selector.clone().filter(|text| !text.as_bytes().trim_ascii().is_empty()),
@@ -77,15 +77,15 @@ impl Broker {
         let old = self.durables.subscriptions.get(&(durable.client_id.clone(), name.clone())).copied();
         match old.map(|key| (key, &self.backlogs[key].role)) {
             Some((key, Role::Durable(old))) if old.is_equivalent(&durable) => {
-                return self.check_idle(link, key).map(|()| key);
+                return self.check_idle(peer, key).map(|()| key);
             }
-            Some((key, _)) => self.check_idle(link, key)?,
+            Some((key, _)) => self.check_idle(peer, key)?,
             None => self.check_room_for_durable()?,
         }
 
-        let place = self.open_place(link, topic)?;
-        if !self.places[place].is_stored {
-            self.store_place(place);
+        let place = self.open_destination(peer, topic)?;
+        if !self.destinations[place].is_stored {
+            self.store_destination(place);
         }
         let id = self.next_id();
         let Durable { client_id, name, destination, selector, no_local } = &durable;
@@ -109,15 +109,15 @@ impl Broker {
     }
 
     /// Client ids are not tied to users, so whoever may not read a subscription may not discard it either.
-    fn check_idle(&self, link: PeerId, key: BacklogKey) -> Result<(), Failure> {
+    fn check_idle(&self, peer: PeerId, key: BacklogKey) -> Result<(), Failure> {
         let backlog = &self.backlogs[key];
         let Role::Durable(durable) = &backlog.role else { return Ok(()) };
         durable
             .destination
             .members()
             .iter()
-            .try_for_each(|member| self.check_right(link, Right::Read, member))?;
-        if backlog.seating.is_empty() {
+            .try_for_each(|member| self.check_right(peer, Right::Read, member))?;
+        if backlog.bindings.is_empty() {
             return Ok(());
         }
         let Durable { client_id, name, .. } = &**durable;
@@ -128,11 +128,11 @@ impl Broker {
 
     pub(in crate::broker) fn unsubscribe(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         info: &RemoveSubscriptionInfo,
     ) -> Result<(), Failure> {
         let name = required(&info.subscription_name, "subscription name")?;
-        let own = self.clients[link].client_id();
+        let own = self.clients[peer].client_id();
         let client_id = info.client_id.as_ref().or(own).cloned().unwrap_or_default();
         let Some(&key) = self.durables.subscriptions.get(&(client_id.clone(), name.clone())) else {
             let reason = format_args!(
@@ -141,10 +141,10 @@ impl Broker {
             return Err(FailureKind::InvalidDestination.because(reason));
         };
         if Some(&client_id) != own {
-            let members = self.places[self.backlogs[key].place].destination.members();
-            members.iter().try_for_each(|member| self.check_right(link, Right::Admin, member))?;
+            let members = self.destinations[self.backlogs[key].place].destination.members();
+            members.iter().try_for_each(|member| self.check_right(peer, Right::Admin, member))?;
         }
-        self.check_idle(link, key)?;
+        self.check_idle(peer, key)?;
         self.remove_durable(key);
         Ok(())
     }
@@ -163,21 +163,21 @@ impl Broker {
 
     pub(in crate::broker) fn open_position(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         topic: &Destination,
         queue: &Text,
     ) -> Result<BacklogKey, Failure> {
         check_name(queue, "queue's name", FailureKind::InvalidDestination)?;
         // Whoever moves a position takes messages away from that queue's other readers.
-        self.check_right(link, Right::Read, &Destination::queue(queue.clone()))?;
-        let place = self.open_retained(link, topic)?;
+        self.check_right(peer, Right::Read, &Destination::queue(queue.clone()))?;
+        let place = self.open_retained(peer, topic)?;
         if let Some(&key) = self.durables.positions.get(&(place, queue.clone())) {
             return Ok(key);
         }
         self.check_room_for_durable()?;
         let id = self.next_id();
         let role = Role::Position { queue: queue.clone(), missed: 0 };
-        let key = self.open_backlog(place, id, role, Some(id), self.places[place].history);
+        let key = self.open_backlog(place, id, role, Some(id), self.destinations[place].history);
         self.store_position(key);
         self.durables.insert(key, &self.backlogs[key]);
         Ok(key)
@@ -185,7 +185,7 @@ impl Broker {
 
     pub(in crate::broker) fn store_position(&mut self, key: BacklogKey) {
         if let Backlog { reader, place, role: Role::Position { queue, missed }, .. } = &self.backlogs[key] {
-            let topic = self.places[*place].destination.clone();
+            let topic = self.destinations[*place].destination.clone();
             self.store.define(*reader, Metadata::Position { queue: queue.clone(), topic, missed: *missed });
         }
     }

@@ -2,8 +2,8 @@
 
 use crate::broker::backlog::{Backlog, Releases};
 use crate::broker::consume::dead_letter::Cause;
-use crate::broker::table::{BacklogKey, PlaceKey};
-use crate::broker::tasks::{Agenda, Chore};
+use crate::broker::table::{BacklogKey, DestinationKey};
+use crate::broker::tasks::{Task, Tasks};
 use crate::broker::{Broker, millis};
 use crate::command::{Message, Millis};
 use crate::store::{Seq, StoreError};
@@ -26,14 +26,14 @@ pub struct Expiry {
 impl Backlog {
     /// Plans a sweep for when that deadline has passed, though no sooner than the policy's period.
     #[inline]
-    pub fn watch_expiry(&mut self, key: BacklogKey, deadline: Millis, now: Millis, agenda: &mut Agenda) {
+    pub fn watch_expiry(&mut self, key: BacklogKey, deadline: Millis, now: Millis, tasks: &mut Tasks) {
         self.expiry.is_needed = true;
         let period = millis(self.policy.expire_messages_period);
         if self.expiry.position != (0, 0) {
             self.expiry.earliest = self.expiry.earliest.into_iter().chain([deadline]).min();
         } else if period > 0 {
             let at = deadline.saturating_add(1).max(now.saturating_add(period));
-            agenda.plan_once(&mut self.expiry.planned, at, Chore::Expire(key));
+            tasks.plan_once(&mut self.expiry.planned, at, Task::Expire(key));
         }
     }
 }
@@ -43,7 +43,7 @@ impl Broker {
     pub(in crate::broker) fn watch_returned_expiry(&mut self, key: BacklogKey) {
         let backlog = &mut self.backlogs[key];
         if backlog.expiry.is_needed {
-            backlog.watch_expiry(key, self.now, self.now, &mut self.agenda);
+            backlog.watch_expiry(key, self.now, self.now, &mut self.tasks);
         }
     }
 
@@ -51,9 +51,9 @@ impl Broker {
         let Some(backlog) = self.backlogs.get_mut(key) else { return };
         backlog.expiry.planned = None;
         let (lane, from) = backlog.expiry.position;
-        if (lane, from) == (0, 0) && backlog.seating.cancel_reservations(&mut backlog.lanes) {
+        if (lane, from) == (0, 0) && backlog.bindings.cancel_reservations(&mut backlog.lanes) {
             // The sweep sees only what is waiting. The next dispatch sets the rest aside again.
-            self.agenda.touch(key, backlog);
+            self.tasks.mark_dirty(key, backlog);
         }
         let seqs: Vec<Seq> = backlog.lanes[lane].waiting.iter_from(from).take(SWEEP_SLICE).collect();
         backlog.expiry.position = seqs.last().map_or((lane + 1, 0), |last| (lane, last + 1));
@@ -62,11 +62,11 @@ impl Broker {
         }
         let backlog = &mut self.backlogs[key];
         if backlog.expiry.position.0 < backlog.lanes.len() {
-            return self.agenda.plan_once(&mut backlog.expiry.planned, self.now, Chore::Expire(key));
+            return self.tasks.plan_once(&mut backlog.expiry.planned, self.now, Task::Expire(key));
         }
         backlog.expiry.position = (0, 0);
         if let Some(deadline) = backlog.expiry.earliest.take() {
-            backlog.watch_expiry(key, deadline, self.now, &mut self.agenda);
+            backlog.watch_expiry(key, deadline, self.now, &mut self.tasks);
         }
     }
 
@@ -75,7 +75,7 @@ impl Broker {
         for summary in self.backlogs[key].summarize(seqs, &mut *self.store)? {
             let backlog = &mut self.backlogs[key];
             if summary.deadline >= self.now {
-                backlog.watch_expiry(key, summary.deadline, self.now, &mut self.agenda);
+                backlog.watch_expiry(key, summary.deadline, self.now, &mut self.tasks);
             } else if summary.deadline > 0 {
                 if count == EXPIRIES_PER_SLICE || bytes > EXPIRED_BYTES_PER_SLICE {
                     backlog.expiry.position.1 = summary.seq;
@@ -92,7 +92,7 @@ impl Broker {
     }
 
     /// For a message that has expired, and is in no backlog any more.
-    pub(in crate::broker) fn expire(&mut self, place: PlaceKey, message: Box<Message>) {
+    pub(in crate::broker) fn expire(&mut self, place: DestinationKey, message: Box<Message>) {
         self.count(place, |counters| {
             counters.expired += 1;
             counters.dequeued += 1;

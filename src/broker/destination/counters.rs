@@ -1,8 +1,8 @@
 //! What is counted for operators.
 
 use crate::broker::Broker;
-use crate::broker::destination::state::Place;
-use crate::broker::table::PlaceKey;
+use crate::broker::destination::state::DestinationState;
+use crate::broker::table::DestinationKey;
 use crate::command::Millis;
 
 /// Since the broker started.
@@ -42,7 +42,7 @@ impl Waits {
     }
 }
 
-impl Place {
+impl DestinationState {
     /// Updates its counters and the totals alike.
     #[inline]
     pub fn count(&mut self, totals: &mut Counters, update: impl Fn(&mut Counters)) {
@@ -55,7 +55,7 @@ impl Place {
 
 impl Broker {
     #[inline]
-    pub(in crate::broker) fn count(&mut self, key: PlaceKey, update: impl Fn(&mut Counters)) {
-        self.places[key].count(&mut self.totals, update);
+    pub(in crate::broker) fn count(&mut self, key: DestinationKey, update: impl Fn(&mut Counters)) {
+        self.destinations[key].count(&mut self.totals, update);
     }
 }

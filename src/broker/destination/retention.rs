@@ -2,8 +2,8 @@
 
 use crate::broker::backlog::{Releases, Role, summary_of};
 use crate::broker::commit::output::Output;
-use crate::broker::table::{BacklogKey, ConsumerKey, PlaceKey};
-use crate::broker::tasks::Chore;
+use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey};
+use crate::broker::tasks::Task;
 use crate::broker::{Broker, PeerId, millis};
 use crate::command::{ControlCommand, Destination, DestinationKind, Failure, FailureKind, Millis};
 use crate::config::Retention;
@@ -17,9 +17,9 @@ const AGE_SLACK: Millis = 250;
 impl Broker {
     pub(in crate::broker) fn open_retained(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         topic: &Destination,
-    ) -> Result<PlaceKey, Failure> {
+    ) -> Result<DestinationKey, Failure> {
         if topic.kind() != DestinationKind::Topic
             || topic.is_advisory()
             || topic.is_composite()
@@ -29,15 +29,15 @@ impl Broker {
                 FailureKind::InvalidDestination.because(format_args!("{topic} is not one ordinary topic"))
             );
         }
-        let place = self.open_place(link, topic)?;
+        let place = self.open_destination(peer, topic)?;
         self.retain(place);
         Ok(place)
     }
 
-    pub(in crate::broker) fn retain(&mut self, key: PlaceKey) {
-        if self.places[key].history.is_none() {
+    pub(in crate::broker) fn retain(&mut self, key: DestinationKey) {
+        if self.destinations[key].history.is_none() {
             let reader = self.next_id();
-            self.open_backlog(key, reader, Role::History, Some(self.places[key].log), None);
+            self.open_backlog(key, reader, Role::History, Some(self.destinations[key].log), None);
         }
         self.plan_trim(key);
     }
@@ -45,40 +45,40 @@ impl Broker {
     /// Starts a new backlog, whose reader is like the history's, with the same messages.
     pub(in crate::broker) fn inherit(&mut self, key: BacklogKey, history: BacklogKey) {
         let history = &self.backlogs[history];
-        let (seqs, horizon) = (history.lanes[0].live.clone(), history.horizon());
+        let (seqs, visible_end) = (history.lanes[0].live.clone(), history.visible_end());
         let backlog = &mut self.backlogs[key];
         if let Err(error) = backlog.adopt(&seqs, &mut *self.store) {
             log::error!("a new subscription gets only a part of its topic's history: {error}");
         }
-        if horizon != Seq::MAX {
-            backlog.raise_barrier(key, horizon, &mut self.gate);
+        if visible_end != Seq::MAX {
+            backlog.raise_barrier(key, visible_end, &mut self.output);
         }
     }
 
-    pub(in crate::broker) fn plan_trim(&mut self, key: PlaceKey) {
-        let place = &mut self.places[key];
+    pub(in crate::broker) fn plan_trim(&mut self, key: DestinationKey) {
+        let place = &mut self.destinations[key];
         let (Some(history), Some(retention)) = (place.history, place.policy.retention) else { return };
         let history = &self.backlogs[history];
         // Its oldest message may be of any age, until a trim has looked.
         let is_unwatched = retention.age.is_some() && place.trim_at.is_none() && history.depth() > 0;
         if is_unwatched || is_too_large(retention, history.depth(), history.bytes) {
-            self.agenda.plan_once(&mut place.trim_at, self.now, Chore::Trim(key));
+            self.tasks.plan_once(&mut place.trim_at, self.now, Task::Trim(key));
         }
     }
 
-    pub(in crate::broker) fn trim_history(&mut self, key: PlaceKey) {
-        let Some(place) = self.places.table.get_mut(key) else { return };
-        self.agenda.withdraw(&mut place.trim_at, Chore::Trim(key));
+    pub(in crate::broker) fn trim_history(&mut self, key: DestinationKey) {
+        let Some(place) = self.destinations.table.get_mut(key) else { return };
+        self.tasks.withdraw(&mut place.trim_at, Task::Trim(key));
         let (Some(history), Some(retention)) = (place.history, place.policy.retention) else { return };
         let (surplus, next_trim) = self.find_surplus(history, retention).unwrap_or_else(|error| {
-            log::error!("the history of {} is not trimmed: {error}", self.places[key].destination);
+            log::error!("the history of {} is not trimmed: {error}", self.destinations[key].destination);
             (Vec::new(), Some(self.now + 60_000))
         });
         if let Some(at) = next_trim {
-            self.agenda.plan_once(&mut self.places[key].trim_at, at, Chore::Trim(key));
+            self.tasks.plan_once(&mut self.destinations[key].trim_at, at, Task::Trim(key));
         }
-        for index in 0..if surplus.is_empty() { 0 } else { self.places[key].backlogs.len() } {
-            self.drop_surplus(self.places[key].backlogs[index], &surplus);
+        for index in 0..if surplus.is_empty() { 0 } else { self.destinations[key].backlogs.len() } {
+            self.drop_surplus(self.destinations[key].backlogs[index], &surplus);
         }
     }
 
@@ -143,11 +143,11 @@ impl Broker {
 
     pub(in crate::broker) fn report_gap(&mut self, key: ConsumerKey) {
         let consumer = &self.consumers[key];
-        if let [(backlog, _)] = consumer.seats[..]
+        if let [(backlog, _)] = consumer.bindings[..]
             && let Role::Position { missed: missed @ 1.., .. } = &mut self.backlogs[backlog].role
         {
             let gap = ControlCommand::gap(&consumer.id, std::mem::take(missed));
-            self.gate.pass(consumer.link, Output::Command(gap.into()));
+            self.output.push(consumer.peer, Output::Command(gap.into()));
             self.store_position(backlog);
         }
     }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use crate::broker::destination::counters::Counters;
 use crate::broker::destination::virtual_topic::{Feed, Feeds};
-use crate::broker::memory::Held;
-use crate::broker::table::{BacklogKey, ConsumerKey, OfPlace, PlaceKey, Table};
+use crate::broker::memory::ChargedMessage;
+use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey, OfDestination, Table};
 use crate::broker::{PeerId, check_name};
 use crate::command::{Destination, Failure, FailureKind, IdMap, Millis};
 use crate::config::Policy;
 use crate::store::{Id, Seq};
 
-pub struct Place {
+pub struct DestinationState {
     pub destination: Destination,
     /// Also the id of its fact.
     pub log: Id,
@@ -23,7 +23,7 @@ pub struct Place {
     pub backlogs: Vec<BacklogKey>,
     pub history: Option<BacklogKey>,
     /// The last message that was marked `ActiveMQ.Retain`.
-    pub last_value: Option<Held>,
+    pub last_value: Option<ChargedMessage>,
     /// A wildcard or composite topic that somebody subscribes to. Nothing is sent to it: it gets a copy from each
     /// topic that it covers, so that its subscribers see them all in one order.
     pub is_pattern: bool,
@@ -31,7 +31,7 @@ pub struct Place {
     pub is_addressable: bool,
     pub is_advisory: bool,
     /// The patterns that cover this topic.
-    pub patterns: Vec<PlaceKey>,
+    pub patterns: Vec<DestinationKey>,
     /// The entry of the settings' composites that forwards what is sent here.
     pub composite: Option<usize>,
     pub is_virtual_topic: bool,
@@ -50,7 +50,7 @@ pub struct Place {
     pub counters: Counters,
 }
 
-impl Place {
+impl DestinationState {
     /// Whether clients and operators know of it as a destination.
     pub fn is_listed(&self) -> bool {
         !self.is_pattern && !self.is_advisory
@@ -70,33 +70,33 @@ impl Place {
 }
 
 #[derive(Default)]
-pub struct Places {
-    pub table: Table<OfPlace, Place>,
-    pub by_name: IdMap<Destination, PlaceKey>,
+pub struct Destinations {
+    pub table: Table<OfDestination, DestinationState>,
+    pub by_name: IdMap<Destination, DestinationKey>,
     /// With their members.
-    pub patterns: Vec<(PlaceKey, Vec<Destination>)>,
+    pub patterns: Vec<(DestinationKey, Vec<Destination>)>,
     /// By age.
-    pub temporaries: BTreeMap<Id, PlaceKey>,
+    pub temporaries: BTreeMap<Id, DestinationKey>,
     /// The queue consumers with a wildcard, by age. They get a seat at each new queue that they cover.
-    pub roamers: BTreeMap<Id, ConsumerKey>,
+    pub wildcard_consumers: BTreeMap<Id, ConsumerKey>,
     pub feeds: Feeds,
 }
 
-impl Places {
+impl Destinations {
     #[inline]
-    pub fn find(&self, destination: &Destination) -> Option<PlaceKey> {
+    pub fn find(&self, destination: &Destination) -> Option<DestinationKey> {
         self.by_name.get(destination).copied()
     }
 
     /// The queues and topics that a name, a wildcard or a composite of them covers, oldest first.
-    pub fn covered_by(&self, pattern: &Destination) -> Vec<PlaceKey> {
+    pub fn covered_by(&self, pattern: &Destination) -> Vec<DestinationKey> {
         let members = pattern.members();
-        let mut keys: Vec<PlaceKey> = if members.iter().any(Destination::is_wildcard) {
-            let places = self
+        let mut keys: Vec<DestinationKey> = if members.iter().any(Destination::is_wildcard) {
+            let destinations = self
                 .table
                 .iter()
                 .filter(|(_, place)| !place.is_pattern && covers(&members, &place.destination));
-            places.map(|(key, _)| key).collect()
+            destinations.map(|(key, _)| key).collect()
         } else {
             members.iter().filter_map(|member| self.find(member)).collect()
         };
@@ -106,12 +106,12 @@ impl Places {
 
     /// A place, and the patterns that get a copy of its messages.
     #[inline]
-    pub fn logs_of(&self, key: PlaceKey) -> impl Iterator<Item = &Place> {
+    pub fn logs_of(&self, key: DestinationKey) -> impl Iterator<Item = &DestinationState> {
         let place = &self[key];
         std::iter::once(place).chain(place.patterns.iter().map(|pattern| &self[*pattern]))
     }
 
-    pub fn patterns_over(&self, topic: &Destination) -> impl Iterator<Item = PlaceKey> {
+    pub fn patterns_over(&self, topic: &Destination) -> impl Iterator<Item = DestinationKey> {
         self.patterns.iter().filter(|(_, members)| covers(members, topic)).map(|(key, _)| *key)
     }
 
@@ -126,20 +126,20 @@ pub fn covers(members: &[Destination], destination: &Destination) -> bool {
     members.iter().any(|member| member.matches(destination))
 }
 
-impl Index<PlaceKey> for Places {
-    type Output = Place;
+impl Index<DestinationKey> for Destinations {
+    type Output = DestinationState;
 
     #[inline]
     #[track_caller]
-    fn index(&self, key: PlaceKey) -> &Place {
+    fn index(&self, key: DestinationKey) -> &DestinationState {
         &self.table[key]
     }
 }
 
-impl IndexMut<PlaceKey> for Places {
+impl IndexMut<DestinationKey> for Destinations {
     #[inline]
     #[track_caller]
-    fn index_mut(&mut self, key: PlaceKey) -> &mut Place {
+    fn index_mut(&mut self, key: DestinationKey) -> &mut DestinationState {
         &mut self.table[key]
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::broker::table::{ConsumerKey, PlaceKey};
+use crate::broker::table::{ConsumerKey, DestinationKey};
 use crate::broker::{Broker, PeerId};
 use crate::command::{Destination, IdMap, Message, Text};
 use crate::config::VirtualTopic;
@@ -20,14 +20,14 @@ pub struct Feed {
 /// All consumer queues, by where their messages come from.
 #[derive(Default)]
 pub struct Feeds {
-    by_topic: IdMap<Destination, Vec<PlaceKey>>,
-    collectors: Vec<PlaceKey>,
+    by_topic: IdMap<Destination, Vec<DestinationKey>>,
+    collectors: Vec<DestinationKey>,
     /// For each topic that was sent to since the last change, the collectors that get a copy.
-    known: IdMap<Destination, Vec<PlaceKey>>,
+    known: IdMap<Destination, Vec<DestinationKey>>,
 }
 
 impl Feeds {
-    pub fn add(&mut self, queue: PlaceKey, feed: &Feed) {
+    pub fn add(&mut self, queue: DestinationKey, feed: &Feed) {
         self.forget(&feed.topic);
         match feed.topic.is_wildcard() {
             true => self.collectors.push(queue),
@@ -35,7 +35,7 @@ impl Feeds {
         }
     }
 
-    pub fn remove(&mut self, queue: PlaceKey, feed: &Feed) {
+    pub fn remove(&mut self, queue: DestinationKey, feed: &Feed) {
         self.forget(&feed.topic);
         if feed.topic.is_wildcard() {
             self.collectors.retain(|other| *other != queue);
@@ -83,43 +83,43 @@ impl Broker {
         &mut self,
         topic: &Destination,
         message: &Message,
-        out: &mut Vec<PlaceKey>,
+        out: &mut Vec<DestinationKey>,
     ) {
-        let feeds = &self.places.feeds;
+        let feeds = &self.destinations.feeds;
         if !feeds.collectors.is_empty() && !feeds.known.contains_key(topic) {
             let collectors = self.collectors_of(topic);
-            self.places.feeds.known.insert(topic.clone(), collectors);
+            self.destinations.feeds.known.insert(topic.clone(), collectors);
         }
-        let Feeds { by_topic, known, .. } = &self.places.feeds;
+        let Feeds { by_topic, known, .. } = &self.destinations.feeds;
         let queues = by_topic.get(topic).into_iter().chain(known.get(topic)).flatten();
         out.extend(queues.filter(|queue| self.is_fed(**queue, message)));
     }
 
     /// A wildcard also reads the narrower queues that it covers, so a collector leaves out what one of those gets.
-    fn collectors_of(&self, topic: &Destination) -> Vec<PlaceKey> {
-        let name = |queue: PlaceKey| &self.places[queue].destination;
-        let prefix_of = |queue: PlaceKey| {
+    fn collectors_of(&self, topic: &Destination) -> Vec<DestinationKey> {
+        let name = |queue: DestinationKey| &self.destinations[queue].destination;
+        let prefix_of = |queue: DestinationKey| {
             let rules = self.settings.virtual_topics.iter().filter(|rule| rule.name.matches(topic));
             let mut splits = rules.filter_map(|rule| split(rule, name(queue)));
             splits.find(|(_, topics)| topics.matches(topic)).map(|(prefix, _)| prefix)
         };
-        let Feeds { by_topic, collectors, .. } = &self.places.feeds;
-        let mut by_prefix = HashMap::<&[u8], Vec<PlaceKey>>::new();
+        let Feeds { by_topic, collectors, .. } = &self.destinations.feeds;
+        let mut by_prefix = HashMap::<&[u8], Vec<DestinationKey>>::new();
         for &queue in by_topic.get(topic).into_iter().flatten().chain(collectors) {
             prefix_of(queue).into_iter().for_each(|prefix| by_prefix.entry(prefix).or_default().push(queue));
         }
-        let is_narrowest = |queue: &PlaceKey| {
-            let is_narrower = |other: &PlaceKey| other != queue && name(*queue).matches(name(*other));
+        let is_narrowest = |queue: &DestinationKey| {
+            let is_narrower = |other: &DestinationKey| other != queue && name(*queue).matches(name(*other));
             prefix_of(*queue).is_some_and(|prefix| !by_prefix[prefix].iter().any(is_narrower))
         };
         collectors.iter().copied().filter(is_narrowest).collect()
     }
 
     /// A selector-aware queue takes only what one of its present consumers selects.
-    fn is_fed(&self, queue: PlaceKey, message: &Message) -> bool {
-        let place = &self.places[queue];
+    fn is_fed(&self, queue: DestinationKey, message: &Message) -> bool {
+        let place = &self.destinations[queue];
         let mut consumers =
-            place.backlogs.iter().flat_map(|backlog| self.backlogs[*backlog].seating.consumers());
+            place.backlogs.iter().flat_map(|backlog| self.backlogs[*backlog].bindings.consumers());
         let selects = |key: ConsumerKey| {
             self.consumers[key]
                 .interest
@@ -131,10 +131,10 @@ impl Broker {
     }
 
     /// Without the right to create one, the consumer still reads the queues that it covers.
-    pub(in crate::broker) fn open_collectors(&mut self, link: PeerId, members: &[Destination]) {
+    pub(in crate::broker) fn open_collectors(&mut self, peer: PeerId, members: &[Destination]) {
         for member in members {
             if self.feed_of(member).is_some_and(|feed| feed.topic.is_wildcard())
-                && let Err(failure) = self.open_place(link, member)
+                && let Err(failure) = self.open_destination(peer, member)
             {
                 log::warn!("{member} is not created for a wildcard consumer: {:?}", failure.message);
             }

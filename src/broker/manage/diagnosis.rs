@@ -61,7 +61,7 @@ impl Diagnosis {
 impl Broker {
     /// A topic is judged by the subscription that is furthest behind.
     pub fn diagnose(&self, view: &DestinationView) -> Diagnosis {
-        let place = self.places.find(&view.destination).map(|key| &self.places[key]);
+        let place = self.destinations.find(&view.destination).map(|key| &self.destinations[key]);
         let backlogs = place.iter().flat_map(|place| &place.backlogs).map(|key| &self.backlogs[*key]);
         let owing = backlogs.filter(|backlog| !matches!(backlog.role, Role::History) && backlog.depth() > 0);
         let is_active = place
@@ -77,8 +77,8 @@ impl Broker {
     }
 
     fn diagnose_backlog(&self, backlog: &Backlog) -> Diagnosis {
-        let seating = &backlog.seating;
-        if seating.is_empty() {
+        let bindings = &backlog.bindings;
+        if bindings.is_empty() {
             return match &backlog.role {
                 _ if backlog.waiting() == 0 => {
                     State::Unacknowledged.because("A transaction that is not completed holds its messages.")
@@ -95,15 +95,15 @@ impl Broker {
             };
         }
 
-        let seats = || {
-            seating
-                .seats
+        let active = || {
+            bindings
+                .table
                 .iter()
-                .filter(|(key, _)| seating.exclusive.is_none_or(|only| only == *key))
-                .map(|(_, seat)| seat)
+                .filter(|(key, _)| bindings.exclusive.is_none_or(|only| only == *key))
+                .map(|(_, binding)| binding)
         };
-        let has_prospects = |scan: usize| {
-            let mut lanes = backlog.lanes.iter().zip(seating.scans[scan].positions);
+        let has_prospects = |cursor: usize| {
+            let mut lanes = backlog.lanes.iter().zip(bindings.cursors[cursor].positions);
             lanes.any(|(lane, position)| lane.waiting.first_from(position).is_some())
         };
         let silence = |consumer: &Consumer| self.now - consumer.last_progress;
@@ -111,22 +111,23 @@ impl Broker {
             (!consumer.has_credit() || consumer.is_stalled) && silence(consumer) >= FULL_FOR_LONG
         };
 
-        let takers: Vec<&Consumer> = seats()
-            .filter(|seat| has_prospects(seat.scan))
-            .map(|seat| &self.consumers[seat.consumer])
+        let takers: Vec<&Consumer> = active()
+            .filter(|binding| has_prospects(binding.cursor))
+            .map(|binding| &self.consumers[binding.consumer])
             .collect();
         if !takers.is_empty() && takers.iter().all(is_stuck) {
-            let whose = match seating.exclusive {
+            let whose = match bindings.exclusive {
                 Some(_) => "The exclusive consumer's prefetch window is full",
-                None if takers.len() < seating.seats.len() => {
+                None if takers.len() < bindings.table.len() => {
                     "Every prefetch window is full where the selector may match"
                 }
                 None => "Every prefetch window is full",
             };
             return State::PrefetchFull.because(format!("{whose}: {}.", self.name_slowest(takers)));
         }
-        let owners =
-            seats().filter(|seat| !seat.reserved.is_empty()).map(|seat| &self.consumers[seat.consumer]);
+        let owners = active()
+            .filter(|binding| !binding.reserved.is_empty())
+            .map(|binding| &self.consumers[binding.consumer]);
         let owners: Vec<&Consumer> = owners.filter(is_stuck).collect();
         if !owners.is_empty() {
             let (count, owners) = (messages(reserved(backlog)), self.name_slowest(owners));
@@ -135,18 +136,18 @@ impl Broker {
             ));
         }
         if takers.is_empty() && backlog.waiting() > 0 {
-            let mut scans: Vec<usize> = seats().map(|seat| seat.scan).collect();
-            scans.sort_unstable();
-            scans.dedup();
-            let selectors = scans.iter().filter_map(|scan| seating.scans[*scan].selector.as_ref());
-            let selectors = list(selectors.map(|(text, _)| quote(&as_written(text))), scans.len());
+            let mut cursors: Vec<usize> = active().map(|binding| binding.cursor).collect();
+            cursors.sort_unstable();
+            cursors.dedup();
+            let selectors = cursors.iter().filter_map(|cursor| bindings.cursors[*cursor].selector.as_ref());
+            let selectors = list(selectors.map(|(text, _)| quote(&as_written(text))), cursors.len());
             return State::NoMatch.because(format!(
                 "No selector matches the {} waiting. In use: {selectors}.",
                 messages(backlog.waiting())
             ));
         }
         let holders =
-            seating.consumers().map(|key| &self.consumers[key]).filter(|consumer| consumer.outstanding > 0);
+            bindings.consumers().map(|key| &self.consumers[key]).filter(|consumer| consumer.outstanding > 0);
         let holders: Vec<&Consumer> = holders.collect();
         if takers.is_empty()
             && !holders.is_empty()
@@ -165,9 +166,12 @@ impl Broker {
     fn name_slowest(&self, mut consumers: Vec<&Consumer>) -> String {
         consumers.sort_unstable_by_key(|consumer| (consumer.last_progress, consumer.age));
         let describe = |consumer: &&Consumer| {
-            let client = &self.clients[consumer.link];
-            let who =
-                format!("{} at {}", client.client_id().map(quote).unwrap_or_default(), client.peer.address);
+            let client = &self.clients[consumer.peer];
+            let who = format!(
+                "{} at {}",
+                client.client_id().map(quote).unwrap_or_default(),
+                client.peer_info.address
+            );
             let time = duration(self.now - consumer.last_progress);
             match consumer.outstanding {
                 0 if consumer.prefetch == 0 => {

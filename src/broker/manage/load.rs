@@ -3,7 +3,7 @@
 use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Role};
 use crate::broker::destination::counters::Counters;
-use crate::broker::table::PlaceKey;
+use crate::broker::table::DestinationKey;
 
 /// Slots of each table that a census counts in one turn.
 const CENSUS_SLICE: usize = 2048;
@@ -40,9 +40,9 @@ impl Load {
 
 /// How many messages wait for the owner of their group.
 pub fn reserved(backlog: &Backlog) -> u64 {
-    match backlog.seating.groups.len() {
+    match backlog.bindings.groups.len() {
         0 => 0,
-        _ => backlog.seating.seats.iter().map(|(_, seat)| seat.reserved.len() as u64).sum(),
+        _ => backlog.bindings.table.iter().map(|(_, binding)| binding.reserved.len() as u64).sum(),
     }
 }
 
@@ -51,8 +51,8 @@ pub fn percent(part: u64, whole: u64) -> u64 {
 }
 
 impl Broker {
-    pub(super) fn load_of(&self, key: PlaceKey) -> Load {
-        let place = &self.places[key];
+    pub(super) fn load_of(&self, key: DestinationKey) -> Load {
+        let place = &self.destinations[key];
         let mut load = Load {
             producers: self.clients.producer_count(&place.destination) as u64,
             consumers: self.consumer_count(key) as u64,
@@ -66,15 +66,15 @@ impl Broker {
 
 /// Adds up the broker's load, so that the path of a message need not keep totals.
 #[derive(Default)]
-pub struct Census {
+pub struct LoadTotal {
     from: usize,
     load: Load,
 }
 
-impl Census {
+impl LoadTotal {
     pub fn step(&mut self, broker: &Broker) -> Option<Load> {
         let (from, end) = (self.from, self.from + CENSUS_SLICE);
-        let mut is_done = broker.clients.links.len() <= end;
+        let mut is_done = broker.clients.peers.len() <= end;
         let mut is_in_slice = |index: usize| {
             is_done &= index < end;
             index < end
@@ -86,7 +86,7 @@ impl Census {
         let consumers = broker.consumers.iter_from(from).take_while(|(key, _)| is_in_slice(key.index()));
         self.load.consumers +=
             consumers.filter(|(_, consumer)| !consumer.destination.is_advisory()).count() as u64;
-        let clients = broker.clients.links.iter().skip(from).take(CENSUS_SLICE).flatten();
+        let clients = broker.clients.peers.iter().skip(from).take(CENSUS_SLICE).flatten();
         self.load.producers += clients.map(|client| client.producers.len() as u64).sum::<u64>();
         self.from = end;
         is_done.then_some(Load {

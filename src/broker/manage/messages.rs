@@ -4,7 +4,7 @@ use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Releases, Slot, summary_of};
 use crate::broker::consume::dead_letter::{FAILURE_CAUSE, ORIGINAL_EXPIRATION, REDELIVERY_DELAY};
 use crate::broker::publish::flow::Claim;
-use crate::broker::table::{BacklogKey, PlaceKey};
+use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::command::{Destination, Failure, FailureKind, Message};
 use crate::selector::Selector;
 use crate::store::{Seq, StoreError};
@@ -36,7 +36,7 @@ impl Pass {
             seqs.sort_unstable();
             seqs.dedup();
         }
-        let end = broker.places[broker.backlogs[backlog].place].next_seq;
+        let end = broker.destinations[broker.backlogs[backlog].place].next_seq;
         Ok(Self { queue: queue.clone(), backlog, choice, from: 0, end })
     }
 
@@ -93,7 +93,7 @@ pub struct Browse(Pass);
 impl Browse {
     pub fn new(broker: &Broker, queue: &Destination, choice: Choice, from: Seq) -> Result<Self, Failure> {
         let pass = Pass::new(broker, queue, choice)?;
-        Ok(Self(Pass { from, end: pass.end.min(broker.backlogs[pass.backlog].horizon()), ..pass }))
+        Ok(Self(Pass { from, end: pass.end.min(broker.backlogs[pass.backlog].visible_end()), ..pass }))
     }
 
     /// What one slice finds, which may be nothing, or more than `wanted`. `None` at the end.
@@ -162,9 +162,9 @@ impl Sweep {
         let backlog = &mut broker.backlogs[self.pass.backlog];
         let place = backlog.place;
         if super::load::reserved(backlog) > 0 && !seqs.iter().all(|seq| is_waiting(backlog, *seq)) {
-            backlog.seating.cancel_reservations(&mut backlog.lanes);
+            backlog.bindings.cancel_reservations(&mut backlog.lanes);
         }
-        broker.agenda.touch(self.pass.backlog, backlog);
+        broker.tasks.mark_dirty(self.pass.backlog, backlog);
 
         let before = self.count;
         let outcome = if is_blind {
@@ -206,7 +206,7 @@ impl Sweep {
                 broker.if_taken(targets, &message)?
             }
             Fate::Retry => {
-                match origin_of_dead_letter(&message).and_then(|origin| broker.ensure_place(origin)) {
+                match origin_of_dead_letter(&message).and_then(|origin| broker.ensure_destination(origin)) {
                     Some(origin) => {
                         (message.destination, message.expiration) = (message.original_destination.take(), 0);
                         message.edit_properties(&[FAILURE_CAUSE, ORIGINAL_EXPIRATION, REDELIVERY_DELAY], &[]);
@@ -235,19 +235,20 @@ impl Broker {
             return Err(FailureKind::InvalidDestination
                 .because(format_args!("This needs a queue, and {queue} is a topic")));
         }
-        Ok(self.places[self.existing_place(queue)?].backlogs[0])
+        Ok(self.destinations[self.existing_destination(queue)?].backlogs[0])
     }
 
     /// The targets, unless none would keep the message, as with a topic that nobody subscribes to.
     fn if_taken(
         &mut self,
-        targets: Vec<PlaceKey>,
+        targets: Vec<DestinationKey>,
         message: &Message,
-    ) -> Result<Option<Vec<PlaceKey>>, Failure> {
+    ) -> Result<Option<Vec<DestinationKey>>, Failure> {
         self.check_room_as_operator(&targets, message, Claim::AsTargetsNeed)?;
-        let logs = targets.iter().flat_map(|target| self.places[*target].patterns.iter().chain([target]));
+        let logs =
+            targets.iter().flat_map(|target| self.destinations[*target].patterns.iter().chain([target]));
         let is_taken = logs
-            .flat_map(|log| &self.places[*log].backlogs)
+            .flat_map(|log| &self.destinations[*log].backlogs)
             .any(|backlog| self.backlogs[*backlog].filter.admits(message));
         Ok(is_taken.then_some(targets))
     }
@@ -255,11 +256,13 @@ impl Broker {
     /// One that is not waiting may also be reserved for its group's owner.
     fn is_in_flight(&self, key: BacklogKey, seq: Seq, message: &Message) -> bool {
         let backlog = &self.backlogs[key];
-        let owner = message.group_id.as_ref().and_then(|group| backlog.seating.groups.owner(group));
-        let owner = owner.map(|seat| &backlog.seating.seats[seat]).filter(|seat| !seat.reserved.is_empty());
+        let owner = message.group_id.as_ref().and_then(|group| backlog.bindings.groups.owner(group));
+        let owner = owner
+            .map(|binding| &backlog.bindings.table[binding])
+            .filter(|binding| !binding.reserved.is_empty());
         !is_waiting(backlog, seq)
-            && owner.is_none_or(|seat| {
-                self.consumers[seat.consumer]
+            && owner.is_none_or(|binding| {
+                self.consumers[binding.consumer]
                     .dispatched
                     .iter()
                     .any(|out| (out.backlog, out.slot.seq) == (key, seq))

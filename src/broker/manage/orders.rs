@@ -7,7 +7,7 @@ use crate::broker::backlog::key_hash;
 use crate::broker::destination::state::checked_members;
 use crate::broker::publish::flow::Claim;
 use crate::broker::scheduler::firing::{JOB_ID, Timing};
-use crate::broker::table::PlaceKey;
+use crate::broker::table::DestinationKey;
 use crate::broker::{Broker, Closing, check_name};
 use crate::command::primitive::Primitive;
 use crate::command::{ConnectionId, Destination, Failure, FailureKind, Message, MessageId, Text};
@@ -18,7 +18,7 @@ const JOBS_PER_SLICE: usize = 4096;
 impl Broker {
     /// Has the next commit sync, and gives the point that covers all changes so far.
     pub fn request_sync(&mut self) -> Mark {
-        self.gate.ask_for_sync();
+        self.output.ask_for_sync();
         self.store.mark()
     }
 
@@ -27,7 +27,7 @@ impl Broker {
     }
 
     pub fn next_message_id(&mut self) -> MessageId {
-        self.voice.next_message_id()
+        self.system_producer.next_message_id()
     }
 
     /// Like a client's send, but refused where that would be held back.
@@ -53,29 +53,29 @@ impl Broker {
     /// Creates the members that are missing.
     pub fn open_as_operator(&mut self, destination: &Destination) -> Result<(), Failure> {
         for member in checked_members(destination)? {
-            let is_pattern = member.is_wildcard() && self.existing_place(&member).is_err();
+            let is_pattern = member.is_wildcard() && self.existing_destination(&member).is_err();
             if is_pattern || member.is_advisory() || *member.normalized() != member {
                 let reason = format_args!(
                     "{member} is a wildcard, an advisory topic or has options, so it cannot take messages"
                 );
                 return Err(FailureKind::InvalidDestination.because(reason));
             }
-            if self.places.find(&member).is_none() {
-                self.check_room_for_place()?;
-                self.ensure_place(&member);
+            if self.destinations.find(&member).is_none() {
+                self.check_destination_limit()?;
+                self.ensure_destination(&member);
             }
-            self.existing_place(&member)?;
+            self.existing_destination(&member)?;
         }
         Ok(())
     }
 
     pub fn remove_as_operator(&mut self, destination: &Destination) -> Result<(), Failure> {
-        let key = self.existing_place(destination)?;
+        let key = self.existing_destination(destination)?;
         if self.consumer_count(key) > 0 {
             return Err(FailureKind::General
                 .because(format_args!("{destination} still has consumers or durable subscriptions")));
         }
-        self.remove_place(key);
+        self.remove_destination(key);
         Ok(())
     }
 
@@ -83,25 +83,25 @@ impl Broker {
         let key = self.backlog_of(queue)?;
         let backlog = &mut self.backlogs[key];
         backlog.is_paused = is_paused;
-        self.agenda.touch(key, backlog);
+        self.tasks.mark_dirty(key, backlog);
         let place = backlog.place;
-        if self.places[place].is_stored {
-            self.store_place(place);
+        if self.destinations[place].is_stored {
+            self.store_destination(place);
         }
         Ok(())
     }
 
     pub fn close_as_operator(&mut self, connection: &Text) -> Result<(), Failure> {
-        let link = self.clients.by_connection.get(&ConnectionId::new(connection.clone())).copied();
-        let link = link.ok_or_else(|| {
+        let peer = self.clients.by_connection.get(&ConnectionId::new(connection.clone())).copied();
+        let peer = peer.ok_or_else(|| {
             FailureKind::IllegalState.because(format_args!("There is no connection {connection}"))
         })?;
-        if self.clients[link].peer.is_trusted {
+        if self.clients[peer].peer_info.is_trusted {
             return Err(
                 FailureKind::General.because("This connection belongs to the program that hosts the broker")
             );
         }
-        self.close_link(link, Closing::Dismissed("an operator closed it".into()));
+        self.close_peer(peer, Closing::Dismissed("an operator closed it".into()));
         Ok(())
     }
 
@@ -111,7 +111,7 @@ impl Broker {
                 FailureKind::IllegalState.because(format_args!("{client_id} has no subscription {name}"))
             );
         };
-        if !self.backlogs[key].seating.is_empty() {
+        if !self.backlogs[key].bindings.is_empty() {
             return Err(FailureKind::General.because(format_args!(
                 "The subscription {name} has a consumer: close its connection first"
             )));
@@ -122,13 +122,14 @@ impl Broker {
 
     pub(super) fn check_room_as_operator(
         &mut self,
-        targets: &[PlaceKey],
+        targets: &[DestinationKey],
         message: &Message,
         claim: Claim,
     ) -> Result<(), Failure> {
         let Some(shortage) = self.shortage(targets, message, claim) else { return Ok(()) };
-        let name =
-            shortage.place.map_or("The broker".into(), |place| self.places[place].destination.to_string());
+        let name = shortage
+            .place
+            .map_or("The broker".into(), |place| self.destinations[place].destination.to_string());
         Err(FailureKind::ResourceAllocation
             .because(format_args!("{name} takes no more messages: {}", shortage.cause)))
     }
@@ -150,7 +151,7 @@ impl Unscheduling {
     pub fn step(&mut self, broker: &mut Broker) -> Result<bool, Failure> {
         let unreadable = |error: StoreError| FailureKind::General.because(error);
         let jobs: Vec<JobRank> = broker
-            .schedule
+            .scheduler
             .jobs
             .range((self.start, Bound::Unbounded))
             .take(JOBS_PER_SLICE)

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use super::load::{Census, Load, percent};
+use super::load::{Load, LoadTotal, percent};
 use crate::broker::backlog::consumer::Consumer;
 use crate::broker::destination::state::{checked_members, covers};
 use crate::broker::publish::flow::Claim;
-use crate::broker::table::PlaceKey;
+use crate::broker::table::DestinationKey;
 use crate::broker::{Broker, PeerId};
 use crate::command::primitive::{Primitive, encode_map};
 use crate::command::{BodyKind, Destination, Failure, FailureKind, Message, Text};
@@ -25,7 +25,7 @@ type Entries<'a> = Vec<(&'static str, Primitive<'a>)>;
 /// The requests that take more than one turn.
 #[derive(Default)]
 pub struct State {
-    inquiries: VecDeque<Inquiry>,
+    inquiries: VecDeque<StatisticsRequest>,
 }
 
 impl State {
@@ -34,19 +34,19 @@ impl State {
     }
 }
 
-struct Inquiry {
-    asker: Asker,
+struct StatisticsRequest {
+    requester: Requester,
     subject: Subject,
 }
 
-struct Asker {
-    link: PeerId,
+struct Requester {
+    peer: PeerId,
     reply_to: Destination,
     correlation_id: Option<Text>,
 }
 
 enum Subject {
-    Broker(Box<Census>),
+    Broker(Box<LoadTotal>),
     Destinations { members: Vec<Destination>, from: usize, marks_end: bool, with_first_timestamp: bool },
     Subscriptions { from: usize },
 }
@@ -62,10 +62,10 @@ pub fn is_statistics(destination: &Destination) -> bool {
 
 /// For each send that has a `reply_to`. Whether it was a request for statistics, and is dealt with.
 #[inline]
-pub fn answer_statistics(broker: &mut Broker, link: PeerId, request: &Message) -> Result<bool, Failure> {
+pub fn answer_statistics(broker: &mut Broker, peer: PeerId, request: &Message) -> Result<bool, Failure> {
     match (&request.destination, &request.reply_to) {
         (Some(destination), Some(reply_to)) if is_statistics(destination) => {
-            broker.inquire(link, destination, reply_to, request)
+            broker.inquire(peer, destination, reply_to, request)
         }
         _ => Ok(false),
     }
@@ -73,7 +73,7 @@ pub fn answer_statistics(broker: &mut Broker, link: PeerId, request: &Message) -
 
 pub fn work(broker: &mut Broker) {
     if let Some(mut inquiry) = broker.manage.inquiries.pop_front()
-        && broker.clients.get(inquiry.asker.link).is_some()
+        && broker.clients.get(inquiry.requester.peer).is_some()
     {
         match broker.answer_slice(&mut inquiry) {
             Ok(true) => {}
@@ -112,17 +112,17 @@ impl Broker {
     #[cold]
     fn inquire(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         to: &Destination,
         reply_to: &Destination,
         request: &Message,
     ) -> Result<bool, Failure> {
         let Some(subject) = Subject::of(to, request)? else { return Ok(false) };
-        checked_members(to)?.iter().try_for_each(|member| self.check_right(link, Right::Write, member))?;
+        checked_members(to)?.iter().try_for_each(|member| self.check_right(peer, Right::Write, member))?;
         let reply_to = reply_to.normalized().into_owned();
-        self.open_for_sending(link, &reply_to)?;
-        let mut inquiry = Inquiry {
-            asker: Asker { link, reply_to, correlation_id: request.correlation_id.clone() },
+        self.open_for_sending(peer, &reply_to)?;
+        let mut inquiry = StatisticsRequest {
+            requester: Requester { peer, reply_to, correlation_id: request.correlation_id.clone() },
             subject,
         };
         if inquiry.subject.is_quick() {
@@ -137,7 +137,10 @@ impl Broker {
     }
 
     /// Whether it was the last.
-    fn answer_slice(&mut self, Inquiry { asker, subject }: &mut Inquiry) -> Result<bool, Failure> {
+    fn answer_slice(
+        &mut self,
+        StatisticsRequest { requester, subject }: &mut StatisticsRequest,
+    ) -> Result<bool, Failure> {
         let is_quick = subject.is_quick();
         let (bodies, is_done): (Vec<Option<Vec<u8>>>, bool) = match subject {
             Subject::Broker(census) => match census.step(self) {
@@ -145,17 +148,20 @@ impl Broker {
                 None => (Vec::new(), false),
             },
             Subject::Destinations { members, from, marks_end, with_first_timestamp } => {
-                let mut keys: Vec<PlaceKey> = match is_quick {
-                    true => self.places.find(&members[0]).into_iter().collect(),
-                    false => self.places.table.iter_from(*from).take(SLICE).map(|(key, _)| key).collect(),
+                let mut keys: Vec<DestinationKey> = match is_quick {
+                    true => self.destinations.find(&members[0]).into_iter().collect(),
+                    false => {
+                        self.destinations.table.iter_from(*from).take(SLICE).map(|(key, _)| key).collect()
+                    }
                 };
                 let is_done = keys.len() < SLICE;
                 *from = keys.last().map_or(*from, |key| key.index() + 1);
                 keys.retain(|key| {
-                    self.places[*key].is_listed() && covers(members, &self.places[*key].destination)
+                    self.destinations[*key].is_listed()
+                        && covers(members, &self.destinations[*key].destination)
                 });
                 let bodies =
-                    keys.into_iter().map(|key| Some(self.describe_place(key, *with_first_timestamp)));
+                    keys.into_iter().map(|key| Some(self.describe_destination(key, *with_first_timestamp)));
                 (bodies.chain((is_done && *marks_end).then_some(None)).collect(), is_done)
             }
             Subject::Subscriptions { from } => {
@@ -168,18 +174,18 @@ impl Broker {
                 )
             }
         };
-        bodies.into_iter().try_for_each(|body| self.reply(asker, body))?;
+        bodies.into_iter().try_for_each(|body| self.reply(requester, body))?;
         Ok(is_done)
     }
 
-    fn reply(&mut self, asker: &Asker, body: Option<Vec<u8>>) -> Result<(), Failure> {
-        let id = self.voice.next_message_id();
+    fn reply(&mut self, requester: &Requester, body: Option<Vec<u8>>) -> Result<(), Failure> {
+        let id = self.system_producer.next_message_id();
         let reply = Box::new(Message {
             kind: BodyKind::Map,
             producer_id: id.producer_id.clone(),
             message_id: Some(id),
-            destination: Some(asker.reply_to.clone()),
-            correlation_id: asker.correlation_id.clone(),
+            destination: Some(requester.reply_to.clone()),
+            correlation_id: requester.correlation_id.clone(),
             jms_type: Some("Advisory".into()),
             timestamp: self.now,
             priority: 4,
@@ -189,7 +195,7 @@ impl Broker {
         let targets = self.find_targets(&reply);
         if let Some(shortage) = self.shortage(&targets, &reply, Claim::AsTargetsNeed) {
             return Err(FailureKind::ResourceAllocation
-                .because(format_args!("{} takes no replies: {}", asker.reply_to, shortage.cause)));
+                .because(format_args!("{} takes no replies: {}", requester.reply_to, shortage.cause)));
         }
         let id = self.next_id();
         self.route_to(targets, id, reply);
@@ -261,8 +267,8 @@ impl Broker {
         self.encode(entries)
     }
 
-    fn describe_place(&mut self, key: PlaceKey, with_first_timestamp: bool) -> Vec<u8> {
-        let (place, load) = (&self.places[key], self.load_of(key));
+    fn describe_destination(&mut self, key: DestinationKey, with_first_timestamp: bool) -> Vec<u8> {
+        let (place, load) = (&self.destinations[key], self.load_of(key));
         let name = Text::from(place.destination.qualified_name());
         let mut entries = self.describe_load(&load);
         entries.extend([
@@ -284,7 +290,7 @@ impl Broker {
         fn text(text: Option<&Text>) -> Primitive<'_> {
             text.map_or(Primitive::Null, |text| Primitive::String(text.as_bytes()))
         }
-        let backlogs = || consumer.seats.iter().map(|(backlog, _)| &self.backlogs[*backlog]);
+        let backlogs = || consumer.bindings.iter().map(|(backlog, _)| &self.backlogs[*backlog]);
         let pending = if consumer.destination.is_topic() {
             backlogs().map(|backlog| backlog.waiting()).sum()
         } else {
@@ -292,7 +298,7 @@ impl Broker {
         };
         self.encode(vec![
             ("destinationName", text(Some(consumer.destination.name()))),
-            ("clientId", text(self.clients[consumer.link].client_id())),
+            ("clientId", text(self.clients[consumer.peer].client_id())),
             ("connectionId", text(Some(consumer.id.connection()))),
             ("sessionId", Primitive::Long(consumer.id.session())),
             ("selector", text(consumer.info.selector.as_ref())),

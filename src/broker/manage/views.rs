@@ -3,12 +3,12 @@
 use std::ops::Bound;
 
 pub use super::load::percent;
-use super::load::{Census, Load};
+use super::load::{Load, LoadTotal};
 use crate::broker::Broker;
 use crate::broker::backlog::Role;
 use crate::broker::client::state::Client;
 use crate::broker::scheduler::firing::{self as schedule, number};
-use crate::broker::table::PlaceKey;
+use crate::broker::table::DestinationKey;
 use crate::command::primitive::Primitive;
 use crate::command::{ConsumerId, Destination, Failure, FailureKind, Millis, ProducerId, Text};
 use crate::store::{Seq, Usage};
@@ -40,12 +40,12 @@ pub struct Survey {
     from: usize,
     queues: u64,
     topics: u64,
-    census: Census,
+    census: LoadTotal,
 }
 
 impl Survey {
     pub fn step(&mut self, broker: &Broker) -> Option<BrokerView> {
-        for (count, (key, place)) in broker.places.table.iter_from(self.from).enumerate() {
+        for (count, (key, place)) in broker.destinations.table.iter_from(self.from).enumerate() {
             if count == SURVEY_SLICE {
                 self.from = key.index();
                 return None;
@@ -65,7 +65,7 @@ impl Survey {
             queues: self.queues,
             topics: self.topics,
             subscriptions: broker.durables.subscriptions.len() as u64,
-            jobs: broker.schedule.jobs.len() as u64,
+            jobs: broker.scheduler.jobs.len() as u64,
             memory: Usage { used_bytes: load.memory_bytes, limit_bytes: broker.memory.limit() as u64 },
             store: broker.store.usage(),
             load,
@@ -96,9 +96,10 @@ pub struct DestinationView {
 
 impl Listed for DestinationView {
     fn next(broker: &Broker, walk: &mut Walk) -> Option<Self> {
-        let (key, place) = broker.places.table.iter_from(walk.index).find(|(_, place)| !place.is_pattern)?;
+        let (key, place) =
+            broker.destinations.table.iter_from(walk.index).find(|(_, place)| !place.is_pattern)?;
         (walk.index, walk.serial) = (key.index() + 1, place.log);
-        Some(broker.view_place(key))
+        Some(broker.view_of(key))
     }
 }
 
@@ -114,7 +115,7 @@ impl ClientView {
         Self {
             connection: client.connection_id().map(|id| id.name().clone()).unwrap_or_default(),
             client_id: client.client_id().cloned().unwrap_or_default(),
-            address: client.peer.address.clone(),
+            address: client.peer_info.address.clone(),
         }
     }
 }
@@ -131,8 +132,8 @@ pub struct ConnectionView {
 impl Walk {
     fn next_client<'a>(&mut self, broker: &'a Broker) -> Option<&'a Client> {
         let client =
-            broker.clients.links.iter().skip(self.index).flatten().find(|client| client.info.is_some())?;
-        self.index = client.link.index as usize + 1;
+            broker.clients.peers.iter().skip(self.index).flatten().find(|client| client.info.is_some())?;
+        self.index = client.peer.index as usize + 1;
         Some(client)
     }
 }
@@ -140,12 +141,12 @@ impl Walk {
 impl Listed for ConnectionView {
     fn next(broker: &Broker, walk: &mut Walk) -> Option<Self> {
         let client = walk.next_client(broker)?;
-        walk.serial = client.link.index.into();
+        walk.serial = client.peer.index.into();
         let consumers =
             client.consumers.values().filter(|key| !broker.consumers[**key].destination.is_advisory());
         Some(Self {
             client: ClientView::of(client),
-            listener: client.peer.listener.clone(),
+            listener: client.peer_info.listener.clone(),
             user: client.info.as_ref().and_then(|info| info.user_name.clone()),
             connected: client.opened_at,
             producers: client.producers.len() as u64,
@@ -168,7 +169,7 @@ impl Listed for ProducerView {
                 walk.producers = walk.next_client(broker)?.producers.keys().cloned().collect();
                 continue;
             };
-            if let Some(client) = &broker.clients.links[walk.index - 1]
+            if let Some(client) = &broker.clients.peers[walk.index - 1]
                 && let Some(producer) = client.producers.get(&id)
             {
                 walk.serial = producer.age;
@@ -210,7 +211,7 @@ impl Listed for ConsumerView {
         (walk.index, walk.serial) = (key.index() + 1, consumer.age);
         Some(Self {
             id: consumer.id.clone(),
-            client: ClientView::of(&broker.clients[consumer.link]),
+            client: ClientView::of(&broker.clients[consumer.peer]),
             destination: consumer.destination.clone(),
             selector: consumer.info.selector.as_ref().map(as_written),
             subscription: consumer.info.subscription_name.clone(),
@@ -251,7 +252,7 @@ impl Listed for SubscriptionView {
             name: durable.name.clone(),
             destination: durable.destination.clone(),
             selector: durable.selector.as_ref().map(as_written),
-            is_active: !backlog.seating.is_empty(),
+            is_active: !backlog.bindings.is_empty(),
             depth: backlog.depth(),
         })
     }
@@ -276,13 +277,13 @@ impl Broker {
     }
 
     pub fn view_destination(&self, destination: &Destination) -> Result<DestinationView, Failure> {
-        self.existing_place(destination).map(|key| self.view_place(key))
+        self.existing_destination(destination).map(|key| self.view_of(key))
     }
 
     /// Some of the jobs behind `after`, the soonest first; none only if there are none.
     pub fn view_jobs(&mut self, after: Option<JobRank>, count_max: usize) -> Result<Vec<JobView>, Failure> {
         let rest =
-            self.schedule.jobs.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+            self.scheduler.jobs.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         let ranks: Vec<JobRank> = rest.take(count_max.min(JOBS_PER_SLICE)).copied().collect();
         let (mut jobs, mut bytes) = (Vec::new(), 0);
         for rank in ranks {
@@ -303,15 +304,15 @@ impl Broker {
         Ok(jobs)
     }
 
-    pub(super) fn existing_place(&self, destination: &Destination) -> Result<PlaceKey, Failure> {
-        let key = self.places.find(destination).filter(|key| !self.places[*key].is_pattern);
+    pub(super) fn existing_destination(&self, destination: &Destination) -> Result<DestinationKey, Failure> {
+        let key = self.destinations.find(destination).filter(|key| !self.destinations[*key].is_pattern);
         key.ok_or_else(|| {
             FailureKind::NoSuchDestination.because(format_args!("{destination} does not exist"))
         })
     }
 
-    fn view_place(&self, key: PlaceKey) -> DestinationView {
-        let place = &self.places[key];
+    fn view_of(&self, key: DestinationKey) -> DestinationView {
+        let place = &self.destinations[key];
         let is_paused = place.destination.is_queue() && self.backlogs[place.backlogs[0]].is_paused;
         DestinationView { destination: place.destination.clone(), is_paused, load: self.load_of(key) }
     }

@@ -19,7 +19,7 @@ struct Record {
     destination: Option<Destination>,
     /// Who sent them, if known. Clients choose their ids, and one user must not use up another's.
     user: Option<Text>,
-    fact: Id,
+    metadata: Id,
     is_stored: bool,
     is_unsaved: bool,
     last_used: u64,
@@ -35,7 +35,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn restore(&mut self, fact: Id, producer: ProducerId, seen: SeqSet) {
+    pub fn restore(&mut self, metadata: Id, producer: ProducerId, seen: SeqSet) {
         self.uses += 1;
         self.records.insert(
             producer,
@@ -43,7 +43,7 @@ impl Audit {
                 seen,
                 destination: None,
                 user: None,
-                fact,
+                metadata,
                 is_stored: true,
                 is_unsaved: false,
                 last_used: self.uses,
@@ -71,7 +71,7 @@ impl Audit {
                     seen,
                     destination,
                     user: None,
-                    fact: fresh_id,
+                    metadata: fresh_id,
                     is_stored: false,
                     is_unsaved: false,
                     last_used: 0,
@@ -113,7 +113,7 @@ impl Audit {
         if self.retired.len() > RETIRED_MAX
             && let Some(record) = self.retired.pop_front().and_then(|oldest| self.records.remove(&oldest))
         {
-            self.forgotten.extend(record.is_stored.then_some(record.fact));
+            self.forgotten.extend(record.is_stored.then_some(record.metadata));
         }
     }
 
@@ -123,16 +123,16 @@ impl Audit {
         let cutoff = *uses.select_nth_unstable(PRODUCERS_MAX / 8).1;
         let forgotten = self.records.extract_if(|_, record| record.last_used < cutoff);
         self.forgotten
-            .extend(forgotten.filter(|(_, record)| record.is_stored).map(|(_, record)| record.fact));
+            .extend(forgotten.filter(|(_, record)| record.is_stored).map(|(_, record)| record.metadata));
     }
 
     /// Goes into the same commit as the sends that it records.
     pub fn save(&mut self, store: &mut dyn Store) {
-        self.forgotten.drain(..).for_each(|fact| store.forget(fact));
+        self.forgotten.drain(..).for_each(|metadata| store.forget(metadata));
         for id in self.unsaved.drain(..) {
             if let Some(record) = self.records.get_mut(&id) {
                 (record.is_stored, record.is_unsaved) = (true, false);
-                store.define(record.fact, Metadata::Producer { id, seen: record.seen.clone() });
+                store.define(record.metadata, Metadata::Producer { id, seen: record.seen.clone() });
             }
         }
     }

@@ -7,8 +7,8 @@ use crate::broker::backlog::{Releases, Role};
 use crate::broker::client::state::Client;
 use crate::broker::commit::output::Output;
 use crate::broker::publish::route::{Target, needs_store};
-use crate::broker::table::{BacklogKey, PlaceKey};
-use crate::broker::tasks::Chore;
+use crate::broker::table::{BacklogKey, DestinationKey};
+use crate::broker::tasks::Task;
 use crate::broker::{Broker, PeerId, millis};
 use crate::command::{
     Cacheable, Command, ConnectionId, Failure, FailureKind, IdMap, Message, Millis, ProducerId,
@@ -24,7 +24,7 @@ const WARNING_INTERVAL: Millis = 30_000;
 
 #[derive(Default)]
 pub struct Parking {
-    links: VecDeque<PeerId>,
+    peers: VecDeque<PeerId>,
     bytes: usize,
     planned: Option<Millis>,
     /// While a parked command is tried again: since when it has waited.
@@ -88,7 +88,7 @@ pub enum Claim {
 
 /// Why a send has to wait.
 pub struct Shortage {
-    pub place: Option<PlaceKey>,
+    pub place: Option<DestinationKey>,
     pub policy: Arc<Policy>,
     pub cause: &'static str,
 }
@@ -118,13 +118,16 @@ impl Broker {
             Claim::Replacement => true,
         };
         for &target in targets {
-            let place = &self.places[target];
+            let place = &self.destinations[target];
             if has_room && !place.has_quota() {
                 continue;
             }
             let Policy { max_messages, max_bytes, .. } = *place.policy;
-            let mut backlogs =
-                self.places.logs_of(target).flat_map(|log| &log.backlogs).map(|key| &self.backlogs[*key]);
+            let mut backlogs = self
+                .destinations
+                .logs_of(target)
+                .flat_map(|log| &log.backlogs)
+                .map(|key| &self.backlogs[*key]);
             let cause = backlogs.find_map(|backlog| {
                 let is_capped =
                     matches!(backlog.role, Role::Queue | Role::Durable(_) | Role::Position { .. });
@@ -144,7 +147,7 @@ impl Broker {
                 Some(cause) => {
                     return Some(Shortage { place: Some(target), policy: place.policy.clone(), cause });
                 }
-                None => self.places[target].is_full &= self.parking.retrying_since.is_some(),
+                None => self.destinations[target].is_full &= self.parking.retrying_since.is_some(),
             }
         }
         None
@@ -154,12 +157,13 @@ impl Broker {
     #[cold]
     pub(in crate::broker) fn hold_back(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         command: Command,
         shortage: Shortage,
     ) -> Result<(), Failure> {
         let Shortage { place, policy, cause } = shortage;
-        let name = place.map_or("a transaction".into(), |place| self.places[place].destination.to_string());
+        let name =
+            place.map_or("a transaction".into(), |place| self.destinations[place].destination.to_string());
         if let (Command::Message(message), Shortage::STORE) = (&command, cause)
             && !self.store.could_hold(rough_footprint(message))
         {
@@ -168,35 +172,36 @@ impl Broker {
                 "No space in {name}: a message of {len} bytes can never fit in limits.disk, which is {limit} bytes"
             )));
         }
-        if let Some(place) = place.filter(|place| !std::mem::replace(&mut self.places[*place].is_full, true))
+        if let Some(place) =
+            place.filter(|place| !std::mem::replace(&mut self.destinations[*place].is_full, true))
         {
-            if self.places[place].warned_at.is_none_or(|at| self.now - at >= WARNING_INTERVAL) {
-                self.places[place].warned_at = Some(self.now);
+            if self.destinations[place].warned_at.is_none_or(|at| self.now - at >= WARNING_INTERVAL) {
+                self.destinations[place].warned_at = Some(self.now);
                 log::warn!("{name} takes no more messages for now: {cause}");
             }
-            self.advise_full(place, link, &command);
+            self.advise_full(place, peer, &command);
         }
         let waited = self.now - self.parking.retrying_since.unwrap_or(self.now);
         let must_fail = match policy.send_fail_if_no_space_after_timeout {
             Some(timeout) => waited >= millis(timeout),
             None => policy.send_fail_if_no_space || !policy.producer_flow_control,
         };
-        if must_fail || self.has_no_allowance(link) {
+        if must_fail || self.has_no_allowance(peer) {
             return Err(FailureKind::ResourceAllocation.because(format_args!("No space in {name}: {cause}")));
         }
-        self.push_parked(link, command);
+        self.push_parked(peer, command);
         Ok(())
     }
 
-    fn has_no_allowance(&self, link: PeerId) -> bool {
+    fn has_no_allowance(&self, peer: PeerId) -> bool {
         let is_retry = self.parking.retrying_since.is_some();
         !is_retry
-            && self.clients[link].parked.as_ref().is_some_and(|parked| parked.is_exhausted && parked.consumes)
+            && self.clients[peer].parked.as_ref().is_some_and(|parked| parked.is_exhausted && parked.consumes)
     }
 
     /// For a command that must not overtake a parked one.
     #[cold]
-    pub(in crate::broker) fn park(&mut self, link: PeerId, command: Command) {
+    pub(in crate::broker) fn park(&mut self, peer: PeerId, command: Command) {
         if let Command::TransactionInfo(TransactionInfo {
             transaction_id: Some(id),
             step: TransactionInfo::ROLLBACK,
@@ -204,9 +209,9 @@ impl Broker {
         }) = &command
         {
             // Its sends need no room any more.
-            self.transactions.doom(
+            self.transactions.set_rollback_only(
                 id,
-                &self.clients[link],
+                &self.clients[peer],
                 &FailureKind::RolledBack.because("it was rolled back"),
             );
             if self.parking.retrying_since.is_none() {
@@ -214,24 +219,24 @@ impl Broker {
             }
         }
         let is_refusable = matches!(command, Command::Message(_))
-            || self.clients[link].parked.as_ref().is_some_and(|parked| parked.bytes > 2 * PARKED_BYTES_MAX);
-        if !is_refusable || !self.has_no_allowance(link) {
-            return self.push_parked(link, command);
+            || self.clients[peer].parked.as_ref().is_some_and(|parked| parked.bytes > 2 * PARKED_BYTES_MAX);
+        if !is_refusable || !self.has_no_allowance(peer) {
+            return self.push_parked(peer, command);
         }
         if let Command::Message(message) = &command
-            && let Some(credit) = self.window_credit(link, message)
+            && let Some(credit) = self.window_credit(peer, message)
         {
-            self.gate.pass(link, Output::Command(credit.into()));
+            self.output.push(peer, Output::Command(credit.into()));
         }
         let failure =
             FailureKind::ResourceAllocation.because("No space, and too many sends are waiting for some");
-        self.answer(&self.request(link, &command), Err(failure));
+        self.answer(&self.request(peer, &command), Err(failure));
     }
 
-    fn push_parked(&mut self, link: PeerId, command: Command) {
-        let client = &mut self.clients[link];
+    fn push_parked(&mut self, peer: PeerId, command: Command) {
+        let client = &mut self.clients[peer];
         let parked = client.parked.get_or_insert_with(|| {
-            self.parking.links.push_back(link);
+            self.parking.peers.push_back(peer);
             Box::default()
         });
         let (bytes, transaction) = match &command {
@@ -250,12 +255,12 @@ impl Broker {
         });
         parked.bytes += bytes;
         self.parking.bytes += bytes;
-        self.reassess_allowance(link);
-        self.agenda.plan_once(&mut self.parking.planned, self.now + RETRY_INTERVAL, Chore::Unpark);
+        self.reassess_allowance(peer);
+        self.tasks.plan_once(&mut self.parking.planned, self.now + RETRY_INTERVAL, Task::Unpark);
     }
 
-    fn reassess_allowance(&mut self, link: PeerId) {
-        let client = &mut self.clients[link];
+    fn reassess_allowance(&mut self, peer: PeerId) {
+        let client = &mut self.clients[peer];
         if let Some(parked) = &mut client.parked {
             parked.is_exhausted =
                 parked.bytes >= PARKED_BYTES_MAX || self.parking.bytes >= self.memory.limit() / 2;
@@ -267,56 +272,56 @@ impl Broker {
     /// To be called when messages have gone.
     #[inline]
     pub(in crate::broker) fn note_room(&mut self) {
-        if !self.parking.links.is_empty() {
-            self.agenda.plan_once(&mut self.parking.planned, self.now, Chore::Unpark);
+        if !self.parking.peers.is_empty() {
+            self.tasks.plan_once(&mut self.parking.planned, self.now, Task::Unpark);
         }
     }
 
     pub(in crate::broker) fn unpark(&mut self) {
         self.parking.planned = None;
-        for link in std::mem::take(&mut self.parking.links) {
-            self.retry_parked(link);
+        for peer in std::mem::take(&mut self.parking.peers) {
+            self.retry_parked(peer);
         }
         // Room may come one message at a time, and must not always go to the same link.
-        let first = self.parking.links.len().min(1);
-        self.parking.links.rotate_left(first);
+        let first = self.parking.peers.len().min(1);
+        self.parking.peers.rotate_left(first);
     }
 
-    fn retry_parked(&mut self, link: PeerId) {
-        let was_unread = !self.accepts_input(link);
-        let Some(mut old) = self.clients.get_mut(link).and_then(|client| client.parked.take()) else {
+    fn retry_parked(&mut self, peer: PeerId) {
+        let was_unread = !self.accepts_input(peer);
+        let Some(mut old) = self.clients.get_mut(peer).and_then(|client| client.parked.take()) else {
             return;
         };
         let is_one_line = old.producers.len() <= 1 && old.transactions.len() <= 1;
         while let Some(Waiting { command, since, bytes }) = old.commands.pop_front() {
             (old.bytes, self.parking.bytes) = (old.bytes - bytes, self.parking.bytes - bytes);
             self.parking.retrying_since = Some(since);
-            match self.clients.get(link) {
-                Some(client) if client.is_waiting => self.push_parked(link, command),
-                _ => self.handle(link, command),
+            match self.clients.get(peer) {
+                Some(client) if client.is_waiting => self.push_parked(peer, command),
+                _ => self.handle(peer, command),
             }
             // All the rest would only line up behind it again.
             if is_one_line
-                && let Some(new) = self.clients.get_mut(link).and_then(|client| client.parked.as_mut())
+                && let Some(new) = self.clients.get_mut(peer).and_then(|client| client.parked.as_mut())
             {
                 old.bytes += new.bytes;
                 new.commands.drain(..).rev().for_each(|waiting| old.commands.push_front(waiting));
                 *new = old;
-                self.reassess_allowance(link);
+                self.reassess_allowance(peer);
                 break;
             }
         }
         self.parking.retrying_since = None;
-        if was_unread && self.accepts_input(link) {
-            self.gate.pass(link, Output::Resume);
+        if was_unread && self.accepts_input(peer) {
+            self.output.push(peer, Output::Resume);
         }
     }
 
-    pub(in crate::broker) fn abandon_parked(&mut self, link: PeerId) {
-        let client = &mut self.clients[link];
+    pub(in crate::broker) fn abandon_parked(&mut self, peer: PeerId) {
+        let client = &mut self.clients[peer];
         if let Some(parked) = client.parked.take() {
             self.parking.bytes -= parked.bytes;
-            let (address, count) = (&client.peer.address, parked.commands.len());
+            let (address, count) = (&client.peer_info.address, parked.commands.len());
             log::warn!(
                 "{address} has gone while {count} of its commands were waiting, unconfirmed, for space"
             );
@@ -332,7 +337,7 @@ impl Broker {
         // As with memory, none has more of the store than is left for the others.
         let share = self.store.free_bytes().saturating_add(backlog.bodies.resident.bytes() as u64);
         let bytes_max = backlog.policy.pending_bytes_limit.min(share);
-        let Some(consumer) = backlog.seating.consumers().next().map(|key| &self.consumers[key]) else {
+        let Some(consumer) = backlog.bindings.consumers().next().map(|key| &self.consumers[key]) else {
             return;
         };
         let own_limit = match consumer.info.maximum_pending_message_limit {
@@ -352,7 +357,7 @@ impl Broker {
             backlog.discard(backlog.slot_of(summary), &mut Releases::to(&mut *self.store));
             backlog.discarded += 1;
             if backlog.discarded == 1 {
-                let destination = &self.places[place].destination;
+                let destination = &self.destinations[place].destination;
                 log::warn!(
                     "a subscriber of {destination} is too slow, and its oldest messages are being dropped"
                 );

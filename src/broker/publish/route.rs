@@ -4,14 +4,14 @@ use std::hint::cold_path;
 
 use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, summary_of};
-use crate::broker::memory::{Kept, Memory};
-use crate::broker::table::{BacklogKey, PlaceKey};
+use crate::broker::memory::{Memory, MessageRef};
+use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::command::{Destination, Message};
 use crate::selector::Candidate;
 use crate::store::{Durability, Id};
 
 /// A place that gets a copy.
-pub type Target = PlaceKey;
+pub type Target = DestinationKey;
 
 pub struct Taker {
     backlog: BacklogKey,
@@ -30,7 +30,7 @@ impl Broker {
     #[inline]
     pub(in crate::broker) fn find_targets(&mut self, message: &Message) -> Vec<Target> {
         self.targets_from(
-            message.destination.as_ref().and_then(|destination| self.places.find(destination)),
+            message.destination.as_ref().and_then(|destination| self.destinations.find(destination)),
             message,
         )
     }
@@ -39,13 +39,13 @@ impl Broker {
     #[inline(always)]
     pub(in crate::broker) fn targets_from(
         &mut self,
-        known: Option<PlaceKey>,
+        known: Option<DestinationKey>,
         message: &Message,
     ) -> Vec<Target> {
         let mut targets = std::mem::take(&mut self.scratch.targets);
         targets.clear();
         let Some(destination) = &message.destination else { return targets };
-        match known.filter(|key| self.places[*key].keeps_its_messages()) {
+        match known.filter(|key| self.destinations[*key].keeps_its_messages()) {
             Some(key) => targets.push(key),
             None => {
                 let mut forwarders = Vec::new();
@@ -71,10 +71,12 @@ impl Broker {
         to: &Destination,
         message: &Message,
         targets: &mut Vec<Target>,
-        forwarders: &mut Vec<PlaceKey>,
+        forwarders: &mut Vec<DestinationKey>,
     ) {
-        let Some(key) = self.ensure_place(to).filter(|key| !forwarders.contains(key)) else { return };
-        if let Some(composite) = self.places[key].composite.map(|index| &self.settings.composites[index]) {
+        let Some(key) = self.ensure_destination(to).filter(|key| !forwarders.contains(key)) else { return };
+        if let Some(composite) =
+            self.destinations[key].composite.map(|index| &self.settings.composites[index])
+        {
             forwarders.push(key);
             let is_forward_only = composite.forward_only;
             let forwards = composite.forward_to.iter();
@@ -87,7 +89,7 @@ impl Broker {
                 return;
             }
         }
-        if self.places[key].is_virtual_topic {
+        if self.destinations[key].is_virtual_topic {
             self.add_fed_queues(to, message, targets);
         }
         targets.push(key);
@@ -107,14 +109,14 @@ impl Broker {
     }
 
     /// Straight into one place, whatever the settings would forward.
-    pub(in crate::broker) fn publish(&mut self, key: PlaceKey, message: Box<Message>) {
+    pub(in crate::broker) fn publish(&mut self, key: DestinationKey, message: Box<Message>) {
         let id = self.next_id();
         self.publish_as(key, id, message);
     }
 
-    pub(in crate::broker) fn publish_as(&mut self, key: PlaceKey, id: Id, mut message: Box<Message>) {
+    pub(in crate::broker) fn publish_as(&mut self, key: DestinationKey, id: Id, mut message: Box<Message>) {
         self.stamp(&mut message, id);
-        let place = &mut self.places[key];
+        let place = &mut self.destinations[key];
         place.last_active = self.now;
         if message.destination.as_ref() != Some(&place.destination) {
             cold_path();
@@ -134,7 +136,7 @@ impl Broker {
         if may_be_retained || is_advised || !place.patterns.is_empty() {
             return self.publish_widely(key, message, may_be_retained);
         }
-        let message = Kept::Sole(self.memory.share(message, place.backlogs.len()));
+        let message = MessageRef::Sole(self.memory.share(message, place.backlogs.len()));
         // Most messages stay in memory, for one reader, and need no list of who takes them.
         if let [only] = place.backlogs[..]
             && let backlog = &mut self.backlogs[only]
@@ -146,28 +148,28 @@ impl Broker {
             let summary = summary_of(place.next_seq, &message);
             place.next_seq += 1;
             backlog.push(backlog.slot_of(&summary), message, false, &self.memory);
-            return backlog.announce(only, &summary, self.now, &mut self.agenda);
+            return backlog.announce(only, &summary, self.now, &mut self.tasks);
         }
         self.enqueue(key, message);
     }
 
     /// For a message that concerns more than the place's own backlogs.
     #[inline(never)]
-    fn publish_widely(&mut self, key: PlaceKey, message: Box<Message>, may_be_retained: bool) {
+    fn publish_widely(&mut self, key: DestinationKey, message: Box<Message>, may_be_retained: bool) {
         if may_be_retained {
             self.keep_if_retained(key, &message);
         }
-        if self.places[key].policy.advisory_for_delivery {
+        if self.destinations[key].policy.advisory_for_delivery {
             self.advise_delivered(key, &message);
         }
-        if self.places[key].policy.send_advisory_if_no_consumers {
+        if self.destinations[key].policy.send_advisory_if_no_consumers {
             self.advise_if_unheard(key, &message);
         }
-        let holders = self.places.logs_of(key).map(|log| log.backlogs.len()).sum();
-        let message = Kept::Sole(self.memory.share(message, holders));
-        message.hand_out(0..1 + self.places[key].patterns.len(), |number, message| {
+        let holders = self.destinations.logs_of(key).map(|log| log.backlogs.len()).sum();
+        let message = MessageRef::Sole(self.memory.share(message, holders));
+        message.hand_out(0..1 + self.destinations[key].patterns.len(), |number, message| {
             self.enqueue(
-                number.checked_sub(1).map_or(key, |index| self.places[key].patterns[index]),
+                number.checked_sub(1).map_or(key, |index| self.destinations[key].patterns[index]),
                 message,
             );
         });
@@ -183,8 +185,8 @@ impl Broker {
 
     /// Gives the message the next sequence of the place's log, and stores it once for all who need that.
     #[inline(never)]
-    pub(in crate::broker) fn enqueue(&mut self, key: PlaceKey, message: Kept) {
-        let place = &mut self.places[key];
+    pub(in crate::broker) fn enqueue(&mut self, key: DestinationKey, message: MessageRef) {
+        let place = &mut self.destinations[key];
         let crate::broker::Scratch { takers, readers, .. } = &mut self.scratch;
         takers.clear();
         readers.clear();
@@ -211,14 +213,14 @@ impl Broker {
             self.store.append(place.log, summary, &message, durability, readers);
         }
         // Another copy of the message may be what this round has to make durable.
-        let awaits_sync = is_journalled || (message.persistent && self.gate.wants_sync());
+        let awaits_sync = is_journalled || (message.persistent && self.output.wants_sync());
         message.hand_out(takers.iter(), |&Taker { backlog: key, is_stored }, message| {
             let backlog = &mut self.backlogs[key];
             backlog.push(backlog.slot_of(&summary), message, is_stored, &self.memory);
             if awaits_sync {
-                backlog.raise_barrier(key, summary.seq, &mut self.gate);
+                backlog.raise_barrier(key, summary.seq, &mut self.output);
             }
-            backlog.announce(key, &summary, self.now, &mut self.agenda);
+            backlog.announce(key, &summary, self.now, &mut self.tasks);
         });
         if place.policy.retention.is_some() {
             self.plan_trim(key);
@@ -226,17 +228,17 @@ impl Broker {
     }
 
     /// Puts a message into one subscription's backlog alone, and not durably.
-    pub(in crate::broker) fn tell(&mut self, key: BacklogKey, mut message: Box<Message>) {
+    pub(in crate::broker) fn enqueue_for(&mut self, key: BacklogKey, mut message: Box<Message>) {
         let id = self.next_id();
         self.stamp(&mut message, id);
         let backlog = &mut self.backlogs[key];
         if !backlog.filter.admits(&message) {
             return;
         }
-        let place = &mut self.places[backlog.place];
+        let place = &mut self.destinations[backlog.place];
         let summary = summary_of(place.next_seq, &message);
         place.next_seq += 1;
-        let message = Kept::Sole(self.memory.hold(message));
+        let message = MessageRef::Sole(self.memory.hold(message));
         let is_stored = !backlog.may_hold(message.charge(), &self.memory);
         if is_stored {
             self.store.append(place.log, summary, &message, Durability::Spilled, &[backlog.reader]);

@@ -10,7 +10,7 @@ use crate::broker::destination::state::checked_members;
 use crate::broker::publish::flow::{Claim, rough_footprint};
 use crate::broker::publish::route::Target;
 use crate::broker::scheduler::firing::Timing;
-use crate::broker::table::PlaceKey;
+use crate::broker::table::DestinationKey;
 use crate::broker::{Broker, PeerId, check_name, manage, required, scheduler::management as jobs};
 use crate::command::{Command, Destination, Failure, FailureKind, Message, ProducerAck};
 use crate::config::Right;
@@ -31,18 +31,18 @@ impl Broker {
     #[inline(always)]
     pub(in crate::broker) fn ordinary_target(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         message: &mut Message,
-    ) -> Option<PlaceKey> {
+    ) -> Option<DestinationKey> {
         let client =
-            self.clients.get(link).filter(|client| client.parked.is_none() && !client.has_windows)?;
+            self.clients.get(peer).filter(|client| client.parked.is_none() && !client.has_windows)?;
         let destination = message.destination.as_ref().filter(|it| client.is_known_to_write_to(it))?;
         let is_special = message.transaction_id.is_some()
             || (message.reply_to.is_some() && manage::is_statistics(destination))
             || (message.marshalled_properties.is_some()
                 && (jobs::is_management_topic(destination) || Timing::is_asked_for(message)));
-        let key = self.places.find(destination).filter(|_| !is_special)?;
-        let place = &self.places[key];
+        let key = self.destinations.find(destination).filter(|_| !is_special)?;
+        let place = &self.destinations[key];
         if !place.is_addressable || !place.keeps_its_messages() || place.has_quota() {
             cold_path();
             return None;
@@ -53,51 +53,51 @@ impl Broker {
     }
 
     #[inline]
-    pub(in crate::broker) fn send(&mut self, link: PeerId, message: Box<Message>) -> Result<Reply, Failure> {
-        let credit = self.window_credit(link, &message);
-        let outcome = match self.try_send(link, message) {
+    pub(in crate::broker) fn send(&mut self, peer: PeerId, message: Box<Message>) -> Result<Reply, Failure> {
+        let credit = self.window_credit(peer, &message);
+        let outcome = match self.try_send(peer, message) {
             Ok(Sent::Parked) => return Ok(Reply::Later),
             Ok(Sent::Now(reply)) => Ok(reply),
             Err(failure) => Err(failure),
         };
         // Exactly one, whatever became of the message: a window that misses one is narrower for good.
         if let Some(credit) = credit {
-            self.gate.pass(link, Output::Command(credit.into()));
+            self.output.push(peer, Output::Command(credit.into()));
         }
         outcome
     }
 
     #[inline(always)]
-    pub(in crate::broker) fn window_credit(&self, link: PeerId, message: &Message) -> Option<ProducerAck> {
+    pub(in crate::broker) fn window_credit(&self, peer: PeerId, message: &Message) -> Option<ProducerAck> {
         let id = message.producer_id.as_ref().filter(|_| !message.header.response_required)?;
-        let client = Some(&self.clients[link]).filter(|client| client.has_windows)?;
+        let client = Some(&self.clients[peer]).filter(|client| client.has_windows)?;
         client.producers.get(id).filter(|producer| producer.info.window_size > 0)?;
         let size = (WINDOW_BYTES_PER_MESSAGE + message.payload_len()).try_into().unwrap_or(i32::MAX);
         Some(ProducerAck { producer_id: Some(id.clone()), size, ..Default::default() })
     }
 
     #[inline]
-    fn try_send(&mut self, link: PeerId, mut message: Box<Message>) -> Result<Sent, Failure> {
-        self.check_sender(&self.clients[link], &mut message)?;
-        if message.reply_to.is_some() && manage::answer_statistics(self, link, &message)? {
+    fn try_send(&mut self, peer: PeerId, mut message: Box<Message>) -> Result<Sent, Failure> {
+        self.check_sender(&self.clients[peer], &mut message)?;
+        if message.reply_to.is_some() && manage::answer_statistics(self, peer, &message)? {
             return Ok(Sent::Now(Reply::Done));
         }
-        let known = self.check_destination(link, &mut message)?;
+        let known = self.check_destination(peer, &mut message)?;
         if message.marshalled_properties.is_some()
             && message.destination.as_ref().is_some_and(jobs::is_management_topic)
         {
-            return self.request_jobs(link, &message).map(Sent::Now);
+            return self.request_jobs(peer, &message).map(Sent::Now);
         }
         let timing = Timing::of(&message)?;
         if let Some(timing) = &timing {
             self.check_job(timing)?;
         }
-        if message.transaction_id.as_ref().is_some_and(|id| self.is_replay_of_prepared(link, id)) {
+        if message.transaction_id.as_ref().is_some_and(|id| self.is_replay_of_prepared(peer, id)) {
             return Ok(Sent::Now(Reply::Done));
         }
         let transaction =
-            message.transaction_id.as_ref().map(|id| self.active_transaction(link, id)).transpose()?;
-        if transaction.is_some_and(|key| self.transactions.open[key].is_doomed()) {
+            message.transaction_id.as_ref().map(|id| self.active_transaction(peer, id)).transpose()?;
+        if transaction.is_some_and(|key| self.transactions.open[key].is_rollback_only()) {
             return Ok(Sent::Now(Reply::Done));
         }
 
@@ -109,14 +109,14 @@ impl Broker {
         };
         if let Some(shortage) = self.shortage(&targets, &message, claim) {
             self.scratch.targets = targets;
-            return self.hold_back(link, Command::Message(message), shortage).map(|()| Sent::Parked);
+            return self.hold_back(peer, Command::Message(message), shortage).map(|()| Sent::Parked);
         }
         match transaction {
             Some(key) => {
                 self.add_send(key, message, targets.len());
                 self.scratch.targets = targets;
             }
-            None => self.accept_for(targets, timing, message, Some(link)),
+            None => self.accept_for(targets, timing, message, Some(peer)),
         }
         Ok(Sent::Now(Reply::Done))
     }
@@ -153,29 +153,29 @@ impl Broker {
     #[inline]
     fn check_destination(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         message: &mut Message,
-    ) -> Result<Option<PlaceKey>, Failure> {
+    ) -> Result<Option<DestinationKey>, Failure> {
         let missing = || FailureKind::InvalidDestination.because("The message has no destination");
         let destination = message.destination.as_mut().ok_or_else(missing)?;
-        let client = &self.clients[link];
-        let known = self.places.find(destination).filter(|key| self.places[*key].is_addressable);
-        known.into_iter().for_each(|key| destination.share_with(&self.places[key].destination));
+        let client = &self.clients[peer];
+        let known = self.destinations.find(destination).filter(|key| self.destinations[*key].is_addressable);
+        known.into_iter().for_each(|key| destination.share_with(&self.destinations[key].destination));
         if known.is_some() && client.is_known_to_write_to(destination) {
             return Ok(known);
         }
         if let Cow::Owned(normalized) = destination.normalized() {
             *destination = normalized;
         }
-        self.open_for_sending(link, destination)?;
-        self.clients[link].last_writable = Some(destination.clone());
+        self.open_for_sending(peer, destination)?;
+        self.clients[peer].last_writable = Some(destination.clone());
         Ok(None)
     }
 
     /// Checks a client's rights to each member, and creates those that are missing.
     pub(in crate::broker) fn open_for_sending(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         destination: &Destination,
     ) -> Result<(), Failure> {
         let members = checked_members(destination)?;
@@ -184,9 +184,9 @@ impl Broker {
                 let reason = format_args!("Cannot send to {member}: wildcards are for consumers");
                 return Err(FailureKind::InvalidDestination.because(reason));
             }
-            self.check_right(link, Right::Write, member)?;
+            self.check_right(peer, Right::Write, member)?;
         }
-        members.iter().try_for_each(|member| self.open_place(link, member).map(drop))
+        members.iter().try_for_each(|member| self.open_destination(peer, member).map(drop))
     }
 
     /// A send that was checked when it arrived takes effect, with its transaction.
@@ -213,13 +213,13 @@ impl Broker {
         message: &Message,
         sender: Option<PeerId>,
     ) -> bool {
-        let is_audited = targets.iter().any(|target| self.places[*target].policy.enable_audit);
+        let is_audited = targets.iter().any(|target| self.destinations[*target].policy.enable_audit);
         if !is_audited || self.audit.admit(message, id) {
             return true;
         }
         cold_path();
         // Its receipt stands for the original, which may not be durable yet.
-        sender.into_iter().for_each(|link| self.note_change(link));
+        sender.into_iter().for_each(|peer| self.note_change(peer));
         false
     }
 

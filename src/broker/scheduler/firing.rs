@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, VecDeque};
 use crate::broker::backlog::{for_each_summary, key_hash, summary_of};
 use crate::broker::consume::dead_letter::REDELIVERY_DELAY;
 use crate::broker::publish::flow::Claim;
-use crate::broker::scheduler::management::Errand;
-use crate::broker::tasks::Chore;
+use crate::broker::scheduler::management::SchedulerRequest;
+use crate::broker::tasks::Task;
 use crate::broker::{Broker, check_limit, scheduler::cron};
 use crate::command::primitive::Primitive;
 use crate::command::{Failure, FailureKind, Message, Millis, Text};
@@ -27,13 +27,13 @@ const POSTPONEMENT: Millis = 1000;
 pub type Job = (Millis, Seq);
 
 #[derive(Default)]
-pub struct Schedule {
+pub struct Scheduler {
     /// Of the log, its reader and the fact, from the first job on.
     pub id: Option<Id>,
     next_seq: Seq,
     pub jobs: BTreeSet<Job>,
     planned: Option<Millis>,
-    pub errands: VecDeque<Errand>,
+    pub requests: VecDeque<SchedulerRequest>,
 }
 
 /// A message's scheduling properties.
@@ -114,7 +114,7 @@ impl Broker {
         let refusal =
             |cause| FailureKind::MessageFormat.because(format_args!("{CRON} is not valid: {cause}"));
         timing.first_due(self.now).map_err(refusal)?;
-        check_limit(self.schedule.jobs.len(), self.settings.limits.scheduled_jobs, "scheduled_jobs")
+        check_limit(self.scheduler.jobs.len(), self.settings.limits.scheduled_jobs, "scheduled_jobs")
     }
 
     pub(in crate::broker) fn add_new_job(&mut self, mut message: Box<Message>, timing: &Timing) {
@@ -127,58 +127,58 @@ impl Broker {
     pub(in crate::broker) fn add_job(&mut self, message: &Message, due: Millis) {
         // Drawn also when it is not used, so that ids stay ahead of this log's sequences too.
         let fresh = self.next_id();
-        let id = *self.schedule.id.get_or_insert_with(|| {
+        let id = *self.scheduler.id.get_or_insert_with(|| {
             self.store.define(fresh, Metadata::Schedule);
             self.store.open_reader(fresh, fresh, Some(fresh), None);
             fresh
         });
-        let seq = self.schedule.next_seq;
-        self.schedule.next_seq += 1;
+        let seq = self.scheduler.next_seq;
+        self.scheduler.next_seq += 1;
         let key_hash = match message.property(JOB_ID.as_bytes()) {
             Some(Primitive::String(job_id)) => key_hash(job_id),
             _ => 0,
         };
         let summary = Summary { deadline: due, key_hash, ..summary_of(seq, message) };
         self.store.append(id, summary, message, Durability::Persistent, &[id]);
-        self.schedule.jobs.insert((due, seq));
-        self.agenda.plan_once(&mut self.schedule.planned, due, Chore::FireJobs);
+        self.scheduler.jobs.insert((due, seq));
+        self.tasks.plan_once(&mut self.scheduler.planned, due, Task::FireJobs);
     }
 
     pub(in crate::broker) fn recover_schedule(&mut self, id: Id, seqs: &SeqSet) -> Result<(), StoreError> {
         let mut jobs = Vec::new();
         for_each_summary(&mut *self.store, id, seqs, |summary| jobs.push((summary.deadline, summary.seq)))?;
-        self.schedule = Schedule {
+        self.scheduler = Scheduler {
             id: Some(id),
             next_seq: self.ids.next,
             jobs: jobs.into_iter().collect(),
-            ..Schedule::default()
+            ..Scheduler::default()
         };
         self.plan_firing();
         Ok(())
     }
 
     fn plan_firing(&mut self) {
-        if let Some(&(due, _)) = self.schedule.jobs.first() {
-            self.agenda.plan_once(&mut self.schedule.planned, due.max(self.now), Chore::FireJobs);
+        if let Some(&(due, _)) = self.scheduler.jobs.first() {
+            self.tasks.plan_once(&mut self.scheduler.planned, due.max(self.now), Task::FireJobs);
         }
     }
 
     pub(in crate::broker) fn read_job(&mut self, seq: Seq) -> Result<Box<Message>, StoreError> {
         let mut messages = Vec::with_capacity(1);
-        self.store.read(self.schedule.id.unwrap_or_default(), &[seq], 1, &mut messages)?;
+        self.store.read(self.scheduler.id.unwrap_or_default(), &[seq], 1, &mut messages)?;
         Ok(messages.pop().expect("a read gives at least one message"))
     }
 
     pub(in crate::broker) fn remove_job(&mut self, job @ (_, seq): Job) {
-        if let (true, Some(id)) = (self.schedule.jobs.remove(&job), self.schedule.id) {
+        if let (true, Some(id)) = (self.scheduler.jobs.remove(&job), self.scheduler.id) {
             self.store.release(id, seq..seq + 1);
             self.note_room();
         }
     }
 
     pub(in crate::broker) fn fire_jobs(&mut self) {
-        self.schedule.planned = None;
-        let due = self.schedule.jobs.range(..=(self.now, Seq::MAX)).take(FIRINGS_PER_SLICE);
+        self.scheduler.planned = None;
+        let due = self.scheduler.jobs.range(..=(self.now, Seq::MAX)).take(FIRINGS_PER_SLICE);
         let mut bytes = 0;
         for job @ (_, seq) in due.copied().collect::<Vec<_>>() {
             match self.read_job(seq) {
@@ -188,7 +188,7 @@ impl Broker {
                 }
                 Err(error @ StoreError::Damaged { .. }) => {
                     log::error!("a scheduled message is set aside for `wireloop store repair`: {error}");
-                    self.schedule.jobs.remove(&job);
+                    self.scheduler.jobs.remove(&job);
                 }
                 Err(error) => {
                     log::error!("a scheduled message is postponed: {error}");
@@ -203,14 +203,14 @@ impl Broker {
     }
 
     fn postpone(&mut self, job @ (_, seq): Job) {
-        self.schedule.jobs.remove(&job);
-        self.schedule.jobs.insert((self.now + POSTPONEMENT, seq));
+        self.scheduler.jobs.remove(&job);
+        self.scheduler.jobs.insert((self.now + POSTPONEMENT, seq));
     }
 
     fn fire(&mut self, job: Job, mut message: Box<Message>) {
         if message.property(REDELIVERY_DELAY.as_bytes()).is_some() {
             self.remove_job(job);
-            let queue = message.destination.as_ref().and_then(|queue| self.ensure_place(queue));
+            let queue = message.destination.as_ref().and_then(|queue| self.ensure_destination(queue));
             return queue.into_iter().for_each(|queue| self.publish(queue, message.clone()));
         }
         let timing = Timing::read(&message).unwrap_or_default();
@@ -222,13 +222,13 @@ impl Broker {
         // Unlike a move, a job that repeats adds messages without end, so it is subject to flow control.
         let targets = self.find_targets(&message);
         let is_full = self.shortage(&targets, &message, Claim::Stored { beside: 0 }).is_some();
-        if is_full || self.schedule.jobs.len() > self.settings.limits.scheduled_jobs && timing.cron.is_some()
+        if is_full || self.scheduler.jobs.len() > self.settings.limits.scheduled_jobs && timing.cron.is_some()
         {
             return self.postpone(job);
         }
         self.remove_job(job);
         let mut next = message.clone();
-        message.message_id = Some(self.voice.next_message_id());
+        message.message_id = Some(self.system_producer.next_message_id());
         if timing.cron.is_none() {
             next.edit_properties(&[], &[(REPEAT, Primitive::Int((timing.repeat - 1).max(-1) as i32))]);
             self.add_job(&next, self.now.saturating_add(timing.period.max(1)));

@@ -5,7 +5,7 @@ use std::ops::Bound;
 use crate::broker::backlog::key_hash;
 use crate::broker::commands::Reply;
 use crate::broker::scheduler::firing::{JOB_ID, Job, number};
-use crate::broker::tasks::Chore;
+use crate::broker::tasks::Task;
 use crate::broker::{Broker, PeerId, required};
 use crate::command::primitive::Primitive;
 use crate::command::{Destination, DestinationKind, Failure, FailureKind, Header, Message, Millis, Text};
@@ -22,8 +22,8 @@ enum Action {
     RemoveAll,
 }
 
-pub struct Errand {
-    link: PeerId,
+pub struct SchedulerRequest {
+    peer: PeerId,
     header: Header,
     action: Action,
     /// The jobs that are left to look at.
@@ -38,13 +38,13 @@ pub fn is_management_topic(destination: &Destination) -> bool {
 impl Broker {
     pub(in crate::broker) fn request_jobs(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         request: &Message,
     ) -> Result<Reply, Failure> {
         let action = match (request.property(b"AMQ_SCHEDULER_ACTION"), request.property(JOB_ID.as_bytes())) {
             (Some(Primitive::String(b"BROWSE")), _) => {
                 let reply_to = required(&request.reply_to, "JMSReplyTo")?.normalized().into_owned();
-                self.open_for_sending(link, &reply_to)?;
+                self.open_for_sending(peer, &reply_to)?;
                 Action::Browse { reply_to }
             }
             (Some(Primitive::String(b"REMOVE")), Some(Primitive::String(id))) => {
@@ -60,62 +60,62 @@ impl Broker {
         let start = number(request, "ACTION_START_TIME")?.unwrap_or(Millis::MIN);
         let end = number(request, "ACTION_END_TIME")?.unwrap_or(Millis::MAX).max(start);
         let rest = (Bound::Included((start, 0)), Bound::Included((end, Seq::MAX)));
-        if self.schedule.errands.is_empty() {
-            self.agenda.plan(self.now, Chore::ManageJobs);
+        if self.scheduler.requests.is_empty() {
+            self.tasks.plan(self.now, Task::ManageJobs);
         }
-        self.schedule.errands.push_back(Errand { link, header: request.header, action, rest });
-        self.clients[link].is_waiting = true;
+        self.scheduler.requests.push_back(SchedulerRequest { peer, header: request.header, action, rest });
+        self.clients[peer].is_waiting = true;
         Ok(Reply::Later)
     }
 
     pub(in crate::broker) fn manage_jobs(&mut self) {
-        let Some(mut errand) = self.schedule.errands.pop_front() else { return };
-        if self.clients.get(errand.link).is_some() {
+        let Some(mut request) = self.scheduler.requests.pop_front() else { return };
+        if self.clients.get(request.peer).is_some() {
             let mark = self.store.mark();
-            let outcome = self.run_errand(&mut errand);
+            let outcome = self.run_request(&mut request);
             if self.store.mark() != mark {
-                self.note_change(errand.link);
+                self.note_change(request.peer);
             }
             match outcome {
-                Ok(false) => self.schedule.errands.push_back(errand),
-                outcome => self.finish_waiting(errand.link, errand.header, outcome.map(|_| Reply::Done)),
+                Ok(false) => self.scheduler.requests.push_back(request),
+                outcome => self.finish_waiting(request.peer, request.header, outcome.map(|_| Reply::Done)),
             }
         }
-        if !self.schedule.errands.is_empty() {
-            self.agenda.plan(self.now, Chore::ManageJobs);
+        if !self.scheduler.requests.is_empty() {
+            self.tasks.plan(self.now, Task::ManageJobs);
         }
     }
 
     /// One slice. Whether it was the last. A user sees and removes only the jobs of destinations that are its to use.
-    fn run_errand(&mut self, errand: &mut Errand) -> Result<bool, Failure> {
+    fn run_request(&mut self, request: &mut SchedulerRequest) -> Result<bool, Failure> {
         let unreadable = |error: StoreError| FailureKind::General.because(error);
         let count =
-            if matches!(errand.action, Action::Remove { .. }) { JOBS_PER_SLICE } else { READS_PER_SLICE };
-        let mut jobs: Vec<Job> = self.schedule.jobs.range(errand.rest).take(count).copied().collect();
+            if matches!(request.action, Action::Remove { .. }) { JOBS_PER_SLICE } else { READS_PER_SLICE };
+        let mut jobs: Vec<Job> = self.scheduler.jobs.range(request.rest).take(count).copied().collect();
         let Some(&last) = jobs.last() else { return Ok(true) };
-        errand.rest.0 = Bound::Excluded(last);
-        if let Action::Remove { job_id } = &errand.action {
+        request.rest.0 = Bound::Excluded(last);
+        if let Action::Remove { job_id } = &request.action {
             jobs = self.jobs_with_hash(jobs, key_hash(job_id.as_bytes())).map_err(unreadable)?;
         }
         let mut bytes = 0;
         for job @ (_, seq) in jobs {
-            if bytes > BYTES_PER_SLICE && !matches!(errand.action, Action::Remove { .. }) {
-                errand.rest.0 = Bound::Included(job);
+            if bytes > BYTES_PER_SLICE && !matches!(request.action, Action::Remove { .. }) {
+                request.rest.0 = Bound::Included(job);
                 break;
             }
             let mut message = self.read_job(seq).map_err(unreadable)?;
             bytes += message.payload_len();
             let members = message.destination.as_ref().map(Destination::members).unwrap_or_default();
             let is_anothers = |member: &Destination| {
-                let is_owner = |key| self.check_owner(errand.link, key).is_ok();
+                let is_owner = |key| self.check_owner(request.peer, key).is_ok();
                 member.is_temporary()
                     && !self.settings.access.is_open()
-                    && !self.places.find(member).is_some_and(is_owner)
+                    && !self.destinations.find(member).is_some_and(is_owner)
             };
             let may = |right| {
-                members.iter().all(|member| self.may(errand.link, right, member) && !is_anothers(member))
+                members.iter().all(|member| self.may(request.peer, right, member) && !is_anothers(member))
             };
-            match &errand.action {
+            match &request.action {
                 Action::Browse { reply_to } if may(Right::Read) => {
                     if !self.store.has_room(message.footprint()) {
                         return Err(
@@ -123,7 +123,8 @@ impl Broker {
                         );
                     }
                     message.original_destination = message.destination.replace(reply_to.clone());
-                    (message.message_id, message.persistent) = (Some(self.voice.next_message_id()), false);
+                    (message.message_id, message.persistent) =
+                        (Some(self.system_producer.next_message_id()), false);
                     message.expiration = 0;
                     self.route(message);
                 }
@@ -144,7 +145,7 @@ impl Broker {
     ) -> Result<Vec<Job>, StoreError> {
         jobs.sort_unstable_by_key(|(_, seq)| *seq);
         let (seqs, mut summaries) = (jobs.iter().map(|(_, seq)| *seq).collect::<Vec<_>>(), Vec::new());
-        self.store.summarize(self.schedule.id.unwrap_or_default(), &seqs, &mut summaries)?;
+        self.store.summarize(self.scheduler.id.unwrap_or_default(), &seqs, &mut summaries)?;
         Ok(jobs
             .into_iter()
             .zip(summaries)

@@ -48,14 +48,14 @@ fn is_denied<T>(outcome: Result<T, Failure>) -> bool {
 #[test]
 fn a_wrong_login_is_refused_gets_no_second_try_and_is_closed() {
     let mut rig = Rig::new(SHOP);
-    let link = rig.link();
+    let peer = rig.peer();
     for password in ["guess", "secret"] {
-        let refusal = rig.call(link, Rig::login(link, "c", "shop", password)).unwrap_err();
+        let refusal = rig.call(peer, Rig::login(peer, "c", "shop", password)).unwrap_err();
         assert!(refusal.kind == FailureKind::Security && !refusal.message.contains(password));
     }
-    assert!(is_denied(rig.try_send(link, text("orders.x", "x"))));
+    assert!(is_denied(rig.try_send(peer, text("orders.x", "x"))));
     rig.advance(2000);
-    assert!(rig.wires.closed.contains_key(&link));
+    assert!(rig.wires.closed.contains_key(&peer));
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn neither_the_user_id_nor_anothers_message_id_can_be_forged() {
     let message_id = rig.stamped(boss, Message::default()).message_id;
     let forged = Message { message_id, ..rig.stamped(shop, text("orders.x", "x")) };
     assert!(rig.call(shop, forged).is_err());
-    let thief = rig.link();
+    let thief = rig.peer();
     assert!(is_denied(rig.call(thief, Rig::login(boss, "other", "shop", "secret"))));
 }
 
@@ -139,11 +139,11 @@ fn hashed_passwords_are_checked_one_at_a_time_and_only_until_the_right_one_is_kn
     let hash = cheap.hash_password(b"secret").unwrap();
     let mut rig = Rig::new(&format!("[[user]]\nname = 'shop'\npassword_hash = '{hash}'"));
     let attempts = ["wrong", "secret", "also wrong", "secret"].map(|password| {
-        let link = rig.link();
-        (link, rig.ask(link, Rig::login(link, &link.index.to_string(), "shop", password)))
+        let peer = rig.peer();
+        (peer, rig.ask(peer, Rig::login(peer, &peer.index.to_string(), "shop", password)))
     });
     let verdicts =
-        |rig: &mut Rig| attempts.map(|(link, id)| rig.answer(link, id).map(|answer| answer.is_ok()));
+        |rig: &mut Rig| attempts.map(|(peer, id)| rig.answer(peer, id).map(|answer| answer.is_ok()));
     rig.settle();
     assert_eq!(verdicts(&mut rig), [Some(false), None, None, None]);
     rig.advance(250);
@@ -154,12 +154,12 @@ fn hashed_passwords_are_checked_one_at_a_time_and_only_until_the_right_one_is_kn
 #[test]
 fn a_user_cannot_use_up_the_message_ids_of_anothers_next_connection() {
     let mut rig = Rig::new(SHOP);
-    let links = [rig.link(), rig.link()];
-    let message = rig.stamped(links[0], text("orders.x", "x"));
-    for (link, user) in links.into_iter().zip(["shop", "boss"]) {
-        rig.call(link, Rig::login(links[0], user, user, "secret")).unwrap();
-        rig.call(link, message.clone()).unwrap();
-        rig.broker.disconnect(link);
+    let peers = [rig.peer(), rig.peer()];
+    let message = rig.stamped(peers[0], text("orders.x", "x"));
+    for (peer, user) in peers.into_iter().zip(["shop", "boss"]) {
+        rig.call(peer, Rig::login(peers[0], user, user, "secret")).unwrap();
+        rig.call(peer, message.clone()).unwrap();
+        rig.broker.disconnect(peer);
     }
     let boss = rig.client_as("reader", "boss", "secret").unwrap();
     let reader = rig.reader(boss, "orders.x");

@@ -36,8 +36,8 @@ fn pick<T: Clone>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())].clone()
 }
 
-fn random_command(rig: &mut Rig, random: &mut Rng, link: PeerId) -> Command {
-    let (own, session, number) = (connection(link), pick(random, &[-1, -1, -1, 1]), random.i64(0..4));
+fn random_command(rig: &mut Rig, random: &mut Rng, peer: PeerId) -> Command {
+    let (own, session, number) = (connection(peer), pick(random, &[-1, -1, -1, 1]), random.i64(0..4));
     let (consumer, name) = (own.consumer(session, number), pick(random, &NAMES));
     let (consumer_id, to) = (Some(consumer.clone()), Some(destination(name)));
     let xa = TransactionId::Xa(XaTransactionId { format_id: random.i32(0..2), ..Default::default() }.into());
@@ -46,7 +46,7 @@ fn random_command(rig: &mut Rig, random: &mut Rng, link: PeerId) -> Command {
     let mut rarely = || random.u8(..5) == 0;
     let flags: [bool; 6] = std::array::from_fn(|_| rarely());
     match random.u8(..32) {
-        0 => Rig::login(link, &format!("{number}"), "", "").into(),
+        0 => Rig::login(peer, &format!("{number}"), "", "").into(),
         1 => SessionInfo { session_id: Some(own.session(1)), ..Default::default() }.into(),
         2 => ProducerInfo {
             producer_id: Some(own.producer(session, 1)),
@@ -88,7 +88,7 @@ fn random_command(rig: &mut Rig, random: &mut Rng, link: PeerId) -> Command {
                     &delay[..usize::from(flags[3])],
                 )
             };
-            let mut message = rig.stamped(link, message);
+            let mut message = rig.stamped(peer, message);
             message.message_id.as_mut().unwrap().producer_sequence_id -= i64::from(flags[4]);
             message.into()
         }
@@ -96,9 +96,9 @@ fn random_command(rig: &mut Rig, random: &mut Rng, link: PeerId) -> Command {
             let seen = rig.wires.deliveries.entry(consumer.clone()).or_default();
             let start = if flags[0] { random.usize(..=seen.len()) } else { 0 };
             let mut range: Vec<Message> = seen.drain(start..random.usize(start..=seen.len())).collect();
-            range.extend(range.is_empty().then(|| rig.stamped(link, Message::default())));
+            range.extend(range.is_empty().then(|| rig.stamped(peer, Message::default())));
             let ack_type = pick(random, &[2, 2, 2, 0, 1, 3, 4, 5, 6]);
-            MessageAck { transaction_id, ..Rig::ack_of(&Reader { link, id: consumer }, ack_type, &range) }
+            MessageAck { transaction_id, ..Rig::ack_of(&Reader { peer, id: consumer }, ack_type, &range) }
                 .into()
         }
         23 if flags[0] => MessagePull::fetch(consumer, 2).into(),
@@ -134,32 +134,32 @@ fn run(seed: u64) {
     let mut rig = Rig::new(&format!(
         "[limits]\n{limits}\n[[policy]]\nqueue = '>'\n{keys}\n{for_queues}\n[[policy]]\ntopic = '>'\n{keys}\n{for_topics}"
     ));
-    let mut links = [(); 3].map(|()| rig.client());
-    rig.wires.narrow.push(links[0]);
+    let mut peers = [(); 3].map(|()| rig.client());
+    rig.wires.narrow.push(peers[0]);
     for _ in 0..400 {
-        let link = &mut links[random.usize(..3)];
+        let peer = &mut peers[random.usize(..3)];
         match random.u8(..100) {
             0 => {
-                rig.broker.disconnect(*link);
-                *link = rig.client();
+                rig.broker.disconnect(*peer);
+                *peer = rig.client();
             }
             1 if random.u8(..4) == 0 => {
                 rig = rig.restart();
-                links = [(); 3].map(|()| rig.client());
+                peers = [(); 3].map(|()| rig.client());
             }
             2..6 => rig.advance(random.i64(1..40)),
-            6..12 => rig.broker.decongest(*link),
+            6..12 => rig.broker.decongest(*peer),
             12..35 => rig.turn(),
-            _ if rig.broker.accepts_input(*link) => {
-                let mut command = random_command(&mut rig, &mut random, *link);
+            _ if rig.broker.accepts_input(*peer) => {
+                let mut command = random_command(&mut rig, &mut random, *peer);
                 command.header_mut().unwrap().response_required = random.bool();
-                rig.broker.handle(*link, command);
+                rig.broker.handle(*peer, command);
             }
             _ => {}
         }
     }
 
-    links.into_iter().for_each(|link| rig.broker.disconnect(link));
+    peers.into_iter().for_each(|peer| rig.broker.disconnect(peer));
     let janitor = rig.client();
     for format_id in 0..2 {
         let id = TransactionId::Xa(XaTransactionId { format_id, ..Default::default() }.into());
@@ -177,8 +177,8 @@ fn run(seed: u64) {
         (broker.consumers.len(), broker.transactions.open.len(), broker.clients.producer_counts.len()),
         (0, 0, 0)
     );
-    for key in broker.places.table.iter().map(|(key, _)| key).collect::<Vec<_>>() {
-        broker.remove_place(key);
+    for key in broker.destinations.table.iter().map(|(key, _)| key).collect::<Vec<_>>() {
+        broker.remove_destination(key);
     }
     assert_eq!((broker.memory.used(), broker.store.usage().used_bytes, broker.backlogs.len()), (0, 0, 0));
 }

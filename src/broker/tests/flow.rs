@@ -32,13 +32,13 @@ fn the_policy_may_fail_a_send_at_once_or_after_a_time_out() {
         ("producer_flow_control = false", 0),
         ("send_fail_if_no_space_after_timeout = '3s'", 3000),
     ];
-    for (keys, patience) in cases {
+    for (keys, budget) in cases {
         let mut rig = Rig::with_policy(&format!("max_messages = 1\n{keys}"));
         let client = rig.client();
         rig.send(client, text("q", "fits"));
         let id = ask_to_send(&mut rig, client, text("q", "refused"));
-        if patience > 0 {
-            rig.advance(patience - 1);
+        if budget > 0 {
+            rig.advance(budget - 1);
             assert_eq!(rig.answer(client, id), None);
             rig.advance(100);
         }
@@ -182,7 +182,7 @@ fn beyond_the_limit_of_groups_messages_still_flow() {
     let reader = rig.reader(client, "q");
     rig.send_all(client, (0..100).map(|n| Message { group_id: Some(n.to_string().into()), ..text("q", n) }));
     assert_eq!(rig.texts(&reader), numbers(0..100));
-    assert!(rig.broker.backlogs.iter().all(|(_, backlog)| backlog.seating.groups.len() <= 10));
+    assert!(rig.broker.backlogs.iter().all(|(_, backlog)| backlog.bindings.groups.len() <= 10));
 }
 
 #[test]

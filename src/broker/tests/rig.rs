@@ -30,14 +30,14 @@ impl OutputSink for Wires {
     }
     fn admit(&mut self, _: PeerId) {}
     fn resume(&mut self, _: PeerId) {}
-    fn close(&mut self, link: PeerId, why: Closing) {
-        self.closed.insert(link, why);
+    fn close(&mut self, peer: PeerId, why: Closing) {
+        self.closed.insert(peer, why);
     }
 }
 
 #[derive(Clone)]
 pub struct Reader {
-    pub link: PeerId,
+    pub peer: PeerId,
     pub id: ConsumerId,
 }
 
@@ -50,8 +50,8 @@ pub struct Rig {
     sequences: HashMap<PeerId, i64>,
 }
 
-pub fn connection(link: PeerId) -> ConnectionId {
-    ConnectionId::new(format!("ID:client-{}", link.index))
+pub fn connection(peer: PeerId) -> ConnectionId {
+    ConnectionId::new(format!("ID:client-{}", peer.index))
 }
 
 pub fn destination(name: &str) -> Destination {
@@ -156,7 +156,7 @@ impl Rig {
                 return turns;
             }
         }
-        panic!("the broker never rests from {:?}", self.broker.agenda.take_due(self.now, 9));
+        panic!("the broker never rests from {:?}", self.broker.tasks.take_due(self.now, 9));
     }
 
     pub fn advance(&mut self, millis: Millis) {
@@ -168,20 +168,20 @@ impl Rig {
         self.settle();
     }
 
-    pub fn link(&mut self) -> PeerId {
+    pub fn peer(&mut self) -> PeerId {
         self.counter += 1;
-        let link = PeerId { index: self.counter as u32, generation: 0 };
+        let peer = PeerId { index: self.counter as u32, generation: 0 };
         self.broker.connect(
-            link,
+            peer,
             PeerInfo { address: "test://peer".into(), listener: "test://broker".into(), is_trusted: false },
         );
-        link
+        peer
     }
 
-    pub fn login(link: PeerId, client_id: &str, user: &str, password: &str) -> ConnectionInfo {
+    pub fn login(peer: PeerId, client_id: &str, user: &str, password: &str) -> ConnectionInfo {
         let [client_id, user_name, password] = [client_id, user, password].map(|text| Some(text.into()));
         ConnectionInfo {
-            connection_id: Some(connection(link)),
+            connection_id: Some(connection(peer)),
             client_id,
             user_name,
             password,
@@ -190,8 +190,8 @@ impl Rig {
     }
 
     pub fn client_as(&mut self, client_id: &str, user: &str, password: &str) -> Result<PeerId, Failure> {
-        let link = self.link();
-        self.call(link, Self::login(link, client_id, user, password)).map(|_| link)
+        let peer = self.peer();
+        self.call(peer, Self::login(peer, client_id, user, password)).map(|_| peer)
     }
 
     pub fn client(&mut self) -> PeerId {
@@ -199,16 +199,16 @@ impl Rig {
     }
 
     /// Hands over a command that wants an answer, and gives the id to ask [`Self::answer`] for.
-    pub fn ask(&mut self, link: PeerId, command: impl Into<Command>) -> i32 {
+    pub fn ask(&mut self, peer: PeerId, command: impl Into<Command>) -> i32 {
         let mut command = command.into();
         self.counter += 1;
         *command.header_mut().unwrap() = Header { command_id: self.counter, response_required: true };
-        self.broker.handle(link, command);
+        self.broker.handle(peer, command);
         self.counter
     }
 
-    pub fn answer(&mut self, link: PeerId, id: i32) -> Option<Result<Command, Failure>> {
-        let commands = self.wires.commands.get_mut(&link)?;
+    pub fn answer(&mut self, peer: PeerId, id: i32) -> Option<Result<Command, Failure>> {
+        let commands = self.wires.commands.get_mut(&peer)?;
         let position = commands.iter().position(|command| {
             matches!(command,
                 Command::Response(Response { correlation_id, .. })
@@ -224,16 +224,16 @@ impl Rig {
         })
     }
 
-    pub fn call(&mut self, link: PeerId, command: impl Into<Command>) -> Result<Command, Failure> {
-        let id = self.ask(link, command);
+    pub fn call(&mut self, peer: PeerId, command: impl Into<Command>) -> Result<Command, Failure> {
+        let id = self.ask(peer, command);
         self.settle();
-        self.answer(link, id).expect("an answer")
+        self.answer(peer, id).expect("an answer")
     }
 
     /// Gives a message the link's producer and its next id.
-    pub fn stamped(&mut self, link: PeerId, message: Message) -> Message {
+    pub fn stamped(&mut self, peer: PeerId, message: Message) -> Message {
         let (producer, sequence) =
-            (connection(link).producer(-1, 1), self.sequences.entry(link).or_default());
+            (connection(peer).producer(-1, 1), self.sequences.entry(peer).or_default());
         *sequence += 1;
         Message {
             message_id: Some(MessageId::new(&producer, *sequence)),
@@ -243,27 +243,27 @@ impl Rig {
         }
     }
 
-    pub fn try_send(&mut self, link: PeerId, message: Message) -> Result<(), Failure> {
-        let message = self.stamped(link, message);
-        self.call(link, message).map(drop)
+    pub fn try_send(&mut self, peer: PeerId, message: Message) -> Result<(), Failure> {
+        let message = self.stamped(peer, message);
+        self.call(peer, message).map(drop)
     }
 
-    pub fn send(&mut self, link: PeerId, message: Message) {
-        self.try_send(link, message).unwrap();
+    pub fn send(&mut self, peer: PeerId, message: Message) {
+        self.try_send(peer, message).unwrap();
     }
 
     /// Without answers, and in one turn.
-    pub fn send_all(&mut self, link: PeerId, messages: impl IntoIterator<Item = Message>) {
+    pub fn send_all(&mut self, peer: PeerId, messages: impl IntoIterator<Item = Message>) {
         for message in messages {
-            let message = self.stamped(link, message);
-            self.broker.handle(link, message.into());
+            let message = self.stamped(peer, message);
+            self.broker.handle(peer, message.into());
         }
         self.settle();
     }
 
-    pub fn consumer_info(&mut self, link: PeerId, from: &str) -> ConsumerInfo {
+    pub fn consumer_info(&mut self, peer: PeerId, from: &str) -> ConsumerInfo {
         self.counter += 1;
-        let consumer_id = Some(connection(link).consumer(-1, self.counter.into()));
+        let consumer_id = Some(connection(peer).consumer(-1, self.counter.into()));
         ConsumerInfo {
             consumer_id,
             destination: Some(destination(from)),
@@ -274,22 +274,22 @@ impl Rig {
 
     pub fn try_reader(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         from: &str,
         edit: impl FnOnce(&mut ConsumerInfo),
     ) -> Result<Reader, Failure> {
-        let mut info = self.consumer_info(link, from);
+        let mut info = self.consumer_info(peer, from);
         edit(&mut info);
         let id = info.consumer_id.clone().unwrap();
-        self.call(link, info).map(|_| Reader { link, id })
+        self.call(peer, info).map(|_| Reader { peer, id })
     }
 
-    pub fn reader_with(&mut self, link: PeerId, from: &str, edit: impl FnOnce(&mut ConsumerInfo)) -> Reader {
-        self.try_reader(link, from, edit).unwrap()
+    pub fn reader_with(&mut self, peer: PeerId, from: &str, edit: impl FnOnce(&mut ConsumerInfo)) -> Reader {
+        self.try_reader(peer, from, edit).unwrap()
     }
 
-    pub fn reader(&mut self, link: PeerId, from: &str) -> Reader {
-        self.reader_with(link, from, |_| {})
+    pub fn reader(&mut self, peer: PeerId, from: &str) -> Reader {
+        self.reader_with(peer, from, |_| {})
     }
 
     /// What it has been sent since the last call.
@@ -314,7 +314,7 @@ impl Rig {
     }
 
     pub fn ack(&mut self, reader: &Reader, ack_type: u8, messages: &[Message]) {
-        self.call(reader.link, Self::ack_of(reader, ack_type, messages)).unwrap();
+        self.call(reader.peer, Self::ack_of(reader, ack_type, messages)).unwrap();
     }
 
     /// Takes and acknowledges until nothing more comes.
@@ -329,42 +329,42 @@ impl Rig {
 
     /// All that a queue has, taken by a consumer of its own.
     pub fn empty(&mut self, queue: &str) -> Vec<Message> {
-        let link = self.client();
-        let reader = self.reader(link, queue);
+        let peer = self.client();
+        let reader = self.reader(peer, queue);
         let messages = self.drain(&reader);
-        self.broker.disconnect(link);
+        self.broker.disconnect(peer);
         messages
     }
 
-    pub fn remove(&mut self, link: PeerId, id: &impl Cacheable, last_delivered_sequence_id: i64) {
+    pub fn remove(&mut self, peer: PeerId, id: &impl Cacheable, last_delivered_sequence_id: i64) {
         self.call(
-            link,
+            peer,
             RemoveInfo { object_id: Some(id.to_object()), last_delivered_sequence_id, ..Default::default() },
         )
         .unwrap();
     }
 
     pub fn close(&mut self, reader: &Reader) {
-        self.remove(reader.link, &reader.id, RemoveInfo::NONE_DELIVERED);
+        self.remove(reader.peer, &reader.id, RemoveInfo::NONE_DELIVERED);
     }
 
-    pub fn transact(&mut self, link: PeerId, id: &TransactionId, step: u8) -> Result<Command, Failure> {
-        self.call(link, TransactionInfo { transaction_id: Some(id.clone()), step, ..Default::default() })
+    pub fn transact(&mut self, peer: PeerId, id: &TransactionId, step: u8) -> Result<Command, Failure> {
+        self.call(peer, TransactionInfo { transaction_id: Some(id.clone()), step, ..Default::default() })
     }
 
-    pub fn begin(&mut self, link: PeerId) -> TransactionId {
-        let id = TransactionId::local(&connection(link), self.counter.into());
-        self.transact(link, &id, TransactionInfo::BEGIN).unwrap();
+    pub fn begin(&mut self, peer: PeerId) -> TransactionId {
+        let id = TransactionId::local(&connection(peer), self.counter.into());
+        self.transact(peer, &id, TransactionInfo::BEGIN).unwrap();
         id
     }
 
     /// The commands other than deliveries that a link has been sent since the last call.
-    pub fn commands(&mut self, link: PeerId) -> Vec<Command> {
+    pub fn commands(&mut self, peer: PeerId) -> Vec<Command> {
         self.settle();
-        self.wires.commands.remove(&link).unwrap_or_default()
+        self.wires.commands.remove(&peer).unwrap_or_default()
     }
 
     pub fn exists(&self, name: &str) -> bool {
-        self.broker.places.find(&destination(name)).is_some()
+        self.broker.destinations.find(&destination(name)).is_some()
     }
 }

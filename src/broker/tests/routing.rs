@@ -141,7 +141,7 @@ fn at_position(rig: &mut Rig, client: PeerId, queue: &str) -> Reader {
 }
 
 fn fetch(rig: &mut Rig, reader: &Reader, count: u32) -> Vec<String> {
-    rig.broker.handle(reader.link, MessagePull::fetch(reader.id.clone(), count).into());
+    rig.broker.handle(reader.peer, MessagePull::fetch(reader.id.clone(), count).into());
     bodies(&rig.drain(reader))
 }
 

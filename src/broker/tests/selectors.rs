@@ -8,7 +8,7 @@ fn a_selector_finds_its_message_behind_a_backlog_that_is_read_once_and_not_kept(
     let client = rig.client();
     rig.send_all(client, (0..30_000).map(|n| numbered("q", n)));
     let info = ConsumerInfo { selector: Some("n >= 29999".into()), ..rig.consumer_info(client, "q") };
-    let reader = Reader { link: client, id: info.consumer_id.clone().unwrap() };
+    let reader = Reader { peer: client, id: info.consumer_id.clone().unwrap() };
     rig.ask(client, info);
     assert!(rig.settle() > 4, "the search is spread over turns");
     assert_eq!(bodies(&rig.drain(&reader)), ["29999"]);

@@ -146,13 +146,13 @@ fn a_prepared_branch_that_is_replayed_after_a_fail_over_raises_no_error() {
     let mut rig = Rig::new("");
     let (client, id) = (rig.client(), TransactionId::Xa(XaTransactionId::default().into()));
     let message = rig.stamped(client, within(&id, text("q", "once")));
-    let reconnected = rig.link();
-    for link in [client, reconnected] {
-        rig.call(link, ConnectionInfo { failover_reconnect: true, ..Rig::login(client, "c", "", "") })
+    let reconnected = rig.peer();
+    for peer in [client, reconnected] {
+        rig.call(peer, ConnectionInfo { failover_reconnect: true, ..Rig::login(client, "c", "", "") })
             .unwrap();
-        rig.transact(link, &id, TransactionInfo::BEGIN).unwrap();
-        rig.call(link, message.clone()).unwrap();
-        rig.transact(link, &id, TransactionInfo::PREPARE).unwrap();
+        rig.transact(peer, &id, TransactionInfo::BEGIN).unwrap();
+        rig.call(peer, message.clone()).unwrap();
+        rig.transact(peer, &id, TransactionInfo::PREPARE).unwrap();
     }
     rig.transact(reconnected, &id, TransactionInfo::COMMIT_TWO_PHASE).unwrap();
     assert_eq!(bodies(&rig.empty("q")), ["once"]);
@@ -176,13 +176,13 @@ fn a_message_that_expires_after_its_transacted_ack_is_dead_lettered() {
 #[test]
 fn a_branch_outlives_a_connection_that_only_joined_it() {
     let mut rig = Rig::new("");
-    let (links, id) = ([rig.client(), rig.client()], TransactionId::Xa(XaTransactionId::default().into()));
-    for (n, link) in links.into_iter().enumerate() {
-        rig.transact(link, &id, TransactionInfo::BEGIN).unwrap();
-        rig.send(link, within(&id, text("q", n)));
+    let (peers, id) = ([rig.client(), rig.client()], TransactionId::Xa(XaTransactionId::default().into()));
+    for (n, peer) in peers.into_iter().enumerate() {
+        rig.transact(peer, &id, TransactionInfo::BEGIN).unwrap();
+        rig.send(peer, within(&id, text("q", n)));
     }
-    rig.broker.disconnect(links[1]);
-    rig.call(links[0], commit(&id)).unwrap();
+    rig.broker.disconnect(peers[1]);
+    rig.call(peers[0], commit(&id)).unwrap();
     assert_eq!(bodies(&rig.empty("q")), numbers(0..2));
 }
 

@@ -49,8 +49,8 @@ impl Store for Watched {
     fn recovered(&self) -> Recovered {
         self.0.recovered()
     }
-    fn define(&mut self, id: Id, fact: Metadata) {
-        self.0.define(id, fact);
+    fn define(&mut self, id: Id, metadata: Metadata) {
+        self.0.define(id, metadata);
     }
     fn forget(&mut self, id: Id) {
         self.0.forget(id);

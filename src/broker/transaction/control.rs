@@ -29,7 +29,7 @@ const IN_DOUBT_LISTED_MAX: usize = i16::MAX as usize;
 pub enum Phase {
     Active,
     /// One of its commands has failed unseen, so it can only be rolled back.
-    Doomed(String),
+    RollbackOnly(String),
     Prepared,
     /// Committed, with staged sends still on their way. Its committer is answered when they have arrived.
     Delivering(Option<(PeerId, Header)>),
@@ -47,7 +47,7 @@ pub struct Transaction {
     pub id: TransactionId,
     pub phase: Phase,
     /// The one that has begun it, and those that have joined it. It is rolled back if the first goes before it is prepared.
-    links: Vec<PeerId>,
+    peers: Vec<PeerId>,
     pub sends: Sends,
     pub acks: Vec<Enlisted>,
     /// Roughly the footprint of the messages in `acks`.
@@ -59,15 +59,15 @@ impl Transaction {
         Self {
             id,
             phase,
-            links: Vec::new(),
+            peers: Vec::new(),
             sends: Sends::default(),
             acks: Vec::new(),
             acknowledged_weight: 0,
         }
     }
 
-    pub fn is_doomed(&self) -> bool {
-        matches!(self.phase, Phase::Doomed(_))
+    pub fn is_rollback_only(&self) -> bool {
+        matches!(self.phase, Phase::RollbackOnly(_))
     }
 
     /// What one more send asks of the store.
@@ -130,14 +130,14 @@ impl Transactions {
         let recent = self.last_used.filter(|key| self.open.get(*key).is_some_and(|known| known.id == *id));
         let key = recent.or_else(|| self.by_id.get(id).copied())?;
         self.last_used = Some(key);
-        (id.is_xa() || self.open[key].links.contains(&client.link)).then_some(key)
+        (id.is_xa() || self.open[key].peers.contains(&client.peer)).then_some(key)
     }
 
-    pub fn doom(&mut self, id: &TransactionId, client: &Client, failure: &Failure) {
+    pub fn set_rollback_only(&mut self, id: &TransactionId, client: &Client, failure: &Failure) {
         if let Some(key) = self.find(id, client)
             && let phase @ Phase::Active = &mut self.open[key].phase
         {
-            *phase = Phase::Doomed(failure.to_string());
+            *phase = Phase::RollbackOnly(failure.to_string());
         }
     }
 }
@@ -156,18 +156,18 @@ fn failure(id: &TransactionId, xa_code: i32, reason: impl std::fmt::Display) -> 
 
 impl Broker {
     #[inline]
-    fn find_transaction(&mut self, link: PeerId, id: &TransactionId) -> Result<TransactionKey, Failure> {
-        let key = self.transactions.find(id, &self.clients[link]);
+    fn find_transaction(&mut self, peer: PeerId, id: &TransactionId) -> Result<TransactionKey, Failure> {
+        let key = self.transactions.find(id, &self.clients[peer]);
         let key = key.filter(|key| !matches!(self.transactions.open[*key].phase, Phase::Delivering(_)));
         key.ok_or_else(|| failure(id, XA_UNKNOWN_ID, "has not been started"))
     }
 
     /// A fail-over client sends a whole branch again, also one that it had prepared.
     #[inline]
-    pub(in crate::broker) fn is_replay_of_prepared(&mut self, link: PeerId, id: &TransactionId) -> bool {
-        self.clients[link].info.as_ref().is_some_and(|info| info.failover_reconnect)
+    pub(in crate::broker) fn is_replay_of_prepared(&mut self, peer: PeerId, id: &TransactionId) -> bool {
+        self.clients[peer].info.as_ref().is_some_and(|info| info.failover_reconnect)
             && self
-                .find_transaction(link, id)
+                .find_transaction(peer, id)
                 .is_ok_and(|key| matches!(self.transactions.open[key].phase, Phase::Prepared))
     }
 
@@ -175,10 +175,10 @@ impl Broker {
     #[inline]
     pub(in crate::broker) fn active_transaction(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         id: &TransactionId,
     ) -> Result<TransactionKey, Failure> {
-        let key = self.find_transaction(link, id)?;
+        let key = self.find_transaction(peer, id)?;
         match self.transactions.open[key].phase {
             Phase::Prepared => Err(failure(id, XA_OUT_OF_ORDER, "is prepared already")),
             _ => Ok(key),
@@ -187,14 +187,14 @@ impl Broker {
 
     pub(in crate::broker) fn control_transaction(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         info: &TransactionInfo,
     ) -> Result<Reply, Failure> {
         if info.step == TransactionInfo::RECOVER
             || info.transaction_id.as_ref().is_some_and(TransactionId::is_xa)
         {
             // The answer may rest on what another connection has just done.
-            self.note_change(link);
+            self.note_change(peer);
         }
         if info.step == TransactionInfo::RECOVER {
             let prepared =
@@ -205,22 +205,22 @@ impl Broker {
         }
         let id = required(&info.transaction_id, "transaction id")?;
         match info.step {
-            TransactionInfo::BEGIN => self.begin(link, id).map(|()| Reply::Done),
+            TransactionInfo::BEGIN => self.begin(peer, id).map(|()| Reply::Done),
             TransactionInfo::END => Ok(Reply::Done),
             TransactionInfo::ROLLBACK | TransactionInfo::FORGET => {
-                let key = self.find_transaction(link, id)?;
+                let key = self.find_transaction(peer, id)?;
                 self.roll_back(key);
                 Ok(Reply::Done)
             }
             TransactionInfo::PREPARE
             | TransactionInfo::COMMIT_ONE_PHASE
-            | TransactionInfo::COMMIT_TWO_PHASE => self.conclude(link, id, info),
+            | TransactionInfo::COMMIT_TWO_PHASE => self.conclude(peer, id, info),
             step => Err(FailureKind::General.because(format_args!("Invalid transaction step {step}"))),
         }
     }
 
-    fn begin(&mut self, link: PeerId, id: &TransactionId) -> Result<(), Failure> {
-        let client = &self.clients[link];
+    fn begin(&mut self, peer: PeerId, id: &TransactionId) -> Result<(), Failure> {
+        let client = &self.clients[peer];
         if id.to_object().text_len() > ID_LEN_MAX {
             return Err(failure(id, XA_BAD_ID, "has too long an id"));
         }
@@ -229,7 +229,7 @@ impl Broker {
         }
         let known = self.transactions.by_id.get(id).map(|key| (*key, &self.transactions.open[*key]));
         match known {
-            Some((_, known)) if known.links.contains(&link) => return Ok(()),
+            Some((_, known)) if known.peers.contains(&peer) => return Ok(()),
             Some((_, Transaction { phase: Phase::Prepared | Phase::Delivering(_), .. })) => return Ok(()),
             _ => {}
         }
@@ -238,22 +238,22 @@ impl Broker {
         let key = known.map(|(key, _)| key);
         let key =
             key.unwrap_or_else(|| self.transactions.insert(Transaction::new(id.clone(), Phase::Active)));
-        self.transactions.open[key].links.push(link);
-        self.clients[link].transactions.push(key);
+        self.transactions.open[key].peers.push(peer);
+        self.clients[peer].transactions.push(key);
         Ok(())
     }
 
     /// Prepares or commits.
     fn conclude(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         id: &TransactionId,
         info: &TransactionInfo,
     ) -> Result<Reply, Failure> {
-        let key = self.find_transaction(link, id)?;
+        let key = self.find_transaction(peer, id)?;
         let transaction = &self.transactions.open[key];
         match (&transaction.phase, info.step) {
-            (Phase::Doomed(cause), _) => {
+            (Phase::RollbackOnly(cause), _) => {
                 let failure =
                     failure(id, XA_ROLLED_BACK, format_args!("is rolled back, because of: {cause}"));
                 self.roll_back(key);
@@ -278,12 +278,12 @@ impl Broker {
                 policy: self.settings.policies.resolve(destination),
                 cause: Shortage::STORE,
             };
-            let parked = self.hold_back(link, info.clone().into(), shortage);
+            let parked = self.hold_back(peer, info.clone().into(), shortage);
             return parked.map(|()| Reply::Later).inspect_err(|_| self.roll_back(key));
         }
         match info.step {
             TransactionInfo::PREPARE => self.prepare(key),
-            _ => Ok(self.commit_transaction(key, link, info.header)),
+            _ => Ok(self.commit_transaction(key, peer, info.header)),
         }
     }
 
@@ -316,12 +316,12 @@ impl Broker {
         if matches!(std::mem::replace(&mut transaction.phase, next), Phase::Prepared) {
             self.transactions.prepared -= 1;
         }
-        for link in transaction.links.drain(..) {
-            self.clients[link].transactions.retain(|open| *open != key);
+        for peer in transaction.peers.drain(..) {
+            self.clients[peer].transactions.retain(|open| *open != key);
         }
     }
 
-    fn commit_transaction(&mut self, key: TransactionKey, link: PeerId, header: Header) -> Reply {
+    fn commit_transaction(&mut self, key: TransactionKey, peer: PeerId, header: Header) -> Reply {
         self.leave_phase(key, Phase::Delivering(None));
         for Enlisted { consumer, count, entries } in std::mem::take(&mut self.transactions.open[key].acks) {
             if let Some((key, consumer)) = consumer.and_then(|key| Some((key, self.consumers.get_mut(key)?)))
@@ -331,11 +331,11 @@ impl Broker {
             }
             self.consume(entries.into_iter());
         }
-        if self.deliver_sends(key, link) {
+        if self.deliver_sends(key, peer) {
             return Reply::Done;
         }
-        self.transactions.open[key].phase = Phase::Delivering(Some((link, header)));
-        self.clients[link].is_waiting = true;
+        self.transactions.open[key].phase = Phase::Delivering(Some((peer, header)));
+        self.clients[peer].is_waiting = true;
         Reply::Later
     }
 
@@ -357,11 +357,11 @@ impl Broker {
     }
 
     /// Those that it has only joined go on without it.
-    pub(in crate::broker) fn roll_back_all_of(&mut self, link: PeerId) {
-        while let Some(key) = self.clients[link].transactions.pop() {
-            match &mut self.transactions.open[key].links {
-                links if links.first() == Some(&link) => self.roll_back(key),
-                links => links.retain(|other| *other != link),
+    pub(in crate::broker) fn roll_back_all_of(&mut self, peer: PeerId) {
+        while let Some(key) = self.clients[peer].transactions.pop() {
+            match &mut self.transactions.open[key].peers {
+                peers if peers.first() == Some(&peer) => self.roll_back(key),
+                peers => peers.retain(|other| *other != peer),
             }
         }
     }
@@ -369,11 +369,11 @@ impl Broker {
     /// Takes a message back out of the open transaction that has acknowledged it.
     pub(in crate::broker) fn withdraw_enlisted(
         &mut self,
-        link: PeerId,
+        peer: PeerId,
         consumer: ConsumerKey,
         id: &MessageId,
     ) -> Option<InFlight> {
-        self.clients[link].transactions.iter().find_map(|key| {
+        self.clients[peer].transactions.iter().find_map(|key| {
             let acks =
                 self.transactions.open[*key].acks.iter_mut().rfind(|it| it.consumer == Some(consumer))?;
             let at = acks.entries.iter().rposition(|entry| entry.key.identifies(id))?;

@@ -6,9 +6,9 @@
 
 use crate::broker::backlog::summary_of;
 use crate::broker::commands::Reply;
-use crate::broker::memory::{Held, Memory};
+use crate::broker::memory::{ChargedMessage, Memory};
 use crate::broker::table::TransactionKey;
-use crate::broker::tasks::Chore;
+use crate::broker::tasks::Task;
 use crate::broker::transaction::control::Phase;
 use crate::broker::{Broker, PeerId};
 use crate::command::{Destination, Message};
@@ -21,7 +21,7 @@ const SLICE_MESSAGES: usize = 2048;
 
 #[derive(Default)]
 pub struct Sends {
-    held: Vec<Held>,
+    held: Vec<ChargedMessage>,
     held_bytes: usize,
     /// What the copies for a second target and beyond will take.
     copies_bytes: usize,
@@ -126,7 +126,7 @@ impl Broker {
         // A failed read comes up again in the next slice, where it can stop the broker.
         let is_done = self.deliver_slice(key).unwrap_or(false);
         if !is_done {
-            self.agenda.plan(self.now, Chore::Deliver(key));
+            self.tasks.plan(self.now, Task::Deliver(key));
         }
         is_done
     }
@@ -136,10 +136,10 @@ impl Broker {
             return Ok(());
         };
         if !self.deliver_slice(key)? {
-            self.agenda.plan(self.now, Chore::Deliver(key));
-        } else if let Some((link, header)) = committer {
-            self.note_change(link);
-            self.finish_waiting(link, header, Ok(Reply::Done));
+            self.tasks.plan(self.now, Task::Deliver(key));
+        } else if let Some((peer, header)) = committer {
+            self.note_change(peer);
+            self.finish_waiting(peer, header, Ok(Reply::Done));
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::command::{Message, MessageId, MessageKey};
 use crate::store::{Seq, StoreError};
 
 #[derive(Default)]
-pub struct Repeats {
+pub struct Duplicates {
     /// The unsettled messages that have been paged in.
     by_seq: BTreeMap<Seq, Option<MessageKey>>,
     by_key: HashMap<MessageKey, Seq>,
@@ -18,7 +18,7 @@ pub struct Repeats {
     positions: [Seq; Backlog::LANES_MAX],
 }
 
-impl Repeats {
+impl Duplicates {
     pub fn has_seen(&self, seq: Seq) -> bool {
         self.by_seq.contains_key(&seq)
     }
@@ -45,22 +45,23 @@ impl Repeats {
 
 impl Backlog {
     /// Looks at what is new in the page that starts at `head`. Whether that removed any message.
-    pub(super) fn weed_out_repeats(
+    pub(super) fn remove_duplicates(
         &mut self,
         lane: usize,
         head: Seq,
         context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Result<bool, StoreError> {
-        let Some(repeats) = &self.repeats else { return Ok(false) };
+        let Some(duplicates) = &self.duplicates else { return Ok(false) };
         let page = self.lanes[lane].waiting.iter_from(head).take(self.page_size(context));
-        let is_new = |seq: &Seq| *seq >= repeats.positions[lane] || (*seq == head && !repeats.has_seen(head));
-        let seqs: Vec<Seq> = page.take_while(|seq| *seq < self.horizon()).filter(is_new).collect();
+        let is_new =
+            |seq: &Seq| *seq >= duplicates.positions[lane] || (*seq == head && !duplicates.has_seen(head));
+        let seqs: Vec<Seq> = page.take_while(|seq| *seq < self.visible_end()).filter(is_new).collect();
         let (mut rest, mut bytes, rejects) = (&seqs[..], 0, context.rejects.len());
         while !rest.is_empty() && bytes < PAGE_BYTES_MAX {
             for message in self.read(rest, PAGE_BYTES_MAX, context.store)? {
                 let slot = Slot { seq: rest[0], size: message.payload_len() as u32, lane: lane as u8 };
                 (rest, bytes) = (&rest[1..], bytes + message.payload_len());
-                if self.repeats.as_mut().is_some_and(|repeats| !repeats.note(slot, &message)) {
+                if self.duplicates.as_mut().is_some_and(|duplicates| !duplicates.note(slot, &message)) {
                     self.claim(slot);
                     context.rejects.push((slot, Reject::Duplicate(message)));
                 }
