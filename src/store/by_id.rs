@@ -1,11 +1,12 @@
-//! Maps whose keys no peer can choose.
+//! Hash maps keyed by ids that the broker assigns.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
 use super::Id;
 
-/// The broker picks the ids, so one multiplication is hash enough. Iteration order repeats from run to run.
+/// No client can choose these keys, so a single multiplication is a good enough hash. Iteration order is the
+/// same in every run.
 pub(super) type ById<V, K = Id> = HashMap<K, V, BuildHasherDefault<Multiplied>>;
 
 #[derive(Default)]

@@ -12,11 +12,11 @@ pub enum StoreError {
         path: PathBuf,
         source: io::Error,
     },
-    /// Another broker has the directory.
+    /// Another broker has locked the directory.
     Locked {
         path: PathBuf,
     },
-    /// The lock file is gone or replaced, so another broker may have the directory.
+    /// The lock file was removed or replaced, so another broker may be using the directory.
     LockLost {
         path: PathBuf,
     },
@@ -57,7 +57,8 @@ impl StoreError {
         matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
     }
 
-    /// Whether it may succeed once there is room. A failed sync never counts: its data may be gone.
+    /// Returns true if the operation may succeed once space is freed. A failed sync never counts, because its
+    /// data may be gone.
     pub(super) fn is_out_of_space(&self) -> bool {
         let is_full = |kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
         matches!(self, Self::Io { action, source, .. } if *action != Self::SYNC && is_full(source.kind()))

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::command::{Message, Messages, Millis};
 
-/// Nothing in it has to wait for a commit, so its [`Mark`] never moves.
+/// A store in memory. No change has to wait for a commit, so its [`Mark`] never moves.
 #[derive(Default)]
 pub struct MemoryStore {
     metadata: BTreeMap<Id, Metadata>,
@@ -43,7 +43,8 @@ impl MemoryStore {
         held.map(Box::as_ref).ok_or(StoreError::Missing { log, seq })
     }
 
-    /// The messages at `seqs`, up to the first that is missing, which must not be the very first.
+    /// Yields the messages at `seqs`, up to the first that is missing. Fails only if the very first is
+    /// missing.
     fn prefix(&self, log: Id, seqs: &[Seq]) -> Result<impl Iterator<Item = &Held>, StoreError> {
         seqs.first().map(|&seq| self.held(log, seq)).transpose()?;
         Ok(seqs.iter().map_while(move |&seq| self.held(log, seq).ok()))
@@ -153,7 +154,7 @@ impl Store for MemoryStore {
         self.usage.limit_bytes.saturating_sub(self.usage.used_bytes)
     }
 
-    /// A message that is alone may exceed the limit, as its frame may.
+    /// Always true: a message that is alone in the store may exceed the limit, as its frame may.
     fn could_hold(&self, _: usize) -> bool {
         true
     }

@@ -5,9 +5,10 @@ use crate::command::{Destination, ProducerId, Text, TransactionId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Metadata {
-    /// Every id and sequence number in use is below `ceiling`.
+    /// The broker's identity. Every id and sequence number in use is below `ceiling`.
     Broker { broker_id: Text, ceiling: u64 },
-    /// Its log has the fact's id. It owns the reader of a queue's backlog, or of a retained topic's history.
+    /// A queue or topic, whose log has this entry's id. It owns the reader of a queue's backlog, or of a
+    /// retained topic's history.
     Destination { destination: Destination, paused: bool },
     /// A durable subscription. It owns one reader.
     Subscription {
@@ -20,9 +21,10 @@ pub enum Metadata {
     /// A queue's position in a topic, in the pull model. It owns one reader. Retention has dropped `missed`
     /// messages that the queue has neither read nor been told of.
     Position { queue: Text, topic: Destination, missed: u64 },
-    /// Its log has the fact's id and holds the scheduled messages. It owns one reader.
+    /// The scheduler. Its log has this entry's id and holds the scheduled messages. It owns one reader.
     Schedule,
-    /// Its log has the fact's id and holds the sends that have not reached their destinations. It owns one reader.
+    /// A transaction. Its log has this entry's id and holds the sends that have not reached their
+    /// destinations. It owns one reader.
     Transaction { id: TransactionId, state: TransactionState },
     /// The sequence numbers of a producer's latest sends, by which a resend is recognised.
     Producer { id: ProducerId, seen: SeqSet },
@@ -30,10 +32,11 @@ pub enum Metadata {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TransactionState {
-    /// Too large for memory. A restart rolls it back.
+    /// The transaction is still open, and is stored because it is too large for memory. A restart rolls it
+    /// back.
     Open,
-    /// In doubt, with what it has acknowledged, by reader.
+    /// The transaction is in doubt. `acks` holds what it has acknowledged, by reader.
     Prepared { acks: Vec<(Id, SeqSet)> },
-    /// Decided. A restart finishes delivering its sends.
+    /// The transaction has committed. A restart finishes delivering its sends.
     Committed,
 }

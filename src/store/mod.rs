@@ -1,9 +1,9 @@
 //! What survives a restart.
 //!
-//! A store holds three things. *Logs* are messages by sequence number. *Readers* are the sequences of one
-//! log that somebody still needs; a message that no reader needs is garbage. *Facts* are small records by
-//! id, such as a destination or a subscription. All changes between two calls of [`Store::commit`] take
-//! effect together or not at all, which is what makes transactions, moves and dead letters atomic.
+//! A store holds three things. *Logs* are messages by sequence number. *Readers* are the sequences of one log
+//! that somebody still needs; a message that no reader needs is garbage. *Metadata* is small records by id,
+//! such as a destination or a subscription. All changes between two calls of [`Store::commit`] take effect
+//! together or not at all, which is what makes transactions, moves and dead letters atomic.
 
 mod by_id;
 mod disk;
@@ -36,25 +36,26 @@ pub use seq_set::SeqSet;
 
 use crate::command::{Message, Messages, Millis};
 
-/// Names a log, a reader or a fact. The broker picks ids, and never picks one twice, also across restarts.
-/// A log, a reader and a fact may share one.
+/// Names a log, a reader or a metadata entry. The broker picks ids and never reuses one, even across
+/// restarts. A log, a reader and a metadata entry may share an id.
 pub type Id = u64;
 
-/// A message's place in its log. Each append has a higher one than the last, also across restarts, and
-/// mostly the very next.
+/// A message's position in its log. Each append has a higher sequence than the last, even across restarts,
+/// and usually the very next one.
 pub type Seq = u64;
 
 /// A point in the history of changes that must survive a restart. Later points compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark(pub u64);
 
-/// What is needed to pass over a message unread. The store keeps it in its index, and gives it no meaning.
+/// The fields that let the broker skip a message without reading it. The store keeps them in its index, and
+/// does not interpret them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     pub seq: Seq,
     /// When the message expires or, for a scheduled one, is due; 0 is never.
     pub deadline: Millis,
-    /// [`Message::payload_len`].
+    /// The message's [`Message::payload_len`].
     pub size: u32,
     /// A hash of the correlation id, or of a job's id; 0 without one.
     pub key_hash: u32,
@@ -64,7 +65,7 @@ pub struct Summary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Durability {
     Persistent,
-    /// Only here to save memory: never synced, and gone after a restart.
+    /// The message is stored only to save memory. It is never synced, and is gone after a restart.
     Spilled,
 }
 
@@ -75,9 +76,9 @@ impl Durability {
 /// The state that the last commit before a restart left.
 #[derive(Debug, Default)]
 pub struct Recovered {
-    /// In the order of their ids.
+    /// The metadata entries, ordered by id.
     pub metadata: Vec<(Id, Metadata)>,
-    /// In the order of their ids.
+    /// The durable readers, ordered by id.
     pub readers: Vec<RecoveredReader>,
 }
 
@@ -95,18 +96,19 @@ pub struct Usage {
     pub limit_bytes: u64,
 }
 
-/// Changes cannot fail one by one: they are buffered, and any failure is reported by the next commit. After a
-/// failed commit the store is stopped, and every later one fails too.
+/// The broker's storage. A single change cannot fail: changes are buffered, and the next commit reports any
+/// failure. A failed commit stops the store, and every later commit fails too.
 pub trait Store: Send {
-    /// The facts and the durable readers, as they stand.
+    /// Returns the current metadata and durable readers.
     fn recovered(&self) -> Recovered;
 
-    /// Adds or replaces a fact.
+    /// Adds or replaces a metadata entry.
     fn define(&mut self, id: Id, fact: Metadata);
     fn forget(&mut self, id: Id);
 
-    /// Adds a reader that needs nothing yet, or else all that `like`, a reader of the same log, needs.
-    /// With an `owner`, the id of a fact, it is durable. Without one, it leaves no trace in the journal.
+    /// Adds a reader. It starts with the needs of `like`, a reader of the same log, or else with none. A
+    /// reader with an `owner`, the id of a metadata entry, is durable. One without leaves no trace in the
+    /// journal.
     fn open_reader(&mut self, id: Id, log: Id, owner: Option<Id>, like: Option<Id>);
     fn close_reader(&mut self, id: Id);
 
@@ -120,7 +122,7 @@ pub trait Store: Send {
         readers: &[Id],
     );
 
-    /// The reader no longer needs these. Those that it did not need are ignored.
+    /// Records that the reader no longer needs `seqs`. Sequences that it did not need are ignored.
     fn release(&mut self, reader: Id, seqs: Range<Seq>);
 
     /// Reads the messages at `seqs`, which ascend and are all needed by some reader; they need not be committed.
@@ -132,28 +134,31 @@ pub trait Store: Send {
     /// Adds a summary for each of `seqs`, under the same conditions as [`Self::read`], and reads no message.
     fn summarize(&mut self, log: Id, seqs: &[Seq], out: &mut Vec<Summary>) -> Result<(), StoreError>;
 
-    /// Whether that many more bytes of messages fit, within the limit and on the device, beside a reserve.
-    /// The reserve takes releases, facts and the broker's own moves, which do not ask.
+    /// Returns true if `bytes` more of messages fit, both within the limit and on the device, without using
+    /// the reserve. The reserve is for releases, metadata and the broker's own moves, which do not ask for
+    /// room.
     fn has_room(&mut self, bytes: usize) -> bool;
     fn usage(&self) -> Usage;
 
     /// How many more bytes of messages the limit allows.
     fn free_bytes(&self) -> u64;
 
-    /// Whether a message of that many bytes is within the limit once all others have gone.
+    /// Returns true if a message of `bytes` would fit within the limit once all others have gone.
     fn could_hold(&self, bytes: usize) -> bool;
 
     /// The point after the last change that must survive a restart. Spills and transient readers do not move it.
     fn mark(&self) -> Mark;
     /// Writes what changed since the last commit, as one unit. With `sync`, it makes all changes so far durable.
     fn commit(&mut self, sync: bool) -> Result<(), StoreError>;
-    /// Everything up to here is durable. A store may get there some time after the commit that asked for it.
+    /// Returns the mark up to which all changes are durable. A store may reach a mark some time after the
+    /// commit that asked for the sync.
     fn durable(&self) -> Mark;
 
-    /// Does one bounded slice of upkeep (checkpoints, compaction, allocating ahead), between a commit and the
-    /// next change. Returns when to call it again at the latest, if nothing changes until then.
+    /// Does one bounded slice of maintenance (checkpoints, compaction, preallocation). Call it between a
+    /// commit and the next change. Returns the latest time to call it again, if nothing changes until then.
     fn maintain(&mut self, now: Millis) -> Result<Option<Millis>, StoreError>;
 
-    /// Commits, and leaves the store so that it opens quickly and any later damage is told from a torn write.
+    /// Commits and closes the store, so that it opens quickly and any later damage can be told from a torn
+    /// write.
     fn close(&mut self) -> Result<(), StoreError>;
 }

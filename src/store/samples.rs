@@ -1,4 +1,4 @@
-//! Messages and facts for tests and fuzzing.
+//! Sample messages and metadata for tests and fuzzing.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ fn xid(branch: &'static str) -> TransactionId {
     TransactionId::Xa(Arc::new(XaTransactionId { format_id: -7, global_transaction_id, branch_qualifier }))
 }
 
-/// As a stock client sends it, and different for each log and sequence.
+/// Returns a message as a stock client sends it, different for each log and sequence.
 pub fn message(log: Id, seq: Seq, body_len: usize) -> (Summary, Message) {
     let producer = connection().producer(1, 1);
     let mut body = format!("{log}/{seq} ").repeat(body_len / 4 + 1).into_bytes();
@@ -39,7 +39,7 @@ pub fn message(log: Id, seq: Seq, body_len: usize) -> (Summary, Message) {
     (Summary { seq, deadline, size: body_len as u32, key_hash, priority: (seq % 10) as u8 }, message)
 }
 
-/// Leaves no field unset.
+/// Returns a message with every field set.
 pub fn full_message() -> Message {
     let connection = connection();
     let advice = ConsumerInfo {
@@ -95,7 +95,7 @@ pub fn full_message() -> Message {
     }
 }
 
-/// One of each kind.
+/// Returns one metadata entry of each kind.
 pub fn metadata() -> Vec<Metadata> {
     let seqs: SeqSet = [1..4, 9..10, 1 << 40..1 << 41].into_iter().collect();
     let prepared = TransactionState::Prepared { acks: vec![(3, seqs.clone()), (4, SeqSet::default())] };

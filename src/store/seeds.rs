@@ -1,4 +1,4 @@
-//! What the seeded tests of the store and of the simulator share.
+//! The seed loop that the store's tests and the simulator share.
 
 use std::panic::{self, RefUnwindSafe};
 use std::time::{Duration, Instant};

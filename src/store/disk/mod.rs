@@ -1,4 +1,4 @@
-//! The seam between the journal and the file system.
+//! The file system interface that the journal uses.
 
 mod name;
 mod os;
@@ -20,32 +20,33 @@ pub struct Space {
     pub total: u64,
 }
 
-/// One locked directory. Files are reached by name, so descriptors are the implementation's business.
+/// One locked directory. Callers name files, and the implementation manages the descriptors.
 ///
 /// A file's content and length survive a power loss only after [`Self::sync`], and its name only after
 /// [`Self::sync_directory`]. Until then, changes may reach the device in any order, or in part.
 pub trait Disk: Send {
     fn directory(&self) -> &Path;
-    /// Leaves out what is not the store's.
+    /// Lists the store's own files, and ignores any others.
     fn list(&mut self) -> io::Result<Vec<FileName>>;
     fn space(&mut self) -> io::Result<Space>;
-    /// Whether the lock file is still the one that was locked.
+    /// Checks that the lock file has not been removed or replaced since it was locked.
     fn holds_lock(&mut self) -> io::Result<bool>;
 
     fn len(&mut self, file: FileName) -> io::Result<u64>;
-    /// Fills less than `buffer` only at the end of the file.
+    /// Returns the number of bytes read, which is less than `buffer` holds only at the end of the file.
     fn read(&mut self, file: FileName, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
 
-    /// Makes an empty file, or empties one.
+    /// Creates an empty file, or truncates an existing one.
     fn create(&mut self, file: FileName) -> io::Result<()>;
     fn write(&mut self, file: FileName, offset: u64, bytes: &[u8]) -> io::Result<()>;
-    /// Claims room on the device for a span that holds no data yet. It reads as zeroes.
+    /// Reserves disk space for a span that holds no data yet. The span reads as zeroes.
     fn allocate(&mut self, file: FileName, span: Range<u64>) -> io::Result<()>;
     fn truncate(&mut self, file: FileName, len: u64) -> io::Result<()>;
     fn rename(&mut self, from: FileName, to: FileName) -> io::Result<()>;
     fn remove(&mut self, file: FileName) -> io::Result<()>;
 
-    /// A hint that a sync will follow, so that the device can begin meanwhile. The sync reports what went wrong.
+    /// Hints that a sync will follow, so that the device can start writing now. Errors are left for the sync
+    /// to report.
     fn start_writing_out(&mut self, _file: FileName, _span: Range<u64>) {}
     fn sync(&mut self, file: FileName) -> io::Result<()>;
     fn sync_directory(&mut self) -> io::Result<()>;

@@ -7,9 +7,9 @@ use crate::store::Durability;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SegmentId {
     pub durability: Durability,
-    /// Each log's messages ascend with it.
+    /// Within each log, a segment with a higher number holds later messages.
     pub number: u32,
-    /// 0 as first written, and one more with each compaction.
+    /// The generation starts at 0, and each compaction adds one.
     pub generation: u32,
 }
 
@@ -37,7 +37,7 @@ pub enum FileName {
 impl FileName {
     pub const LOCK: &str = "lock";
 
-    /// Accepts exactly what `Display` gives.
+    /// Parses a file name, accepting only the exact form that `Display` writes.
     pub fn parse(text: &str) -> Option<Self> {
         let mut candidates =
             vec![Self::Format, Self::NewFormat, Self::Checkpoint, Self::NewCheckpoint, Self::Reserve];
@@ -57,7 +57,7 @@ impl FileName {
         }
     }
 
-    /// Whether what is written to it will be synced. The other files are rebuilt or dropped after a crash.
+    /// Returns true if writes to this file get synced. The other files are rebuilt or dropped after a crash.
     pub fn is_synced(self) -> bool {
         match self {
             Self::Segment(id) => id.durability == Durability::Persistent,

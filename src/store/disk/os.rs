@@ -15,25 +15,25 @@ use super::{Disk, FileName, Space};
 use crate::store::StoreError;
 
 const OPEN_FILES: usize = 16;
-/// An operation that takes longer is logged.
+/// A disk operation that takes longer than this is logged.
 const STALL: Duration = Duration::from_secs(1);
 
-/// Holds the same number of descriptors all its life, and closes one to open another. So it goes on when
-/// the process has no more.
+/// A directory on the real file system. It holds a fixed number of descriptors and closes one to open
+/// another, so it keeps working when the process runs out of descriptors.
 pub struct OsDisk {
     path: PathBuf,
     directory: File,
-    /// Only absent when inspecting a directory that has no lock file.
+    /// The lock is `None` only when inspecting a directory that has no lock file.
     lock: Option<Lock>,
     access: OFlags,
-    /// The most recently used comes last.
+    /// The open files, with the most recently used last.
     open: Vec<OpenFile>,
     spares: Vec<File>,
 }
 
 struct Lock {
     _file: File,
-    /// Absolute, because a host may change its working directory.
+    /// The path is absolute, because a host program may change its working directory.
     path: PathBuf,
     identity: (u64, u64),
 }
@@ -41,7 +41,8 @@ struct Lock {
 struct OpenFile {
     name: FileName,
     file: File,
-    /// Stays open until then: a write error may be reported only to the descriptor that wrote.
+    /// A file that awaits a sync stays open, because a write error may be reported only to the descriptor
+    /// that wrote.
     awaits_sync: bool,
 }
 
@@ -55,7 +56,7 @@ impl OsDisk {
         Self::new(path, Some(Lock::take(file, path, File::try_lock)?), OFlags::RDWR)
     }
 
-    /// Changes nothing, and keeps brokers out meanwhile.
+    /// Opens the directory read-only, with a shared lock that keeps brokers out.
     #[cfg(feature = "cli")]
     pub fn inspect(path: &Path) -> Result<Self, StoreError> {
         let lock = match File::open(path.join(FileName::LOCK)) {

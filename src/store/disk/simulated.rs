@@ -1,4 +1,4 @@
-//! A disk in memory that does all the harm that [`Disk`] allows.
+//! An in-memory disk that injects every fault that the contract of [`Disk`] allows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -8,22 +8,22 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{Disk, FileName, Space};
 
-/// Smaller than any real one, so that short records are torn too.
+/// The sector is smaller than any real one, so that short records get torn too.
 const SECTOR: usize = 64;
 
-/// The unit in which files take room.
+/// The unit in which files use disk space.
 const PAGE: u64 = 4096;
 
 /// Clones share the disk, so a test can keep one while a journal has another.
 #[derive(Clone)]
 pub struct SimulatedDisk(Arc<Mutex<State>>);
 
-/// How often things were asked of the disk.
+/// Counters of disk operations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub reads: u64,
     pub bytes_read: u64,
-    /// Only of files that are synced.
+    /// The write counters cover only the files that get synced.
     pub writes: u64,
     pub bytes_written: u64,
     pub syncs: u64,
@@ -31,15 +31,15 @@ pub struct Counts {
 
 #[derive(Clone, Default)]
 struct Inode {
-    /// What a read sees, and what the device has.
+    /// `cached` is what a read sees, and `stored` is what the device holds.
     cached: Vec<u8>,
     stored: Vec<u8>,
     dirty: BTreeSet<usize>,
-    /// The least length that it has had since the last sync.
+    /// The shortest length that the file has had since the last sync.
     shortest: usize,
 }
 
-/// A name that went, and one that came in the same step with its inode.
+/// One atomic change to the directory: the name that was removed, and the name that was added with its inode.
 type NameChange = (Option<FileName>, Option<(FileName, u64)>);
 
 #[derive(Clone, Default)]
@@ -49,12 +49,12 @@ struct State {
     next_inode: u64,
     names: BTreeMap<FileName, u64>,
     stored_names: BTreeMap<FileName, u64>,
-    /// Since the last sync of the directory.
+    /// The changes since the directory was last synced.
     name_changes: Vec<NameChange>,
     capacity: u64,
-    /// What other programs take of the capacity.
+    /// The part of the capacity that other programs use.
     foreign_bytes: u64,
-    /// Counts down the changes until the machine halts, and the syncs until one fails.
+    /// Countdowns: the changes left until the machine halts, and the syncs left until one fails.
     halt_in: Option<u64>,
     sync_failure_in: Option<u64>,
     is_halted: bool,
@@ -72,7 +72,7 @@ impl SimulatedDisk {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Another disk in the same state.
+    /// Returns an independent copy of the disk.
     pub fn fork(&self) -> Self {
         Self(Arc::new(Mutex::new(self.state().clone())))
     }
@@ -87,7 +87,7 @@ impl SimulatedDisk {
         self.state().sync_failure_in = Some(syncs);
     }
 
-    /// Whether a halt or a failed sync has struck since the last restart.
+    /// Returns true if the machine has halted or a sync has failed since the last restart.
     pub fn has_struck(&self) -> bool {
         let state = self.state();
         state.is_halted || state.has_failed_sync
@@ -103,14 +103,14 @@ impl SimulatedDisk {
         self.state().is_lock_lost = true;
     }
 
-    /// The process ends, and the system keeps its cache.
+    /// Simulates a process restart, which the page cache survives.
     pub fn restart(&self) {
         let mut state = self.state();
         (state.halt_in, state.sync_failure_in) = (None, None);
         (state.is_halted, state.has_failed_sync, state.is_lock_lost) = (false, false, false);
     }
 
-    /// Each change that was not synced may or may not have reached the device.
+    /// Simulates a power loss: each unsynced change may or may not have reached the device.
     pub fn lose_power(&self) {
         self.restart();
         self.state().lose_power();
@@ -162,7 +162,7 @@ fn counts_down(counter: &mut Option<u64>) -> bool {
 }
 
 impl Inode {
-    /// Takes the dirty sectors to the device that `reaches` agrees to.
+    /// Writes back each dirty sector for which `reaches` returns true, and loses the others.
     fn write_back(&mut self, mut reaches: impl FnMut() -> bool) {
         for sector in std::mem::take(&mut self.dirty) {
             let span = sector * SECTOR..((sector + 1) * SECTOR).min(self.cached.len()).min(self.stored.len());
@@ -179,7 +179,7 @@ impl Inode {
     }
 }
 
-/// Quicker than `Vec::resize` in a build without optimisation.
+/// Resizes faster than `Vec::resize` does in an unoptimised build.
 fn resize(bytes: &mut Vec<u8>, len: usize) {
     bytes.truncate(len);
     bytes.extend_from_slice(&vec![0; len - bytes.len()]);
@@ -217,7 +217,7 @@ impl State {
             .ok_or(io::ErrorKind::NotFound.into())
     }
 
-    /// Lengthens a file as far towards `len` as there is room.
+    /// Grows a file towards `len`, as far as the free space allows.
     fn grow(&mut self, name: FileName, len: u64) -> io::Result<()> {
         let before = self.inode(name)?.cached.len() as u64;
         if len <= before {
@@ -236,7 +236,7 @@ impl State {
         Ok(fails)
     }
 
-    /// Network file systems report a full disk only now.
+    /// Picks the error of a failed sync. Network file systems report a full disk only at the sync.
     fn sync_error(&mut self) -> io::Error {
         if below(&mut self.random, 2) == 0 {
             io::ErrorKind::StorageFull.into()
@@ -253,7 +253,8 @@ impl State {
     }
 
     fn lose_power(&mut self) {
-        // Nothing, everything, or a part: each is a case of its own for recovery.
+        // Recovery treats the loss of nothing, of everything and of a part differently, so all three must
+        // occur.
         let (random, odds) = (&mut self.random, [0, 4, 7, 8]);
         let name_odds = odds[below(random, 4) as usize];
         self.names.clone_from(&self.stored_names);

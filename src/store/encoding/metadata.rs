@@ -1,4 +1,4 @@
-//! Facts: a tag, then the fields as in any structure.
+//! The encoding of metadata: a tag, then the fields as in any structure.
 
 use super::structure::{Reader, Writer};
 use super::{Input, put_number, put_runs};

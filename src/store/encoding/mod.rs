@@ -1,4 +1,4 @@
-//! Numbers, sets, messages and facts as bytes.
+//! The byte encodings of numbers, sets, messages and metadata.
 
 mod metadata;
 mod structure;
@@ -13,7 +13,7 @@ pub use structure::{Splices, decode_message, encode_message};
 use super::Seq;
 use crate::command::Malformed;
 
-/// Seven bits a byte, the lowest first; the top bit says that more follow.
+/// Writes a varint: seven bits per byte, lowest first, with the top bit set if more bytes follow.
 #[inline]
 pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
@@ -23,13 +23,14 @@ pub fn put_number(out: &mut Vec<u8>, mut number: u64) {
     out.push(number as u8);
 }
 
-/// With the sign in the lowest bit, so that small magnitudes are short.
+/// Writes a zigzag varint: the sign goes in the lowest bit, so that small magnitudes are short.
 #[inline]
 pub fn put_signed(out: &mut Vec<u8>, number: i64) {
     put_number(out, ((number << 1) ^ (number >> 63)) as u64);
 }
 
-/// Ascending runs, each as its length and its distance from the one before; then a length of 0.
+/// Writes ascending runs, each as its length and its distance from the previous run. A length of 0 ends the
+/// list.
 pub fn put_runs(out: &mut Vec<u8>, runs: impl Iterator<Item = Range<Seq>>) {
     let mut end = 0;
     for run in runs {
@@ -40,7 +41,7 @@ pub fn put_runs(out: &mut Vec<u8>, runs: impl Iterator<Item = Range<Seq>>) {
     out.push(0);
 }
 
-/// What is left to read. It cannot panic.
+/// A cursor over the unread bytes. None of its methods can panic.
 #[derive(Clone, Copy)]
 pub struct Input<'a>(pub &'a [u8]);
 
@@ -80,13 +81,13 @@ impl<'a> Input<'a> {
         Err(Malformed::TooManyElements)
     }
 
-    /// A number that must fit a narrower type.
+    /// Reads a number that must fit a narrower type.
     #[inline]
     pub fn narrow<T: TryFrom<u64>>(&mut self) -> Result<T, Malformed> {
         self.number()?.try_into().map_err(|_| Malformed::TooManyElements)
     }
 
-    /// A number that counts from `base`.
+    /// Reads a number that was stored as its distance from `base`.
     #[inline]
     pub fn after(&mut self, base: u64) -> Result<u64, Malformed> {
         base.checked_add(self.number()?).ok_or(Malformed::TooManyElements)

@@ -1,4 +1,5 @@
-//! The store's encoding of any structure: a bit for each unset field, and no string twice in a record.
+//! The store's encoding of any structure. An unset field takes one bit, and a repeated string becomes a
+//! back-reference.
 
 use std::ops::Range;
 
@@ -7,13 +8,13 @@ use bytes::Bytes;
 use super::{Input, put_number, put_signed};
 use crate::command::{Atom, Cacheable, Field, Malformed, Message, Nested, RecentAtoms, Sink, Source};
 
-/// Fixes which fields a stored structure has, whatever later versions of OpenWire may add.
+/// The OpenWire version whose fields are stored. It stays fixed, whatever later versions add.
 const FIELDS_VERSION: u8 = 12;
-/// Above the wire's limit, since the broker may wrap what it received in an advisory.
+/// The nesting limit is above the wire's, since the broker may wrap what it received in an advisory.
 const DEPTH_MAX: u8 = 80;
 /// The first strings of a record can be referred to by their number.
 const KNOWN_STRINGS: usize = 8;
-/// From this size on, a body is worth a system call of its own, and is not copied.
+/// A body of at least this size is written by a system call of its own, instead of being copied.
 const SPLICE_LEN_MIN: usize = 256 * 1024;
 
 /// Bodies that were left out of an encoding. Each belongs in front of the byte at its offset.
@@ -25,7 +26,8 @@ pub fn encode_message(message: &Message, out: &mut Vec<u8>, splices: &mut Splice
     message.write_fields(&mut Writer::new(out, Some(splices)));
 }
 
-/// If `input` lies in `owner`, a body that makes up most of it is not copied.
+/// Decodes a message. If `input` is a slice of `owner`, a body that makes up most of `owner` is shared, not
+/// copied.
 #[inline]
 pub fn decode_message(
     mut input: Input<'_>,
@@ -38,7 +40,8 @@ pub fn decode_message(
 pub(super) struct Writer<'a> {
     pub out: &'a mut Vec<u8>,
     splices: Option<&'a mut Splices>,
-    /// Flags share a byte, which stands where the first of them was due.
+    /// The offset of the current flag byte. Eight flags share a byte, which is written where the first of
+    /// them occurs.
     flags_at: usize,
     next_flag: u8,
     strings: [Range<usize>; KNOWN_STRINGS],

@@ -13,7 +13,7 @@ pub struct Appender {
     file: FileName,
     key: Key,
     exists: bool,
-    /// Where `buffer` belongs.
+    /// The bytes written to the file so far, which is the offset at which `buffer` starts.
     written: u64,
     buffer: Vec<u8>,
 }
@@ -32,7 +32,7 @@ impl Appender {
         self.file
     }
 
-    /// With what is still in the buffer.
+    /// The length of the file, including the bytes that are still buffered.
     #[inline]
     pub fn len(&self) -> u64 {
         self.written + self.buffer.len() as u64
@@ -48,7 +48,7 @@ impl Appender {
         self.buffer.len() as u64
     }
 
-    /// Returns the record's place.
+    /// Appends a record, and returns its span in the file.
     #[inline]
     pub fn push(&mut self, kind: Kind, fill: impl FnOnce(&mut Vec<u8>)) -> Range<u64> {
         let offset = self.len();
@@ -56,7 +56,8 @@ impl Appender {
         offset..self.len()
     }
 
-    /// Returns the record's place. One with a large body is written at once, from where the body is.
+    /// Appends a message record, and returns its span in the file. A record with a large body is written at
+    /// once, without copying the body.
     #[inline]
     pub fn push_message(
         &mut self,
@@ -76,7 +77,7 @@ impl Appender {
         Ok(place.start..self.len())
     }
 
-    /// Signs the last record again, now with its bodies, and writes everything.
+    /// Recomputes the last record's checksum to include its spliced bodies, and writes out the whole buffer.
     #[cold]
     fn write_spliced(
         &mut self,
@@ -116,13 +117,13 @@ impl Appender {
         Ok(())
     }
 
-    /// Gives back the memory of a busy time.
+    /// Frees the buffer's spare capacity after a busy period.
     pub fn shrink(&mut self) {
         self.buffer.shrink_to_fit();
     }
 }
 
-/// `buffer` from `start` on, with the bodies in their places.
+/// Yields `buffer` from `start` on, with each spliced body inserted at its offset.
 fn pieces<'a>(buffer: &'a [u8], mut start: usize, splices: &'a Splices) -> impl Iterator<Item = &'a [u8]> {
     let bodies = splices.iter().map(|(at, body)| (*at, &body[..]));
     (bodies.chain([(buffer.len(), &[][..])]))

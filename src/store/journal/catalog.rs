@@ -1,4 +1,5 @@
-//! The facts and the readers: all of the store's state but the messages, and the records that change it.
+//! The metadata and the readers, which are all of the store's state except the messages, and the records that
+//! change them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -17,9 +18,9 @@ const PERSISTENT: usize = Durability::Persistent as usize;
 pub struct Reader {
     pub log: Id,
     pub owner: Option<Id>,
-    /// By durability.
+    /// The sequences that the reader still needs, indexed by durability.
     pub needs: [SeqSet; 2],
-    /// The rest describes what has changed since the last commit.
+    /// This field and the following ones track the changes since the last commit.
     released: [SeqSet; 2],
     added_from: Option<Seq>,
     is_listed: bool,
@@ -32,7 +33,8 @@ impl Reader {
         }
     }
 
-    /// A span around all that it needs, or has released since the last commit.
+    /// Returns a span that covers every sequence that the reader needs, or has released since the last
+    /// commit.
     pub fn span(&self, durability: Durability) -> Option<Range<Seq>> {
         let sets = [&self.needs, &self.released].map(|sets| &sets[durability as usize]);
         Some(
@@ -42,7 +44,7 @@ impl Reader {
     }
 }
 
-/// How much of a span of sequences somebody needs.
+/// How much of a span of sequences the readers still need.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Demand {
     Nothing,
@@ -52,7 +54,7 @@ pub enum Demand {
 
 #[derive(Default)]
 pub struct Catalog {
-    /// Encoded, which takes less memory and makes a checkpoint a plain copy.
+    /// The metadata is kept encoded, which takes less memory and makes a checkpoint a plain copy.
     metadata: BTreeMap<Id, Box<[u8]>>,
     fact_bytes: u64,
     readers: ById<Reader>,
@@ -76,7 +78,7 @@ impl Catalog {
         if fact.len() == encoded.len() { fact.copy_from_slice(encoded) } else { *fact = encoded.into() }
     }
 
-    /// Whether there was such a fact.
+    /// Removes a metadata entry, and returns whether it existed.
     pub fn forget(&mut self, id: Id) -> bool {
         self.metadata.remove(&id).inspect(|fact| self.fact_bytes -= fact.len() as u64).is_some()
     }
@@ -126,7 +128,7 @@ impl Catalog {
         }
     }
 
-    /// Whether the journal has to know.
+    /// Releases `seqs` for a reader, and returns whether the change must be journalled.
     #[inline]
     pub fn release(&mut self, id: Id, seqs: Range<Seq>) -> bool {
         let Some(reader) = self.readers.get_mut(&id) else { return false };
@@ -165,7 +167,8 @@ impl Catalog {
         }
     }
 
-    /// Replays a record. Each sets what it names outright, so replaying what a checkpoint already shows is harmless.
+    /// Replays a record. Records are idempotent, so it is harmless to replay one that a checkpoint already
+    /// includes.
     pub fn apply(&mut self, kind: Kind, payload: &[u8], atoms: &mut RecentAtoms) -> Result<(), Malformed> {
         let mut input = Input(payload);
         match kind {
@@ -179,7 +182,7 @@ impl Catalog {
             Kind::Close => _ = self.close(input.number()?),
             Kind::Needs => {
                 while !input.is_empty() {
-                    // A checkpoint may already lack a reader that is closed further on.
+                    // The reader may be missing from the checkpoint, if a later record closes it.
                     let mut ignored = SeqSet::default();
                     let needs = self.persistent_needs(input.number()?).unwrap_or(&mut ignored);
                     input.runs(|run| _ = needs.remove_run(run))?;
@@ -191,7 +194,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// For recovery: a change through this is not journalled.
+    /// Gives recovery access to a reader's needs. Changes made through this reference are not journalled.
     pub fn persistent_needs(&mut self, reader: Id) -> Option<&mut SeqSet> {
         self.readers.get_mut(&reader).map(|reader| &mut reader.needs[PERSISTENT])
     }
@@ -208,7 +211,8 @@ impl Catalog {
         recovered
     }
 
-    /// Adds the readers that it looked at to `looks`. [`Demand::Part`] may still be all that a block has.
+    /// Finds how much of `span` is needed, and adds the number of readers examined to `lookups`. A block's
+    /// sequences may have gaps, so [`Demand::Part`] can still cover all of its messages.
     pub fn demand(&self, log: Id, durability: Durability, span: &Range<Seq>, looks: &mut u64) -> Demand {
         let mut demand = Demand::Nothing;
         for (_, reader) in self.readers_of(log) {
@@ -222,7 +226,8 @@ impl Catalog {
         demand
     }
 
-    /// Keeps the entries of a block that some reader needs. Adds the runs that it looked at to `looks`.
+    /// Keeps the entries of a block that some reader needs. Adds an estimate of the runs examined to
+    /// `lookups`.
     pub fn retain_needed(&self, log: Id, durability: Durability, entries: &mut Vec<Entry>, looks: &mut u64) {
         let Some((first, last)) = entries.first().zip(entries.last()) else { return };
         let span = first.summary.seq..last.summary.seq.saturating_add(1);
@@ -255,7 +260,7 @@ pub fn push_numbers(appender: &mut Appender, kind: Kind, numbers: &[u64]) {
     appender.push(kind, |out| numbers.iter().for_each(|&number| put_number(out, number)));
 }
 
-/// One reader's part of a [`Kind::Needs`].
+/// Encodes one reader's part of a [`Kind::Needs`] record.
 pub fn put_needs(out: &mut Vec<u8>, reader: Id, released: &SeqSet, added: impl Iterator<Item = Range<Seq>>) {
     put_number(out, reader);
     put_runs(out, released.runs_from(0));

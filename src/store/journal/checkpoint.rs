@@ -1,8 +1,8 @@
-//! A copy of the catalog, which lets the journal before it go.
+//! A checkpoint is a copy of the catalog, so that recovery need not replay the journal before it.
 //!
-//! It is written in slices while the catalog changes, so it shows no single moment. That is sound because
-//! recovery replays all of the journal from before the first slice, and because it takes effect only once the
-//! journal is synced past the last.
+//! The copy is written in slices while the catalog changes, so it is not a snapshot of one moment. That is
+//! safe because recovery replays all of the journal from before the first slice, and because the checkpoint
+//! takes effect only once the journal is synced past the last slice.
 
 use super::appender::Appender;
 use super::catalog::{Catalog, push_define, push_numbers, put_needs};
@@ -17,20 +17,20 @@ use crate::store::{Durability, Id, Seq, SeqSet, StoreError};
 
 const RUNS_PER_RECORD: usize = 4096;
 
-/// A place in the journal.
+/// A position in the journal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub segment: u32,
     pub offset: u64,
 }
 
-/// What a checkpoint says of the journal. The default stands for a store that has none yet.
+/// A checkpoint's description of the journal. The default stands for a store that has no checkpoint yet.
 pub struct Manifest {
     /// Recovery replays the segments from this one on.
     pub replay_from: u32,
     /// The earlier segments that are still needed, with their lengths.
     pub segments: Vec<(SegmentId, u64)>,
-    /// The journal is whole at least up to here.
+    /// The journal was synced at least up to this position.
     pub synced: Position,
 }
 
@@ -41,7 +41,7 @@ impl Default for Manifest {
 }
 
 impl Manifest {
-    /// Takes in a record of a checkpoint, or hands it to the catalog.
+    /// Applies one record of a checkpoint, either to the manifest or to the catalog.
     pub fn apply(
         &mut self,
         catalog: &mut Catalog,
@@ -86,9 +86,10 @@ impl Manifest {
 pub struct CheckpointWriter {
     appender: Appender,
     next_fact: Option<Id>,
-    /// Those that are still to be written. Later ones are in the part of the journal that is replayed.
+    /// The readers that remain to be written. Readers opened after the checkpoint began are recovered by
+    /// replay.
     readers: Vec<Id>,
-    /// Where the last of `readers` goes on, once it has been begun.
+    /// The sequence at which to continue the last of `readers`, if it is partly written.
     next_seq: Option<Seq>,
 }
 
@@ -107,7 +108,7 @@ impl CheckpointWriter {
         Self { appender, next_fact: Some(0), readers, next_seq: None }
     }
 
-    /// Writes about that many bytes, and returns whether only [`Self::finish`] is left.
+    /// Writes about `bytes` bytes, and returns whether only [`Self::finish`] is left to do.
     pub fn advance(&mut self, files: &mut Files, catalog: &Catalog, bytes: u64) -> Result<bool, StoreError> {
         if let Some(from) = self.next_fact {
             let mut metadata = catalog.facts_from(from);
@@ -127,12 +128,12 @@ impl CheckpointWriter {
         if self.next_fact.is_none() && self.readers.is_empty() {
             return Ok(true);
         }
-        // Slice by slice, or the last sync would take as long as all of them.
+        // Sync each slice, or the final sync would take as long as all of them together.
         self.appender.flush(files)?;
         files.sync(FileName::NewCheckpoint).map(|()| false)
     }
 
-    /// Writes the next part of a reader, and returns where the one after it begins.
+    /// Writes the next part of a reader's needs, and returns the sequence at which the following part begins.
     fn push_reader(&mut self, catalog: &Catalog, id: Id) -> Option<Seq> {
         let reader = catalog.reader(id)?;
         if self.next_seq.is_none() {
@@ -146,7 +147,8 @@ impl CheckpointWriter {
         runs.next().map(|run| run.start)
     }
 
-    /// Puts it in place, and returns its length. All of the journal must be synced, up to `synced`.
+    /// Installs the checkpoint, and returns its length. The whole journal must be synced, and end at
+    /// `synced`.
     pub fn finish(&mut self, files: &mut Files, synced: Position) -> Result<u64, StoreError> {
         push_numbers(&mut self.appender, Kind::End, &[synced.segment.into(), synced.offset]);
         self.appender.flush(files)?;

@@ -1,7 +1,8 @@
-//! Copies what is still needed of neighbouring segments into one that takes their place.
+//! Copies the live messages of neighbouring segments into one segment that replaces them.
 //!
-//! The copy stands where its inputs stood, so each log's messages still ascend from segment to segment. Old
-//! messages are also kept apart from new ones, and so are not copied again and again.
+//! The copy takes its inputs' position in the order of segments, so each log's messages still ascend from
+//! segment to segment. This also keeps old messages apart from new ones, so they are not copied again and
+//! again.
 
 use super::catalog::Demand;
 use super::files::Files;
@@ -15,10 +16,10 @@ use crate::store::{Id, StoreError};
 
 pub struct Compaction {
     inputs: Vec<SegmentId>,
-    /// One for each input that has been begun.
+    /// One walk for each input segment that has been started.
     walks: Vec<Walk>,
     current: usize,
-    /// What is left to copy of a block, the first entry last.
+    /// The current block's log, and its entries that remain to be copied, in reverse order.
     block: (Id, Vec<Entry>),
     window: Window,
     output: Draft,
@@ -71,7 +72,7 @@ impl Compaction {
         let (file, is_complete) = (self.output.appender.file(), self.current == self.inputs.len());
         if self.output.appender.buffered() > 0 {
             self.output.appender.flush(site.files)?;
-            // Slice by slice, or the last sync would take as long as all of them.
+            // Sync each slice, or the final sync would take as long as all of them together.
             if file.is_synced() {
                 site.files.sync(file)?;
             }

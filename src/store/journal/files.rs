@@ -9,21 +9,21 @@ use super::record::Key;
 use crate::store::StoreError;
 use crate::store::disk::{Disk, FileName, Space};
 
-/// File systems hand out room in multiples of this.
+/// File systems allocate space in multiples of this size.
 pub const PAGE_LEN: u64 = 4096;
 
 pub struct Files {
     disk: Box<dyn Disk>,
-    /// See [`Key`].
+    /// The store's random salt for checksums; see [`Key`].
     pub salt: u32,
-    /// The length of a file that only holds room on the device.
+    /// The length of the reserve file, whose only purpose is to hold space on the device.
     reserve: u64,
-    /// Set whenever the device turned out to be full.
+    /// This flag is set whenever an operation finds the device full.
     pub drew_on_reserve: bool,
 }
 
 impl Files {
-    /// The salt is for a new store. An existing one brings its own.
+    /// `salt` is used only for a new store. Recovery replaces it with an existing store's own.
     pub fn new(disk: Box<dyn Disk>, salt: u32) -> Self {
         Self { disk, salt, reserve: 0, drew_on_reserve: false }
     }
@@ -62,8 +62,8 @@ impl Files {
         operation(&mut *self.disk).map_err(|source| StoreError::io(action, self.disk.directory())(source))
     }
 
-    /// Repeats what fails for want of room, for as long as the reserve has some to give. Never for a sync,
-    /// whose second try may succeed only because the first has thrown the data away.
+    /// Retries an operation that fails for lack of space, shrinking the reserve until none is left. A sync
+    /// must never be retried: the second try may succeed only because the first has thrown the data away.
     fn with_reserve(
         &mut self,
         action: &'static str,
@@ -75,7 +75,7 @@ impl Files {
             match self.on_file(action, file, &mut operation) {
                 Err(error) if error.is_out_of_space() && self.reserve > 0 => {
                     self.drew_on_reserve = true;
-                    // No more than is needed, since whoever has filled the disk would take the rest.
+                    // Free no more than is needed, since whatever filled the disk would take the rest.
                     let wanted = (len as u64 + 1).next_multiple_of(PAGE_LEN);
                     self.shrink_reserve(self.reserve.saturating_sub(wanted))?;
                 }
@@ -98,7 +98,7 @@ impl Files {
         if self.reserve == 0 {
             self.on_file("create", FileName::Reserve, |disk| disk.create(FileName::Reserve))?;
         }
-        // A failed allocation may keep what it got.
+        // A failed allocation may keep the space that it did get, so give that back.
         self.allocate(FileName::Reserve, self.reserve..len).or_else(|error| {
             self.shrink_reserve(self.reserve)?;
             Err(error)
@@ -116,7 +116,7 @@ impl Files {
         Ok(())
     }
 
-    /// In ascending order.
+    /// Lists the store's files in ascending order.
     pub fn list(&mut self) -> Result<Vec<FileName>, StoreError> {
         let mut names = self.on_directory("list", |disk| disk.list())?;
         names.sort_unstable();
@@ -138,12 +138,12 @@ impl Files {
         self.on_file("open", file, |disk| disk.len(file))
     }
 
-    /// Fills less than `buffer` only at the end of the file.
+    /// Returns the number of bytes read, which is less than `buffer` holds only at the end of the file.
     pub fn read(&mut self, file: FileName, offset: u64, buffer: &mut [u8]) -> Result<usize, StoreError> {
         self.on_file("read", file, |disk| disk.read(file, offset, buffer))
     }
 
-    /// What the file has of `span`.
+    /// Reads `span`, or as much of it as the file has.
     pub fn read_span(&mut self, file: FileName, span: Range<u64>) -> Result<Vec<u8>, StoreError> {
         let mut bytes = vec![0; span.end.saturating_sub(span.start) as usize];
         let len = self.read(file, span.start, &mut bytes)?;
@@ -159,7 +159,7 @@ impl Files {
         self.with_reserve("write", file, bytes.len(), |disk| disk.write(file, offset, bytes))
     }
 
-    /// Leaves the reserve alone.
+    /// Allocates space without drawing on the reserve.
     pub fn allocate(&mut self, file: FileName, span: Range<u64>) -> Result<(), StoreError> {
         self.on_file("allocate", file, |disk| disk.allocate(file, span))
     }
@@ -168,14 +168,14 @@ impl Files {
         self.on_file("truncate", file, |disk| disk.truncate(file, len))
     }
 
-    /// Puts a finished file in the place of another, for good.
+    /// Atomically and durably replaces the file `old` with the finished file `new`.
     pub fn replace(&mut self, new: FileName, old: FileName) -> Result<(), StoreError> {
         self.sync(new)?;
         self.with_reserve("rename", new, 0, |disk| disk.rename(new, old))?;
         self.sync_directory()
     }
 
-    /// A file that is not there is no error.
+    /// Removes a file. A missing file is not an error.
     pub fn remove(&mut self, file: FileName) -> Result<(), StoreError> {
         match self.on_file("remove", file, |disk| disk.remove(file)) {
             Err(error) if error.is_not_found() => Ok(()),
@@ -183,7 +183,7 @@ impl Files {
         }
     }
 
-    /// Of the whole pages in `span`.
+    /// Starts the write-back of the whole pages in `span`.
     pub fn start_writing_out(&mut self, file: FileName, span: Range<u64>) {
         let [start, end] = [span.start, span.end].map(|offset| offset / PAGE_LEN * PAGE_LEN);
         if start < end {

@@ -7,7 +7,8 @@ use crate::store::disk::FileName;
 const VERSION: u32 = 1;
 const TITLE: &str = "wireloop storage format ";
 
-/// The id is the salt and its checksum: under a wrong salt, a whole journal would look like a torn write.
+/// The id is the salt followed by its checksum, because with a damaged salt the whole journal would look like
+/// a torn write.
 fn id(salt: u32) -> String {
     format!("id {salt:08x}{:08x}", crc32c::crc32c(&salt.to_le_bytes()))
 }
@@ -19,7 +20,7 @@ pub fn write(files: &mut Files) -> Result<(), StoreError> {
     files.replace(FileName::NewFormat, FileName::Format)
 }
 
-/// Returns the salt.
+/// Checks the format file, and returns the store's salt.
 pub fn read(files: &mut Files) -> Result<u32, StoreError> {
     let bytes = files.read_span(FileName::Format, 0..1024)?;
     let text = String::from_utf8_lossy(&bytes);

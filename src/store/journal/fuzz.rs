@@ -22,7 +22,7 @@ pub fn sample_disk() -> SimulatedDisk {
     DISK.fork()
 }
 
-/// Leaves every kind of record behind, if segments are [`SEGMENT_LEN`] long.
+/// Writes every kind of record, provided that segments are [`SEGMENT_LEN`] long.
 pub fn fill(journal: &mut Journal) -> Result<(), StoreError> {
     let define_all = |journal: &mut Journal| {
         (1..).zip(samples::metadata()).for_each(|(id, fact)| journal.define(id, fact))

@@ -1,7 +1,7 @@
 //! A segment's index: blocks of entries, each of one log, and a directory of the blocks.
 //!
-//! An index follows from its segment byte for byte, so it is never synced, and a rebuilt one can take the place
-//! of a damaged one at any time.
+//! An index is fully determined by its segment, so it is never synced, and a damaged one can be rebuilt at
+//! any time.
 
 use std::ops::Range;
 
@@ -14,9 +14,10 @@ use crate::store::disk::{FileName, SegmentId};
 use crate::store::encoding::{Input, put_number, put_signed};
 use crate::store::{Id, Seq, StoreError, Summary};
 
-/// A block is closed once its entries take this much: about 200 of them, a page of a queue.
+/// A block is closed once its entries take this many bytes. That is about 200 entries, or one page of a
+/// queue.
 const BLOCK_FILL: usize = 1920;
-/// With the header, and the entry that filled it.
+/// The largest size of a block, including its header and the entry that filled it.
 pub const BLOCK_LEN_MAX: usize = 2048;
 /// The file ends with the offset of its directory.
 const TRAILER_LEN: usize = 4;
@@ -48,7 +49,7 @@ impl Entry {
         out.push(self.summary.priority);
     }
 
-    /// Replaces `entries` by those of a block.
+    /// Decodes a block into `entries`, replacing their contents.
     pub fn decode_block(block: &[u8], entries: &mut Vec<Self>) -> Result<(), Malformed> {
         let (mut input, mut entry) = (Input(block), Self::default());
         entries.clear();
@@ -64,14 +65,14 @@ impl Entry {
     }
 }
 
-/// What the directory says of a block.
+/// A block's entry in the directory.
 #[derive(Clone, Debug, Default)]
 pub struct BlockInfo {
     pub log: Id,
     pub seqs: Range<Seq>,
-    /// Of the records that it points to.
+    /// The total size of the records that the block points to.
     pub bytes: u64,
-    /// Its offset in the index.
+    /// The block's offset in the index.
     pub at: u32,
 }
 
@@ -79,7 +80,7 @@ pub struct BlockInfo {
 pub struct Index {
     /// The file's content.
     pub bytes: Vec<u8>,
-    /// Each log's blocks ascend.
+    /// The blocks of each log are listed in ascending order.
     pub directory: Vec<BlockInfo>,
 }
 
@@ -122,7 +123,7 @@ impl IndexBuilder {
         self.entry_count
     }
 
-    /// Entries come in the order of their offsets.
+    /// Adds an entry. Entries must be added in the order of their offsets.
     #[inline]
     pub fn add(&mut self, log: Id, entry: Entry) {
         let blocks = self.logs.entry(log).or_default();
@@ -141,13 +142,13 @@ impl IndexBuilder {
         self.entry_count += 1;
     }
 
-    /// The lowest sequence that it has of a log.
+    /// Returns the lowest sequence of `log` in this segment.
     pub fn first(&self, log: Id) -> Option<Seq> {
         let blocks = self.logs.get(&log)?;
         Some(blocks.closed.first().map_or(blocks.open_info.seqs.start, |(first, _)| *first))
     }
 
-    /// The block that would hold `seq`, and all the sequences of which that is true.
+    /// Returns the block that would hold `seq`, and the range of sequences that this block covers.
     pub fn block_for(&self, log: Id, seq: Seq) -> Option<(&[u8], Range<Seq>)> {
         let blocks = self.logs.get(&log)?;
         let open_from = blocks.open_info.seqs.start;
@@ -179,7 +180,7 @@ impl IndexBuilder {
 }
 
 impl Index {
-    /// Reads the whole segment.
+    /// Rebuilds the index by reading the whole segment.
     pub fn rebuild(files: &mut Files, segment: SegmentId, segment_len: u64) -> Result<Self, StoreError> {
         let file = FileName::Segment(segment);
         let (mut builder, mut scanner) = (IndexBuilder::new(files, segment), Scanner::new(files, file)?);
@@ -194,7 +195,7 @@ impl Index {
         Ok(builder.finish(segment_len))
     }
 
-    /// The directory of an index file, and that file's length.
+    /// Reads the directory of an index file, and returns it with the file's length.
     pub fn read_directory(
         files: &mut Files,
         segment: SegmentId,

@@ -48,7 +48,7 @@ use super::encoding::encode_metadata;
 use super::{Durability, Id, Mark, Metadata, Recovered, Seq, Store, StoreError, Summary, Usage};
 use crate::command::{Message, Messages, Millis};
 
-/// The persistent one of [`Journal::volumes`].
+/// The index of the persistent volume in [`Journal::volumes`].
 const JOURNAL: usize = Durability::Persistent as usize;
 
 /// The subdirectory in which a repair is under way.
@@ -59,14 +59,14 @@ pub struct Journal {
     sizes: Sizes,
     limit_bytes: u64,
     catalog: Catalog,
-    /// By durability: the journal proper, and the spill files.
+    /// The volumes, indexed by durability: the journal proper, and the spill files.
     volumes: [Volume; 2],
 
     mark: Mark,
     committed: Mark,
     durable: Mark,
-    /// Offsets in the active segment: the end of the last batch that changed something, how far it is synced,
-    /// and how far a commit record says that it is.
+    /// Three offsets in the active segment: the end of the last batch that changed something, the end of the
+    /// synced part, and the synced length that the last commit record states.
     batch_end: u64,
     synced_len: u64,
     vouched_len: u64,
@@ -78,21 +78,22 @@ pub struct Journal {
     scratch: Vec<u8>,
 }
 
-/// Why the store has stopped. The first to ask gets the error itself.
+/// Why the store has stopped. The first caller to be told gets the original error, and later ones get its
+/// text.
 struct Failure {
     unreported: Option<StoreError>,
     cause: String,
 }
 
 impl Journal {
-    /// As [`Self::open_with`], for a caller that has nobody to tell of its progress.
+    /// Like [`Self::open_with`], but reports no progress.
     #[cfg(any(test, feature = "cli"))]
     pub fn open(directory: &Path, limit_bytes: u64) -> Result<Self, StoreError> {
         Self::open_with(directory, limit_bytes, &mut |_| {})
     }
 
-    /// Creates the directory if need be. Fails at once, and without a change, if another broker has it.
-    /// Reports the recovery's progress in percent, after each segment.
+    /// Opens the store, creating the directory if need be. If another broker has locked the directory, this
+    /// fails at once and changes nothing. `progress` is given the recovery's percentage after each segment.
     pub fn open_with(
         directory: &Path,
         limit_bytes: u64,
@@ -124,7 +125,7 @@ impl Journal {
     ) -> Result<Self, StoreError> {
         let Recovery { catalog, journal, replay_from, checkpoint_len, garbage } =
             recovery::recover(&mut files, progress)?;
-        // The spill files of the last run keep their names until upkeep gets to them.
+        // Number the new spill files after those of the last run, which stay until maintenance removes them.
         let old_spills = garbage.iter().filter_map(|(file, _)| file.segment());
         let last_spill =
             old_spills.filter(|id| id.durability == Durability::Spilled).map(|id| id.number).max();
@@ -159,7 +160,7 @@ impl Journal {
         self.failure.get_or_insert(Failure { cause: error.to_string(), unreported: Some(error) });
     }
 
-    /// Stops the store, for an error that is being reported.
+    /// Stops the store and returns the error, for the caller to report.
     #[cold]
     fn stop(&mut self, error: StoreError) -> StoreError {
         self.failure.get_or_insert(Failure { cause: error.to_string(), unreported: None });
@@ -172,14 +173,15 @@ impl Journal {
         Err(unreported.take().unwrap_or_else(|| StoreError::Stopped { cause: cause.clone() }))
     }
 
-    /// Follows a change that must survive a restart.
+    /// Advances the mark after a change that must survive a restart.
     #[inline]
     fn note_change(&mut self) {
         self.mark.0 += 1;
         self.flush_if_full(Durability::Persistent);
     }
 
-    /// Recovery ignores a batch until its commit record, so one can be written in parts.
+    /// Flushes a full buffer. A batch can be written in parts, because recovery ignores it until its commit
+    /// record.
     #[inline]
     fn flush_if_full(&mut self, durability: Durability) {
         if self.volumes[durability as usize].active.appender.buffered() >= self.sizes.buffer() {
@@ -187,7 +189,8 @@ impl Journal {
         }
     }
 
-    /// The device takes this part of a batch while the next is being made, which leaves less for the sync.
+    /// Writes part of a batch and starts its write-back. The device works while the next part is built, which
+    /// shortens the sync.
     fn flush_part(&mut self, durability: Durability) {
         let start = self.volumes[durability as usize].active.appender.written();
         self.flush(durability);
@@ -216,7 +219,8 @@ impl Journal {
     fn sync(&mut self) -> Result<(), StoreError> {
         let appender = &self.volumes[JOURNAL].active.appender;
         let len = appender.len();
-        // A broker that took over while the disk stalled has not seen what this sync covers.
+        // Check the lock again: a broker that took over while the disk stalled has not seen what this sync
+        // covers.
         let outcome = self.files.sync(appender.file()).and_then(|()| self.files.check_lock());
         outcome.map_err(|error| self.stop(error))?;
         self.room.note_sync(len - self.synced_len);
@@ -273,7 +277,7 @@ impl Store for Journal {
         durability: Durability,
         readers: &[Id],
     ) {
-        // Nobody could ask for it after a restart unless a reader survives too.
+        // Without a durable reader, nothing could ask for the message after a restart, so it is only spilled.
         let survives = durability == Durability::Persistent && self.catalog.is_any_durable(readers);
         let durability = if survives { Durability::Persistent } else { Durability::Spilled };
         self.mark.0 += u64::from(survives);

@@ -1,4 +1,4 @@
-//! From sequences to messages.
+//! Reads messages by sequence number.
 
 use std::mem;
 
@@ -12,19 +12,21 @@ use crate::store::disk::{FileName, SegmentId};
 use crate::store::encoding::decode_message;
 use crate::store::{Durability, Id, Seq, StoreError};
 
-/// A record from this size on is read into an allocation of its own, which its body keeps.
+/// A record of at least this size is read into an allocation of its own, which the message's body then
+/// shares.
 const SHARED_LEN_MIN: u32 = 32 * 1024;
 
-/// What one read leaves for the next.
+/// Buffers that are reused from one read to the next.
 #[derive(Default)]
 pub struct ReadBuffers {
     places: Vec<(SegmentId, Entry)>,
-    /// By durability, since a page may alternate between the journal and the spill files.
+    /// One window for each durability, since a page may alternate between the journal and the spill files.
     windows: [Window; 2],
     atoms: RecentAtoms,
 }
 
-/// Runs `step` on each item up to its first failure, which is an error only for the very first item.
+/// Runs `step` on each item until it returns false or fails. A failure is returned only if it is on the first
+/// item.
 #[inline]
 pub fn for_prefix<T>(
     items: impl IntoIterator<Item = T>,
@@ -43,7 +45,7 @@ pub fn for_prefix<T>(
 impl Journal {
     #[inline]
     pub(super) fn locate(&mut self, log: Id, seq: Seq) -> Result<(SegmentId, Entry), StoreError> {
-        // Spills first: it costs nothing to find that a log has none.
+        // Try the spill files first, because it costs nothing to find that a log has none.
         for durability in [Durability::Spilled, Durability::Persistent] {
             if let Some(place) = self.volumes[durability as usize].find(&mut self.files, log, seq)? {
                 return Ok(place);

@@ -1,7 +1,7 @@
-//! Finds out what is still needed of a volume's sealed segments, and gets rid of the rest.
+//! Finds the live data in a volume's sealed segments, and frees the rest.
 //!
-//! A release only marks its segment as stale, however many readers the log has. Now and then a pass surveys the
-//! stale segments. One with nothing of value is retired; one with little is compacted.
+//! A release only marks its segment as stale, however many readers the log has. A periodic pass surveys the
+//! stale segments. A segment with no live data is retired, and one with little is compacted.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -16,32 +16,34 @@ use super::volume::Volume;
 use crate::command::Millis;
 use crate::store::{Id, StoreError};
 
-/// The least time between passes, and how long a half-empty segment is given to empty by itself.
+/// `PASS_PAUSE` is the least time between passes. `GRACE` is how long a half-empty segment is given to empty
+/// by itself.
 const PASS_PAUSE: Millis = 200;
 const GRACE: Millis = 2000;
-/// Both are cut by this factor while messages are being refused.
+/// Both times are divided by this factor while messages are being refused.
 const HURRY: Millis = 20;
 const RETRY_PAUSE: Millis = 1000;
 const MERGED_SEGMENTS_MAX: usize = 32;
 
-/// Work is counted in bytes copied. These are the equivalents of a look at a reader, and of a small read.
+/// Work is measured in bytes copied. These are the equivalent costs of looking up a reader, and of a small
+/// read.
 pub const LOOK_COST: u64 = 32;
 pub const READ_COST: u64 = 4096;
 
-/// What a step of reclaiming works on.
+/// The parts of the journal that a step of reclaiming works on.
 pub struct Site<'a> {
     pub files: &'a mut Files,
     pub volume: &'a mut Volume,
     pub catalog: &'a Catalog,
     pub sizes: Sizes,
-    /// Takes the segments that are no longer part of the volume.
+    /// Receives the segments that the step removes from the volume.
     pub retired: &'a mut Vec<Segment>,
 }
 
-/// Goes through the blocks of one segment.
+/// An iterator over the index blocks of one segment.
 pub struct Walk {
     pub number: u32,
-    /// All that the segment has blocks of.
+    /// The logs that have blocks in this segment.
     pub logs: Vec<Id>,
     blocks: std::vec::IntoIter<BlockInfo>,
 }
@@ -85,7 +87,7 @@ impl Walk {
 #[derive(Clone, Copy)]
 struct Finding {
     live: u64,
-    /// Since when a quarter of it or more is garbage.
+    /// The time since which at least a quarter of the segment has been garbage.
     wasteful_since: Option<Millis>,
 }
 
@@ -101,7 +103,8 @@ pub struct Reclaimer {
     pass: Vec<u32>,
     pass_cost: u64,
     pass_ended: Millis,
-    /// By segment number. A segment that could not be read has none, and so is left alone.
+    /// The survey results, by segment number. A segment that could not be read has none, and so is left
+    /// alone.
     findings: BTreeMap<u32, Finding>,
     /// When to look for something to compact.
     next_choice: Option<Millis>,
@@ -109,7 +112,7 @@ pub struct Reclaimer {
 }
 
 impl Reclaimer {
-    /// When [`Self::step`] has something to do.
+    /// Returns when [`Self::step`] next has work to do.
     pub fn due(&self, volume: &Volume, is_pressed: bool) -> Option<Millis> {
         if self.job.is_some() || !self.pass.is_empty() || (is_pressed && !self.was_pressed) {
             return Some(0);
@@ -121,13 +124,13 @@ impl Reclaimer {
         matches!(self.job, Some(Job::Compaction(_)))
     }
 
-    /// Passes take a tenth of the time at most.
+    /// Returns when the next pass is due. Passes are spaced so that they take at most a tenth of the time.
     fn pass_due(&self, volume: &Volume, is_pressed: bool) -> Option<Millis> {
         let pause = if is_pressed { PASS_PAUSE / HURRY } else { PASS_PAUSE };
         (!volume.stale.is_empty()).then_some(self.pass_ended + pause + 10 * (self.pass_cost >> 20) as Millis)
     }
 
-    /// Returns the cost of the work that it did.
+    /// Does one slice of reclaiming, and returns its cost.
     pub fn step(&mut self, site: &mut Site<'_>, now: Millis, is_pressed: bool) -> Result<u64, StoreError> {
         if mem::replace(&mut self.was_pressed, is_pressed) != is_pressed {
             self.next_choice = Some(now);
@@ -199,7 +202,8 @@ impl Reclaimer {
         Ok(())
     }
 
-    /// Begins to compact the segment that is cheapest to copy, with those of its neighbours that gain by it.
+    /// Starts to compact the segment that is cheapest to copy, together with any neighbours that are tiny or
+    /// also due.
     fn choose(&mut self, site: &mut Site<'_>, now: Millis, is_pressed: bool) -> Result<(), StoreError> {
         let candidates: Vec<_> = (site.volume.sealed.values())
             .map(|segment| {
@@ -213,7 +217,7 @@ impl Reclaimer {
             self.next_choice = candidates.iter().filter_map(|candidate| candidate.due).min();
             return Ok(());
         };
-        // Half of the reserve stays for acknowledgements.
+        // Leave half of the reserve for acknowledgements.
         let room = site.files.space()?.free.saturating_add(site.files.reserve() / 2);
         let (mut group, mut live) = (chosen..chosen + 1, candidates[chosen].live);
         while group.len() < MERGED_SEGMENTS_MAX {
@@ -243,7 +247,7 @@ impl Reclaimer {
         now: Millis,
         cost: &mut u64,
     ) -> Result<(), StoreError> {
-        // A pass comes between two compactions, since it may find whole segments to retire.
+        // Let a pass run between two compactions, since it may find whole segments to retire.
         self.next_choice = Some(now + 1);
         match compaction.advance(site, cost) {
             Ok(false) => self.job = Some(Job::Compaction(compaction)),
@@ -273,7 +277,7 @@ impl Reclaimer {
 struct Candidate {
     live: u64,
     is_tiny: bool,
-    /// When it is worth compacting for its own sake.
+    /// The time from which the segment is worth compacting even without its neighbours.
     due: Option<Millis>,
 }
 

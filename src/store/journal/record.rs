@@ -16,7 +16,7 @@ pub enum Kind {
     Open,
     Close,
     Needs,
-    /// Ends a batch, and says how far the segment was synced before.
+    /// Ends a batch, and records how far the segment had been synced before it.
     Commit,
     /// A commit that also ends its segment.
     Seal,
@@ -35,8 +35,8 @@ impl Kind {
     };
 }
 
-/// Ties checksums to one file of one store. With the offset mixed in too, neither a misplaced record nor
-/// one that a client has put in a message's body can pass for a record.
+/// Ties checksums to one file of one store. The offset is mixed in too, so that neither a misplaced record
+/// nor one that a client has put in a message's body can pass as valid.
 #[derive(Clone, Copy, Debug)]
 pub struct Key(u32);
 
@@ -48,7 +48,7 @@ impl Key {
         Self(salt ^ crc32c::crc32c([number, generation, sort].map(u32::to_le_bytes).as_flattened()))
     }
 
-    /// The salt under which `record` would be a sound first record of `file`.
+    /// Computes the salt under which `record` would be a valid first record of `file`.
     #[cfg(any(test, fuzzing, feature = "cli"))]
     pub fn infer_salt(file: FileName, record: &[u8]) -> Option<u32> {
         let (stored, rest) = record.split_first_chunk::<CHECKSUM_LEN>()?;
@@ -71,13 +71,13 @@ impl Key {
         self.sign(&mut out[start..], offset, crc);
     }
 
-    /// `crc` covers all of the record behind the checksum.
+    /// Writes the record's checksum. `crc` must cover all of the record after the checksum field.
     #[inline]
     pub fn sign(self, record: &mut [u8], offset: u64, crc: u32) {
         record[..CHECKSUM_LEN].copy_from_slice(&self.mask(offset, crc).to_le_bytes());
     }
 
-    /// The record that `bytes` begin with, if it is whole and sound.
+    /// Returns the record at the start of `bytes`, if it is complete and its checksum is valid.
     #[inline]
     pub fn verify(self, bytes: &[u8], offset: u64) -> Option<Record<'_>> {
         let (kind, len) = peek(bytes)?;
@@ -90,14 +90,14 @@ impl Key {
     }
 }
 
-/// Appends a header that lacks its length and checksum, and returns where.
+/// Appends a header without its length and checksum, and returns its offset in `out`.
 #[inline]
 pub fn begin(out: &mut Vec<u8>, kind: Kind) -> usize {
     out.extend_from_slice(&[0, 0, 0, 0, 0, 0, 0, 0, kind as u8]);
     out.len() - HEADER_LEN
 }
 
-/// Returns the part of the header that the checksum covers.
+/// Fills in the record's length, and returns the part of the header that the checksum covers.
 #[inline]
 pub fn set_len(record: &mut [u8], spliced_len: usize) -> &[u8] {
     let len = (record.len() - HEADER_LEN + spliced_len) as u32;
@@ -105,7 +105,7 @@ pub fn set_len(record: &mut [u8], spliced_len: usize) -> &[u8] {
     &record[CHECKSUM_LEN..HEADER_LEN]
 }
 
-/// The kind and the whole length that a header claims.
+/// Returns the kind and the total length that a header claims, without verifying them.
 #[inline]
 pub fn peek(bytes: &[u8]) -> Option<(Kind, usize)> {
     let &[_, _, _, _, a, b, c, d, code] = bytes.first_chunk()?;
@@ -142,7 +142,7 @@ impl<'a> Record<'a> {
     }
 }
 
-/// What a [`Kind::Message`] has in front of the message.
+/// Encodes the fields that precede the message in a [`Kind::Message`] record.
 #[inline]
 pub fn put_message_head(out: &mut Vec<u8>, log: Id, summary: Summary) {
     put_number(out, log);

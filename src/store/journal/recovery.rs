@@ -1,10 +1,10 @@
-//! From the files to the state that the last whole batch left.
+//! Rebuilds from the files the state after the last complete batch.
 //!
 //! Only the last segment that was written to may end in anything but a seal:
 //!
 //! | After the last whole batch | And | It is | So |
 //! |---|---|---|---|
-//! | nothing, or zeroes | | room that was allocated ahead | go on there |
+//! | nothing, or zeroes | | preallocated space | continue there |
 //! | anything | a later commit, or the checkpoint, says that it was synced | damage | refuse |
 //! | anything | the next segment has been written to | damage | refuse |
 //! | a seal | the next segment is missing | damage | refuse |
@@ -38,7 +38,7 @@ pub struct Recovery {
     pub journal: Volume,
     pub replay_from: u32,
     pub checkpoint_len: u64,
-    /// Left over from the last run, with their lengths, and safe to remove at any time.
+    /// Files left over from the last run, with their lengths. They are safe to remove at any time.
     pub garbage: Vec<(FileName, u64)>,
 }
 
@@ -103,7 +103,7 @@ pub fn missing(files: &Files, name: FileName) -> StoreError {
     files.damaged(name, 0, "the file is missing")
 }
 
-/// The format file comes last, so a store that has one has a journal too.
+/// Creates a new store. The format file is written last, so a store that has one has a journal too.
 fn initialise(files: &mut Files, names: &[FileName]) -> Result<Volume, StoreError> {
     for &name in names {
         if name != FileName::NewFormat && files.len(name)? > 0 {
@@ -117,7 +117,8 @@ fn initialise(files: &mut Files, names: &[FileName]) -> Result<Volume, StoreErro
     Ok(Volume::new(first))
 }
 
-/// The segments from `from` on that were written as the journal, and not by compaction.
+/// Yields the numbers, from `from` on, of the segments that were written as the journal and not by
+/// compaction.
 pub fn journal_numbers(names: &[FileName], from: u32) -> impl Iterator<Item = u32> {
     names.iter().filter_map(move |&name| {
         let number = name.segment()?.number;
@@ -171,11 +172,11 @@ fn replay(
     }
 }
 
-/// How far a segment consists of whole batches.
+/// The end of the last complete batch in a segment.
 #[derive(Default)]
 struct Ending {
     len: u64,
-    /// It is known to be synced up to here.
+    /// The segment is known to be synced up to this offset.
     synced: u64,
     is_sealed: bool,
 }
@@ -230,15 +231,15 @@ pub fn synced_before(commit: &Record<'_>) -> u64 {
     Input(commit.payload).number().unwrap_or(0)
 }
 
-/// What lies behind the last whole batch.
+/// A summary of the bytes after the last complete batch.
 struct Tail {
     has_data: bool,
     was_synced: bool,
 }
 
 impl Tail {
-    /// The pages of an unsynced write land in any order, so a sound record behind a bad one proves nothing.
-    /// Only a commit that was written after a later sync does.
+    /// Looks for proof that the tail was synced. The pages of an unsynced write land in any order, so a valid
+    /// record after a bad one proves nothing. Only a commit that was written after a later sync does.
     fn examine(files: &mut Files, scanner: &mut Scanner, whole_len: u64) -> Result<Self, StoreError> {
         let is_commit = |kind, len| matches!(kind, Kind::Commit | Kind::Seal) && len <= HEADER_LEN + 10;
         let mut tail = Self { has_data: scanner.offset() > whole_len, was_synced: false };
@@ -251,8 +252,9 @@ impl Tail {
     }
 }
 
-/// Ends the file with `doubtful`, and syncs it. That part is written once more: if the last run ended with a
-/// failed sync, the system may still show its pages, and no longer mean to write them.
+/// Truncates the file to the end of `doubtful`, rewrites that span, and syncs. The rewrite is needed if the
+/// last run ended with a failed sync: the kernel may still have the pages in its cache, but will no longer
+/// write them.
 fn make_durable(files: &mut Files, file: FileName, doubtful: Range<u64>) -> Result<(), StoreError> {
     files.truncate(file, doubtful.end)?;
     for offset in doubtful.clone().step_by(REWRITE_LEN as usize) {
@@ -262,7 +264,7 @@ fn make_durable(files: &mut Files, file: FileName, doubtful: Range<u64>) -> Resu
     files.sync(file)
 }
 
-/// Removes the leftovers whose names may be wanted again, and returns the others.
+/// Removes the leftover files whose names may be reused, and returns the others.
 fn sweep(
     files: &mut Files,
     names: &[FileName],

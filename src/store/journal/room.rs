@@ -1,24 +1,24 @@
-//! Whether more messages fit, and the room that is claimed for them ahead of time.
+//! Decides whether more messages fit, and preallocates disk space for them.
 
 use super::Journal;
 use super::files::PAGE_LEN;
 use crate::store::disk::FileName;
 use crate::store::{Durability, StoreError};
 
-/// Syncs of at most this many bytes are dominated by the file system's bookkeeping, which zeroing ahead spares
-/// them. For larger ones, writing every page twice would cost more than it saves.
+/// A sync of at most this many bytes is dominated by the file system's bookkeeping, which zeroing ahead
+/// avoids. For larger syncs, writing every page twice would cost more than it saves.
 const SMALL_SYNC_LEN: u64 = 32 * 1024;
 const SMALL_SYNCS_BEFORE_ZEROING: u32 = 8;
 
 #[derive(Default)]
 pub struct Room {
-    /// The bytes of all messages since the start.
+    /// The total size of the messages appended since the store was opened.
     pub appended: u64,
-    /// The device was seen to have room until `appended` gets here.
+    /// The device is known to have room until `appended` reaches this value.
     cleared: u64,
     /// The device had no room for this many bytes when it was last asked.
     pub device_refused: Option<u64>,
-    /// Whether anything was refused since the last upkeep.
+    /// True if a request for room was refused since maintenance last ran.
     pub has_refused: bool,
     /// How far the active segment is allocated, and how far it has been written, if only with zeroes.
     allocated: u64,
@@ -46,7 +46,8 @@ impl Journal {
         self.volumes[0].disk_bytes() + self.volumes[1].disk_bytes() + self.upkeep.disk_bytes()
     }
 
-    /// The reserve and what is allocated ahead are in the directory too.
+    /// The part of the limit that messages cannot use, since the reserve and the preallocated space count
+    /// against it too.
     #[inline]
     pub(super) fn held_back(&self) -> u64 {
         self.sizes.reserve_max() + self.upkeep.checkpoint_len + PAGE_LEN + 2 * self.sizes.step()
@@ -78,7 +79,8 @@ impl Journal {
         false
     }
 
-    /// Fills up the reserve, and allocates the journal's next step, if the device has room for both and `bytes`.
+    /// Fills up the reserve and preallocates the journal's next step, if the device has room for both and for
+    /// `bytes`.
     fn claim(&mut self, bytes: u64) -> Result<bool, StoreError> {
         let active = &self.volumes[Durability::Persistent as usize].active;
         let (file, len) = (FileName::Segment(active.id), active.appender.len());
@@ -101,8 +103,8 @@ impl Journal {
         Ok(true)
     }
 
-    /// Room that was freed goes to the reserve before others can take it. A reserve that has become too large
-    /// for the store is cut back.
+    /// Gives freed space to the reserve before other programs can take it, or shrinks a reserve that has
+    /// become too large for the store.
     pub(super) fn adjust_reserve(&mut self, freed: u64) -> Result<(), StoreError> {
         let (reserve, wanted) = (self.files.reserve(), self.reserve_wanted());
         if reserve > 2 * wanted {
@@ -117,7 +119,8 @@ impl Journal {
         self.sizes.reserve(self.used_bytes()) + self.upkeep.checkpoint_len.next_multiple_of(PAGE_LEN)
     }
 
-    /// Overwriting a page is quicker to sync than writing it for the first time.
+    /// Writes zeroes ahead of the journal's end, because an overwritten page syncs faster than one written
+    /// for the first time.
     pub(super) fn zero_ahead(&mut self) -> Result<(), StoreError> {
         let active = &self.volumes[Durability::Persistent as usize].active;
         let start = self.room.zeroed.max(active.appender.len());
@@ -125,7 +128,8 @@ impl Journal {
         let is_running_out = start - active.appender.len() < SMALL_SYNC_LEN;
         if self.room.small_syncs >= SMALL_SYNCS_BEFORE_ZEROING && is_running_out && start < end {
             self.files.check_lock()?;
-            // Page by page: one long write makes large folios, and each sync would then go over a whole one.
+            // Write page by page: one long write makes large folios, and each sync would then go over a whole
+            // folio.
             for page in (start / PAGE_LEN..end.div_ceil(PAGE_LEN)).map(|page| page * PAGE_LEN) {
                 let span = page.max(start)..end.min(page + PAGE_LEN);
                 let zeroes = &[0; PAGE_LEN as usize][..(span.end - span.start) as usize];

@@ -5,7 +5,7 @@ use super::record::{self, HEADER_LEN, Key, Kind, Record};
 use crate::store::StoreError;
 use crate::store::disk::FileName;
 
-/// Small enough to stay in the processor's cache between the read and the checksum.
+/// A read is small enough to stay in the processor's cache until its checksum is computed.
 const READ_LEN: usize = 128 * 1024;
 
 pub struct Scanner {
@@ -24,7 +24,7 @@ impl Scanner {
         Ok(Self { file, key: files.key(file), file_len, offset: 0, buffer: Vec::new(), buffer_offset: 0 })
     }
 
-    /// Where the next record is expected.
+    /// The offset at which the next record is expected.
     pub fn offset(&self) -> u64 {
         self.offset
     }
@@ -33,13 +33,13 @@ impl Scanner {
         self.offset >= self.file_len
     }
 
-    /// Says what is wrong at the place where [`Self::next`] found no record.
+    /// Returns the error for the offset at which [`Self::next`] found no record.
     pub fn damage(&self, files: &Files) -> StoreError {
         let cause = if self.is_at_end() { "the file ends too early" } else { "a record fails its checksum" };
         files.damaged(self.file, self.offset, cause)
     }
 
-    /// `None` at the end of the file, and at anything that is not a sound record.
+    /// Returns the next record, or `None` at the end of the file and at anything that is not a valid record.
     #[inline]
     pub fn next(&mut self, files: &mut Files) -> Result<Option<Record<'_>>, StoreError> {
         let Some((_, len)) = self.claim(files)? else { return Ok(None) };
@@ -49,8 +49,8 @@ impl Scanner {
         Ok(record)
     }
 
-    /// Moves on to the next sound record for whose kind and length `is_wanted` holds, or else to the end.
-    /// Returns whether it passed anything but zeroes.
+    /// Skips to the next valid record whose kind and length `is_wanted` accepts, or else to the end. Returns
+    /// whether it skipped anything but zeroes.
     pub fn search(
         &mut self,
         files: &mut Files,
@@ -59,7 +59,7 @@ impl Scanner {
         let mut passed_data = false;
         while !self.is_at_end() {
             let start = self.fill(files, HEADER_LEN)?;
-            // What was allocated ahead is all zeroes, and a header is not.
+            // Skip zeroes in bulk: preallocated space is all zeroes, and a header never is.
             let (blocks, _) = self.buffer[start..].as_chunks::<64>();
             let blank = 64 * blocks.iter().take_while(|&block| *block == [0; 64]).count();
             if blank > 0 {
@@ -82,7 +82,8 @@ impl Scanner {
         Ok(passed_data)
     }
 
-    /// Spares the checksum over most of the long records that random bytes claim to begin.
+    /// A cheap check that avoids computing a checksum for most of the long records that random bytes seem to
+    /// begin.
     fn is_followed_by_header(&self, files: &mut Files, len: usize) -> Result<bool, StoreError> {
         if len <= READ_LEN {
             return Ok(true);
@@ -92,14 +93,16 @@ impl Scanner {
         Ok(next.is_empty() || record::peek(&next).is_some_and(|(_, len)| end + len as u64 <= self.file_len))
     }
 
-    /// What the header at the offset claims, if the file has room for it.
+    /// Returns the kind and length in the header at the current offset, if such a record would fit in the
+    /// file.
     #[inline]
     fn claim(&mut self, files: &mut Files) -> Result<Option<(Kind, usize)>, StoreError> {
         let start = self.fill(files, HEADER_LEN)?;
         Ok(record::peek(&self.buffer[start..]).filter(|(_, len)| self.offset + *len as u64 <= self.file_len))
     }
 
-    /// Buffers `len` bytes from the offset on, or all that there are, and returns where they begin.
+    /// Buffers `len` bytes from the current offset, or as many as remain, and returns their start in the
+    /// buffer.
     #[inline]
     fn fill(&mut self, files: &mut Files, len: usize) -> Result<usize, StoreError> {
         let left = self.file_len.saturating_sub(self.offset);

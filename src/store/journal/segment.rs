@@ -1,4 +1,4 @@
-//! A segment that is no longer written to, and the way to its index.
+//! A sealed segment, and access to its index.
 
 use super::files::Files;
 use super::index::{BLOCK_LEN_MAX, BlockInfo, Entry, Index};
@@ -10,7 +10,7 @@ pub struct Segment {
     pub id: SegmentId,
     pub len: u64,
     pub index_len: u64,
-    /// The index, until it is in its file.
+    /// The index is held in memory until it has been saved to its file.
     unsaved: Option<Index>,
 }
 
@@ -19,7 +19,7 @@ impl Segment {
         Self { id, len, index_len: index.bytes.len() as u64, unsaved: Some(index) }
     }
 
-    /// Reads only the directory of the index, unless that has to be rebuilt.
+    /// Opens a sealed segment. Only the directory of its index is read, unless the index has to be rebuilt.
     pub fn load(files: &mut Files, id: SegmentId, len: u64) -> Result<(Self, Vec<BlockInfo>), StoreError> {
         let actual_len = files.len(FileName::Segment(id))?;
         if actual_len < len {
@@ -51,7 +51,7 @@ impl Segment {
         self.with_index(files, Self::read_directory).map(|(directory, _)| directory)
     }
 
-    /// Replaces `entries` by those of the block at that offset in the index.
+    /// Decodes the index block at offset `at` into `entries`, replacing their contents.
     pub fn block(&mut self, files: &mut Files, at: u32, entries: &mut Vec<Entry>) -> Result<(), StoreError> {
         self.with_index(files, |segment, files| {
             let (file, mut buffer) = (FileName::Index(segment.id), [0; BLOCK_LEN_MAX]);
@@ -74,7 +74,7 @@ impl Segment {
         }
     }
 
-    /// If the index turns out lost or damaged, rebuilds it and reads again.
+    /// Runs `read`. If the index turns out to be missing or damaged, rebuilds it and runs `read` again.
     fn with_index<T>(
         &mut self,
         files: &mut Files,

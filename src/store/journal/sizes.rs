@@ -1,8 +1,8 @@
-//! Every size that the journal works with, in proportion to the room that it has.
+//! The sizes that the journal works with, all scaled to its capacity.
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
-    /// A segment is sealed after the batch that takes it this far.
+    /// A segment is sealed after the batch that takes it to this length.
     pub segment: u64,
 }
 
@@ -10,12 +10,12 @@ impl Sizes {
     /// A restart replays one segment, which takes some ten milliseconds at this size.
     pub const SEGMENT_MAX: u64 = 32 << 20;
     const SEGMENT_MIN: u64 = 4096;
-    /// A page for each file that upkeep may write before it frees one.
+    /// The smallest reserve has a page for each file that maintenance may write before it frees one.
     const RESERVE_MIN: u64 = 32 * 1024;
     /// Bounds the replay of small messages, and the index in memory.
     pub const SEGMENT_MESSAGES_MAX: usize = 1 << 17;
 
-    /// Space comes back a segment at a time, so a small disk gets small ones.
+    /// Space is freed a segment at a time, so a small disk gets small segments.
     pub fn new(capacity: u64, segment_max: u64) -> Self {
         Self { segment: (capacity / 16).max(Self::SEGMENT_MIN).min(segment_max) }
     }
@@ -25,17 +25,17 @@ impl Sizes {
         self.segment / 64
     }
 
-    /// The work of one slice of upkeep, in bytes copied: about a millisecond's worth.
+    /// The work of one slice of maintenance, in bytes copied: about a millisecond's worth.
     pub fn slice(self) -> u64 {
         self.segment / 32
     }
 
-    /// No segment is sealed early before it has this much.
+    /// The least length at which a segment may be sealed early.
     pub fn early_seal(self) -> u64 {
         self.segment / 32
     }
 
-    /// A segment below this size is merged with its like.
+    /// A segment below this size is merged with neighbours that are as small.
     pub fn tiny(self) -> u64 {
         self.segment / 128
     }
@@ -45,17 +45,19 @@ impl Sizes {
         self.segment / 8
     }
 
-    /// What is zeroed ahead at a time.
+    /// The number of bytes that are zeroed ahead at a time.
     pub fn zeroes(self) -> u64 {
         self.segment / 128
     }
 
-    /// The room to hold back for what cannot be refused, beside a checkpoint, in a store of that size.
+    /// The space to reserve for writes that cannot be refused, not counting a checkpoint, in a store that
+    /// holds `used` bytes.
     pub fn reserve(self, used: u64) -> u64 {
         used.max(self.segment / 32).max(Self::RESERVE_MIN).next_power_of_two().min(self.reserve_max())
     }
 
-    /// Enough for the broker to move a backlog, while the segments that it has moved are reclaimed.
+    /// The largest reserve. It lets the broker move a backlog while the segments already moved are being
+    /// reclaimed.
     pub fn reserve_max(self) -> u64 {
         Self::RESERVE_MIN.max(2 * self.segment)
     }

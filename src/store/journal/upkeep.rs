@@ -17,21 +17,21 @@ use crate::store::{Durability, Mark, StoreError};
 
 /// A segment is not sealed early before it has this age.
 const SEAL_PAUSE: Millis = 2000;
-/// Between two steps of a removal that is in no hurry, so that clients have the loop most of the time.
+/// The pause between two steps of a removal that is not urgent, so that the loop mostly serves clients.
 const REMOVAL_PAUSE: Millis = 4;
-/// Garbage beyond this fraction of the limit might have a send refused, and is removed at once.
+/// Garbage beyond this fraction of the limit could cause a send to be refused, and is removed at once.
 const GARBAGE_SHARE_OF_LIMIT: u64 = 16;
 const CHECKPOINT_PAUSE: Millis = 1000;
-/// After this long without a change, the journal is tidied up for a rest.
+/// After this long without a change, the journal writes a sync marker and frees its buffers.
 const QUIET: Millis = 1000;
 const LOCK_CHECK_PAUSE: Millis = 1000;
 /// How often a full device is tried again.
 const FULL_PAUSE: Millis = 250;
-/// For this long after a refusal, space is reclaimed in a hurry.
+/// For this long after a refusal, the store counts as under pressure and reclaims space faster.
 const PRESSURE: Millis = 1000;
 const FULL_WARNING_PAUSE: Millis = 60_000;
 
-/// In the order of their precedence.
+/// The tasks of maintenance, in order of precedence.
 #[derive(Clone, Copy)]
 enum Chore {
     Seal(Durability),
@@ -57,7 +57,7 @@ const CHORES: [Chore; 9] = {
     ]
 };
 
-/// Files that wait to be removed, with what is left of their lengths.
+/// Files that wait to be removed, with their remaining lengths.
 #[derive(Default)]
 struct Garbage {
     files: VecDeque<(FileName, u64)>,
@@ -74,21 +74,21 @@ impl Garbage {
     }
 }
 
-/// Its times are on `clock`.
+/// The state of maintenance. All of its times are readings of `clock`.
 #[derive(Default)]
 pub struct Upkeep {
-    /// Follows the wall clock, but never back.
+    /// This clock follows the wall clock, but never goes back.
     clock: Millis,
     wall_clock: Option<Millis>,
-    /// `Room::appended` and the mark at the last upkeep.
+    /// The values of `Room::appended` and of the mark when maintenance last ran.
     seen: (u64, Mark),
-    /// Since when nothing has changed, unless the journal has been tidied up since.
+    /// The time of the last change, or `None` if the idle task has run since.
     quiet_since: Option<Millis>,
     lock_checked: Millis,
     pressed_until: Millis,
     device_tried: Millis,
     next_full_warning: Millis,
-    /// The chores that need room wait for this after one of them found none.
+    /// After a task runs out of space, all tasks that need space wait until this time.
     blocked_until: Millis,
     sealed_at: [Millis; 2],
     reclaimers: [Reclaimer; 2],
@@ -98,13 +98,15 @@ pub struct Upkeep {
     pub checkpoint_len: u64,
     /// The bytes that were sealed or retired since the last checkpoint began: what the next one would gain.
     checkpoint_gain: u64,
-    /// Segments pass through three stages: the checkpoint on disk still relies on them; the one that is being
-    /// written does not; none does.
+    /// A segment's files pass through three stages. While `retired`, the checkpoint on disk still relies on
+    /// them. Once `superseded`, the checkpoint that is being written does not. As `garbage`, no checkpoint
+    /// does.
     retired: Garbage,
     superseded: Garbage,
     garbage: Garbage,
     removed_at: Millis,
-    /// What has to be removed without a pause, to stay ahead of what was written and clear of the limit.
+    /// The bytes of garbage to remove without a pause, so that removal stays ahead of writing and clear of
+    /// the limit.
     removal_debt: u64,
 }
 
@@ -147,7 +149,7 @@ impl Upkeep {
 }
 
 impl Journal {
-    /// Returns how long it may be until the next call.
+    /// Runs the tasks that are due, and returns the longest time that may pass until the next call.
     pub(super) fn keep_up(&mut self, wall_clock: Millis) -> Result<Option<Millis>, StoreError> {
         let appended = self.observe(wall_clock);
         let now = self.upkeep.clock;
@@ -159,7 +161,7 @@ impl Journal {
         self.upkeep.owe_removal(2 * appended);
         let surplus = self.upkeep.garbage.bytes.saturating_sub(self.limit_bytes / GARBAGE_SHARE_OF_LIMIT);
         self.upkeep.removal_debt = self.upkeep.removal_debt.max(surplus);
-        // Upkeep must keep pace with turns that write a lot, or garbage would pile up.
+        // Maintenance must keep pace with turns that write a lot, or garbage would pile up.
         let (mut budget, used_before) = (self.sizes.slice() + appended, self.used_bytes());
         while budget > 0
             && let Some(chore) =
@@ -179,7 +181,7 @@ impl Journal {
         Ok(next_chore.into_iter().chain(next_try).min().map(|due| (due - now).max(0)))
     }
 
-    /// Notes what happened since the last upkeep, and returns how many bytes of messages came.
+    /// Notes what happened since maintenance last ran, and returns how many bytes of messages were appended.
     fn observe(&mut self, wall_clock: Millis) -> u64 {
         let is_device_full = mem::take(&mut self.files.drew_on_reserve);
         if is_device_full {
@@ -189,7 +191,8 @@ impl Journal {
         let upkeep = &mut self.upkeep;
         let before = upkeep.wall_clock.replace(wall_clock).unwrap_or(wall_clock);
         let seen = mem::replace(&mut upkeep.seen, (self.room.appended, self.mark));
-        // Writing takes time too, also for a caller whose clock stands still, as in a long recovery.
+        // Advance the clock for the bytes written too, since the caller's clock may stand still, as in a long
+        // recovery.
         let writing_time = ((self.room.appended >> 20) - (seen.0 >> 20)) as Millis;
         upkeep.clock += wall_clock.saturating_sub(before).clamp(0, FULL_WARNING_PAUSE).max(writing_time);
         if seen != upkeep.seen {
@@ -201,7 +204,7 @@ impl Journal {
         self.room.appended - seen.0
     }
 
-    /// When the broker should have a turn in which to ask for room again.
+    /// Returns when the broker should next have a turn, so that refused sends can ask for room again.
     fn revisit_refusals(&mut self, has_freed: bool) -> Option<Millis> {
         let upkeep = &mut self.upkeep;
         let now = upkeep.clock;
@@ -235,7 +238,7 @@ impl Journal {
         needs_room.map(|due| due.max(upkeep.blocked_until))
     }
 
-    /// Returns the cost.
+    /// Performs one step of a task, and returns its cost.
     fn perform(&mut self, chore: Chore) -> Result<u64, StoreError> {
         match chore {
             Chore::Seal(durability) => self.seal(durability).map(|()| self.sizes.slice()),
@@ -247,8 +250,9 @@ impl Journal {
         }
     }
 
-    /// Only sealed segments are reclaimed. So one is sealed early if it is a large part of the store, which
-    /// bounds the garbage in it without filling a large store with small files.
+    /// Returns when the active segment should be sealed. Only sealed segments are reclaimed, so a segment is
+    /// sealed early if it is a large part of the store. That bounds its garbage without filling a large store
+    /// with small files.
     fn seal_due(&self, durability: Durability) -> Option<Millis> {
         let volume = &self.volumes[durability as usize];
         let len = volume.active.appender.len();
@@ -265,7 +269,7 @@ impl Journal {
         let active = &self.volumes[durability as usize].active;
         let mut next = Draft::new(&self.files, active.id.successor());
         if durability == Durability::Persistent {
-            // The successor comes first, so that recovery can tell when a last segment has gone missing.
+            // Create the successor first, so that recovery can tell when the last segment has gone missing.
             next.appender.create(&mut self.files)?;
             self.files.sync_directory()?;
             self.end_batch(Kind::Seal);
@@ -295,7 +299,8 @@ impl Journal {
         Ok(cost)
     }
 
-    /// Freeing a file's pages takes time in proportion, so a large one goes in steps.
+    /// Removes some garbage. Freeing a file takes time in proportion to its size, so a large file is
+    /// truncated in steps.
     fn remove_garbage(&mut self) -> Result<u64, StoreError> {
         let wanted = if self.upkeep.is_pressed() { u64::MAX } else { self.upkeep.removal_debt };
         let garbage = &mut self.upkeep.garbage;
@@ -314,7 +319,8 @@ impl Journal {
         Ok(READ_COST + (len - left) / 4)
     }
 
-    /// A checkpoint that gains less than it costs has to wait, and the longer the larger it is.
+    /// Returns when a checkpoint is due. One that gains less than it costs has to wait, and a larger one
+    /// waits longer.
     fn checkpoint_due(&self) -> Option<Millis> {
         let upkeep = &self.upkeep;
         if upkeep.checkpoint.is_some() || upkeep.checkpoint_gain > 2 * upkeep.checkpoint_len {
@@ -347,7 +353,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Returns the checkpoint's length once it is in place.
+    /// Writes a slice of the checkpoint, and returns its length once it is installed.
     fn write_checkpoint(&mut self, writer: &mut CheckpointWriter) -> Result<Option<u64>, StoreError> {
         if !writer.advance(&mut self.files, &self.catalog, self.sizes.slice() / 2)? {
             return Ok(None);
@@ -384,7 +390,8 @@ impl Journal {
         Ok(())
     }
 
-    /// Syncs the last batch and says so in an empty one: else damage to it would look like a torn write.
+    /// Syncs the last batch, and records that in an empty batch. Otherwise damage to the last batch would
+    /// look like a torn write.
     fn vouch(&mut self) -> Result<(), StoreError> {
         if self.durable < self.mark {
             self.sync()?;
@@ -395,7 +402,7 @@ impl Journal {
         self.check_running()
     }
 
-    /// Leaves little to replay, and nothing to throw away.
+    /// Closes the journal so that the next start has little to replay and no garbage to remove.
     pub(super) fn shut_down(&mut self) -> Result<(), StoreError> {
         self.files.check_lock()?;
         self.vouch()?;

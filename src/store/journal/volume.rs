@@ -29,7 +29,7 @@ impl Draft {
         }
     }
 
-    /// Everything must have been flushed.
+    /// Seals the segment. Its appender must have been flushed.
     pub fn finish(self) -> (Segment, Vec<BlockInfo>) {
         let index = self.index.finish(self.appender.len());
         let directory = index.directory.clone();
@@ -37,7 +37,7 @@ impl Draft {
     }
 }
 
-/// All that stays in memory of an index block.
+/// The location of an index block, which is all of the block that stays in memory.
 #[derive(Clone, Copy)]
 struct Locator {
     first: Seq,
@@ -45,23 +45,23 @@ struct Locator {
     at: u32,
 }
 
-/// The block that was looked at last.
+/// The index block that was read last.
 #[derive(Default)]
 struct CachedBlock {
     log: Id,
-    /// No other block has any of these.
+    /// The sequences for which no other block needs to be consulted.
     covers: Range<Seq>,
     segment: Option<SegmentId>,
     entries: Vec<Entry>,
-    /// Reads mostly ask for the entry after the last.
+    /// The index of the entry after the last one found, which is what most reads ask for.
     next: usize,
 }
 
 pub struct Volume {
     pub active: Draft,
-    /// By number.
+    /// The sealed segments, by number.
     pub sealed: BTreeMap<u32, Segment>,
-    /// The sealed segments that may hold less of value than when they were last surveyed.
+    /// The sealed segments that may hold less live data than when they were last surveyed.
     pub stale: BTreeSet<u32>,
     /// The sealed segments whose index may not be in its file yet.
     pub unsaved: BTreeSet<u32>,
@@ -109,7 +109,7 @@ impl Volume {
         Ok(entry.len.into())
     }
 
-    /// Goes on with `next`. The active segment must have been flushed.
+    /// Seals the active segment, which must have been flushed, and makes `next` the active one.
     pub fn roll(&mut self, next: Draft) {
         let (segment, directory) = mem::replace(&mut self.active, next).finish();
         self.insert(segment, directory);
@@ -132,7 +132,8 @@ impl Volume {
         self.cached.covers = 0..0;
     }
 
-    /// Forgets a sealed segment, which has blocks of `logs`. Its files stay.
+    /// Removes a sealed segment from the volume, but leaves its files. `logs` are the logs that have blocks
+    /// in it.
     pub fn remove(&mut self, number: u32, logs: &[Id]) -> Option<Segment> {
         for log in logs {
             let Some(locators) = self.locators.get_mut(log) else { continue };

@@ -10,18 +10,19 @@ const READ_LEN_MAX: u64 = 256 * 1024;
 /// Copying a gap this long costs about as much as another system call.
 const GAP_MAX: u64 = 4096;
 
-/// A stretch of one segment.
+/// A buffered span of one segment.
 #[derive(Default)]
 pub struct Window {
     segment: Option<(SegmentId, Key)>,
     offset: u64,
-    /// Only grows, so that it need not be zeroed again.
+    /// The buffer only grows, so that it need not be zeroed again.
     buffer: Vec<u8>,
     len: usize,
 }
 
 impl Window {
-    /// The record of `entry`. If that takes a read, it also covers the `upcoming` entries that are near.
+    /// Returns the record of `entry`. If that needs a read, the read also covers the `upcoming` entries that
+    /// lie nearby.
     #[inline]
     pub fn record(
         &mut self,
@@ -62,7 +63,7 @@ impl Window {
     }
 }
 
-/// The record of `entry`, which `bytes` begin with.
+/// Verifies and returns the record of `entry`, which is at the start of `bytes`.
 #[inline]
 pub fn verified<'a>(
     files: &Files,

@@ -15,9 +15,9 @@ use super::Seq;
 /// up to two runs allocates nothing. Each run between them takes about four bytes.
 #[derive(Clone, Default)]
 pub struct SeqSet {
-    /// Empty only if the set is.
+    /// The first run, which is empty only if the set is.
     head: Range<Seq>,
-    /// Empty unless there are two runs or more.
+    /// The last run, which is empty unless there are two runs or more.
     tail: Range<Seq>,
     middle: Option<Box<PackedRuns>>,
     len: u64,
@@ -80,7 +80,7 @@ impl SeqSet {
         self.runs_from(from).flatten()
     }
 
-    /// Whether it was new. `Seq::MAX` cannot be a member.
+    /// Inserts `seq`, and returns whether it was new. `Seq::MAX` cannot be a member.
     #[inline(always)]
     pub fn insert(&mut self, seq: Seq) -> bool {
         self.append(seq) || {
@@ -89,7 +89,7 @@ impl SeqSet {
         }
     }
 
-    /// Inserts it only if it follows right upon the highest member.
+    /// Inserts `seq` only if it directly follows the highest member, and returns whether it did.
     #[inline(always)]
     fn append(&mut self, seq: Seq) -> bool {
         let last = if self.tail.is_empty() { &mut self.head } else { &mut self.tail };
@@ -100,13 +100,13 @@ impl SeqSet {
         follows
     }
 
-    /// Whether it was there.
+    /// Removes `seq`, and returns whether it was a member.
     #[inline]
     pub fn remove(&mut self, seq: Seq) -> bool {
         self.remove_run(seq..seq.saturating_add(1)) == 1
     }
 
-    /// How many were new.
+    /// Inserts a run, and returns how many of its sequences were new.
     #[inline]
     pub fn insert_run(&mut self, run: Range<Seq>) -> u64 {
         if run.is_empty() {
@@ -125,7 +125,7 @@ impl SeqSet {
         added
     }
 
-    /// How many were there.
+    /// Removes a run, and returns how many of its sequences were members.
     #[inline]
     pub fn remove_run(&mut self, run: Range<Seq>) -> u64 {
         let removed = if run.is_empty() {

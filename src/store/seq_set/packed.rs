@@ -1,4 +1,4 @@
-//! Many runs in little memory.
+//! Compact storage for the runs in the middle of a set.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
@@ -7,15 +7,16 @@ use std::ops::Range;
 
 use super::Seq;
 
-/// Large enough to spread a bucket's own cost thinly, and small enough that an edit moves 16 KiB at most.
+/// The sequences per bucket: enough to amortise a bucket's overhead, and few enough that an edit moves 16 KiB
+/// at most.
 const BUCKET_SPAN: Seq = 1 << 14;
 /// A bucket's allocation is never shrunk below this.
 const SMALL_CAPACITY: usize = 16;
 
-/// Runs that do not touch each other, in buckets by where they end.
+/// Runs that do not touch each other, grouped into buckets by their ends.
 #[derive(Clone, Default)]
 pub(super) struct PackedRuns {
-    /// By the lowest end that they can hold. None is empty.
+    /// The buckets, keyed by the lowest end that each can hold. No bucket is empty.
     buckets: BTreeMap<Seq, VecDeque<Packed>>,
     /// The starts of the runs that are too long for [`Packed::len`], by their ends.
     long_runs: BTreeMap<Seq, Seq>,
@@ -27,7 +28,7 @@ pub(super) struct PackedRuns {
 #[derive(Clone, Copy)]
 struct Packed {
     end: u16,
-    /// 0 for a long run.
+    /// The run's length, or 0 if it is in `long_runs`.
     len: u16,
 }
 

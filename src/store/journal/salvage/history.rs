@@ -17,16 +17,17 @@ use crate::store::journal::recovery::{has, journal_numbers, missing, synced_befo
 use crate::store::journal::scanner::Scanner;
 use crate::store::{Durability, Id, Seq, StoreError};
 
-/// A stretch of a file without a sound record.
+/// A span of a file without a valid record.
 pub struct Gap {
     pub span: Range<u64>,
     pub error: StoreError,
     has_data: bool,
-    /// Its header fits its length, and says that it is one message.
+    /// True if the gap starts with a message header whose length is exactly that of the gap.
     is_message: bool,
 }
 
-/// Hands over the sound records in the first `len` bytes of a file, or in all of it, and returns what lies between.
+/// Calls `each` for every valid record in the first `len` bytes of a file, or in all of it, and returns the
+/// gaps between them.
 pub fn scan(
     files: &mut Files,
     file: FileName,
@@ -56,14 +57,14 @@ pub fn scan(
 #[derive(Default)]
 pub struct History {
     pub catalog: Catalog,
-    /// Where the messages are, in order, with the lengths that count if those are known.
+    /// The segments that hold messages, in order, each with its valid length if that is known.
     pub segments: Vec<(SegmentId, Option<u64>)>,
     pub replayed: BTreeSet<SegmentId>,
-    /// Whether anything but messages may be lost.
+    /// True if records other than messages may have been lost.
     pub is_doubtful: bool,
     /// Readers that may have lost part of their needs, and so get every message of their logs.
     pub suspects: BTreeSet<Id>,
-    /// Facts that were forgotten on purpose.
+    /// The ids of the metadata entries that were removed on purpose.
     pub forgotten: BTreeSet<Id>,
 }
 
@@ -96,7 +97,8 @@ impl History {
         let mut history = Self::default();
         let manifest = history.read_checkpoint(files, &names, report)?;
         let numbers: Vec<u32> = journal_numbers(&names, 0).collect();
-        // Without a manifest: the last run of segments, which reaches back at least as far as is needed.
+        // Without a manifest, replay the last run of consecutive segments, which reaches back at least as far
+        // as is needed.
         let last_run = numbers.chunk_by(|a, b| a + 1 == *b).next_back().map(|run| run[0]);
         let replay_from = manifest.as_ref().map(|manifest| manifest.replay_from).or(last_run).unwrap_or(1);
         history.segments = match &manifest {
@@ -131,7 +133,7 @@ impl History {
         self.is_doubtful = true;
     }
 
-    /// `None` if the manifest is lost.
+    /// Reads what is intact of the checkpoint. Returns `None` if its manifest is lost.
     fn read_checkpoint(
         &mut self,
         files: &mut Files,
@@ -163,7 +165,8 @@ impl History {
             damage.push((len, files.damaged(file, len, "the file ends too early")));
         }
         for (offset, error) in damage {
-            // A reader's needs follow it.
+            // A reader's needs follow its `Open` record, so the damage affects the last reader opened before
+            // it.
             self.suspects.extend(opened.iter().rfind(|(at, _)| *at < offset).map(|(_, reader)| reader));
             self.is_doubtful = true;
             report.damage.push(error);
@@ -171,8 +174,8 @@ impl History {
         Ok(kinds.contains(&Kind::Manifest).then_some(manifest))
     }
 
-    /// For the last segment that was written to, `vouched` is how far the checkpoint says that it was synced.
-    /// Returns whether the segment is sealed.
+    /// Replays one segment, and returns whether it is sealed. `known_synced` is given only for the last
+    /// segment that was written to, and is how far the checkpoint says that it was synced.
     fn replay(
         &mut self,
         files: &mut Files,
@@ -197,7 +200,8 @@ impl History {
             Ok(())
         })?;
 
-        // What must be whole. Behind it, the first gap is a torn write, and ends the journal with its batch.
+        // The file must be intact up to `whole`. After that, the first gap is a torn write, and the journal
+        // ends before that gap's batch.
         let file_len = files.len(file)?;
         let whole = vouched.map_or(seal_end.unwrap_or(file_len + 1), |vouched| vouched.max(synced));
         let tear = gaps.iter().map(|gap| gap.span.start).find(|&start| start >= whole).unwrap_or(u64::MAX);
@@ -225,7 +229,7 @@ impl History {
         Ok(seal_end.is_some_and(|end| end <= len))
     }
 
-    /// `doubts` are where records of unknown kinds are lost.
+    /// Applies a segment's events. `doubts` are the offsets at which records of unknown kinds were lost.
     fn apply(
         &mut self,
         files: &Files,
@@ -257,7 +261,7 @@ impl History {
         }
     }
 
-    /// Gives a message to all readers of its log, if the record that said whom it was for is lost.
+    /// Gives a message to all readers of its log, if the record that named its readers is lost.
     fn adopt(&mut self, log: Id, seq: Seq) {
         let readers: Vec<_> = self.catalog.readers_of(log).collect();
         if readers.iter().all(|(_, reader)| !reader.needs[Durability::Persistent as usize].contains(seq)) {
@@ -268,7 +272,8 @@ impl History {
     }
 }
 
-/// Every segment that may hold messages from before `replay_from`. A compaction's copy comes before its last input.
+/// Lists every segment that may hold messages from before `replay_from`. A compaction's copy comes before its
+/// last input.
 fn older_segments(names: &[FileName], replay_from: u32) -> Vec<(SegmentId, Option<u64>)> {
     let is_older = |id: &SegmentId| id.durability == Durability::Persistent && id.number < replay_from;
     let segments =
@@ -278,7 +283,7 @@ fn older_segments(names: &[FileName], replay_from: u32) -> Vec<(SegmentId, Optio
     segments
 }
 
-/// Any first record gives a salt, and a second record proves it.
+/// Recovers a lost salt. The first record of any file gives a candidate, and the second record confirms it.
 fn infer_salt(files: &mut Files, names: &[FileName]) -> Result<u32, StoreError> {
     for &name in names {
         let bytes = files.read_span(name, 0..1 << 20)?;

@@ -1,4 +1,4 @@
-//! Makes the facts and the readers fit each other again, and finds a place for messages that have lost theirs.
+//! Makes the metadata and the readers consistent again, and moves orphaned messages to salvage queues.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,18 +9,18 @@ use crate::store::encoding::encode_metadata;
 use crate::store::{Id, Journal, Metadata, Recovered, Seq, SeqSet, Store, StoreError, Summary};
 
 const SHELTER_PREFIX: &str = "salvaged.";
-/// Lost records may have used ids that no sound one shows, but never this many.
+/// Lost records may have used ids that no intact record shows, but never this many.
 const ID_MARGIN: u64 = 1 << 40;
 
 #[derive(Default)]
 pub struct Mender {
-    /// Everything else stays unset for a store that has lost only messages.
+    /// This field and all the others stay unset for a store that has lost only messages.
     broker_id: Option<Text>,
     next_id: Id,
     forgotten: BTreeSet<Id>,
-    /// By log, what was needed by readers whose owners are lost.
+    /// The sequences that were needed by readers whose owners are lost, by log.
     strays: BTreeMap<Id, SeqSet>,
-    /// By the log that they take messages from: a new queue's id, its name and its depth.
+    /// The id, name and depth of each salvage queue, by the log whose messages it takes.
     shelters: BTreeMap<Id, (Id, Destination, u64)>,
     names: Vec<Destination>,
 }
@@ -89,7 +89,8 @@ impl Mender {
         mender
     }
 
-    /// Whether somebody who is lost may have needed the message. A log `is_unread` if it has no reader left.
+    /// Returns true if a lost reader may have needed the message. `is_unread` means that the log has no
+    /// reader left.
     pub fn takes(&mut self, log: Id, seq: Seq, is_unread: bool) -> bool {
         match self.strays.get_mut(&log) {
             Some(needs) => needs.remove(seq),
@@ -97,7 +98,8 @@ impl Mender {
         }
     }
 
-    /// Not into the queue that the message names: it may have been uncommitted, or scheduled for later.
+    /// Copies a message to a salvage queue. It must not go to the queue that it names, because it may have
+    /// been uncommitted, or scheduled for later.
     pub fn shelter(
         &mut self,
         mut copy: Option<&mut Journal>,
@@ -125,7 +127,7 @@ impl Mender {
         });
         *depth += 1;
         message.original_destination = message.destination.replace(queue.clone());
-        // A scheduled message's deadline was when it was due.
+        // Reset the deadline to the expiry time, since a scheduled message's deadline was its due time.
         let summary = Summary { deadline: message.expiration.max(0), ..summary };
         copy.map_or(Ok(()), |copy| copy_message(copy, *id, summary, &message, &[*id]))
     }

@@ -1,4 +1,4 @@
-//! Reads a directory past any damage: to report on it, or to copy what is sound into a new store.
+//! Reads a directory past any damage, either to report on it or to copy what is intact into a new store.
 
 mod history;
 mod mend;
@@ -22,15 +22,16 @@ use crate::store::{Durability, Id, Metadata, Recovered, SeqSet, Store, StoreErro
 
 #[derive(Debug, Default)]
 pub struct Report {
-    /// Each with its file and offset.
+    /// The damage that was found, each with its file and offset.
     pub damage: Vec<StoreError>,
-    /// What is worth knowing and costs nothing that was confirmed.
+    /// Findings that are worth reporting, but lose no confirmed data.
     pub notes: Vec<String>,
-    /// Messages that somebody still needed and that cannot be read: who, and their sequences.
+    /// The messages that were still needed and cannot be read: a description of each reader, and its lost
+    /// sequences.
     pub lost: Vec<(String, SeqSet)>,
-    /// Whether what told of some messages is gone too, so that `lost` may be incomplete.
+    /// True if records that referred to messages are gone too, so that `lost` may be incomplete.
     pub may_miss_losses: bool,
-    /// Sound messages that somebody still needs.
+    /// The number of intact messages that are still needed.
     pub messages: u64,
     pub segments: usize,
 }
@@ -41,7 +42,7 @@ impl Report {
     }
 }
 
-/// With a `copy`, which must be empty, also puts all that can be saved there.
+/// Examines a store. If `copy`, an empty store, is given, everything that can be saved is written to it.
 pub(super) fn examine(files: &mut Files, mut copy: Option<&mut Journal>) -> Result<Report, StoreError> {
     let mut report = Report::default();
     let mut history = History::read(files, &mut report)?;
@@ -53,7 +54,8 @@ pub(super) fn examine(files: &mut Files, mut copy: Option<&mut Journal>) -> Resu
         readers.iter().for_each(|reader| copy.open_reader(reader.id, reader.log, Some(reader.owner), None));
     }
 
-    // Each message that is found is struck off its readers' needs, so what remains of those is lost.
+    // Each message that is found is removed from its readers' needs, so the needs that remain are lost
+    // messages.
     let mut last_seqs = BTreeMap::new();
     for (id, len) in std::mem::take(&mut history.segments) {
         let was_read = history.replayed.contains(&id);
@@ -100,7 +102,8 @@ fn copy_message(
     copy.maintain(0).map(drop)
 }
 
-/// Hands each sound message to `take`, which says whether it was needed. `was_read` leaves out the damage, as known.
+/// Passes each intact message to `take`, which returns whether it was needed. If `was_read` is set, the
+/// segment's gaps have been reported already and are not reported again.
 fn read_segment(
     files: &mut Files,
     id: SegmentId,

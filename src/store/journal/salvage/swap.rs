@@ -1,4 +1,4 @@
-//! Puts a repaired store in the place of a damaged one, within its directory, which may be a mount point.
+//! Replaces a damaged store with a repaired one. The directory itself stays, since it may be a mount point.
 //!
 //! The work is done in a subdirectory, which keeps brokers out for as long as it exists. The name of the new store
 //! inside it tells how far the work has come, so a repair that was interrupted can be run again.
@@ -19,7 +19,7 @@ const BUILT: &str = "new.built";
 const MOVING: &str = "new.moving";
 
 pub struct Repair {
-    /// Of the damaged store. `None` if an interrupted repair was only finished.
+    /// The report on the damaged store, or `None` if this run only finished an interrupted repair.
     pub report: Option<Report>,
     /// Where the damaged files are now, if they were replaced.
     pub original: Option<PathBuf>,
@@ -30,8 +30,8 @@ pub fn check(directory: &Path) -> Result<Report, StoreError> {
     examine(&mut Files::new(Box::new(OsDisk::inspect(directory)?), 0), None)
 }
 
-/// With a `target`, the repaired store goes there and `directory` stays as it is. Otherwise it takes the place of
-/// the damaged one, unless that is sound.
+/// Repairs a store. With a `target`, the repaired store goes there and `directory` stays as it is. Otherwise
+/// it replaces the store in `directory`, unless that is undamaged.
 pub fn repair(directory: &Path, target: Option<&Path>) -> Result<Repair, StoreError> {
     let mut files = Files::new(Box::new(OsDisk::inspect(directory)?), 0);
     if let Some(target) = target {
@@ -70,7 +70,8 @@ fn build(files: &mut Files, target: &Path) -> Result<Report, StoreError> {
     Ok(report)
 }
 
-/// A repair is often run by root, and the broker's own user must be able to open the result.
+/// Gives the new files the owner and permissions of the old ones. A repair is often run by root, and the
+/// broker's own user must be able to open the result.
 fn copy_ownership(from: &Path, to: &Path) -> io::Result<()> {
     let mut entries = fs::read_dir(from)?.flatten();
     let model = entries.find(|entry| entry.file_name().to_str().and_then(FileName::parse).is_some());

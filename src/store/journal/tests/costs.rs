@@ -1,4 +1,4 @@
-//! What the journal asks of the disk, counted.
+//! Counts the disk operations that the journal performs.
 
 use super::*;
 

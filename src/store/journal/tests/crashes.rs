@@ -27,7 +27,7 @@ struct Run {
     model: Model,
     /// The body length of each message, and whether it is persistent. No sequence is used twice.
     messages: BTreeMap<Seq, (usize, bool)>,
-    /// What a restart may find: the last state that was durable, and each that was committed since.
+    /// The states that a restart may find: the last durable one, and each that was committed since.
     history: Vec<Model>,
     last_id: Id,
     now: Millis,

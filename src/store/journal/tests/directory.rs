@@ -120,14 +120,14 @@ fn a_repair_replaces_the_store_and_keeps_the_original() {
     assert_eq!(check(path).unwrap().lost, [("queue://orders".into(), [97].into_iter().collect())]);
     assert!(read_in(path) == damaged);
 
-    // As an interrupted repair leaves it.
+    // Recreate the state that an interrupted repair leaves.
     fs::create_dir_all(path.join("repair/new.building")).unwrap();
     assert!(Journal::open(path, u64::MAX).is_err_and(|error| error.to_string().contains("store repair")));
     let files = || fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()).filter(|it| it.is_file());
     let ownership = |file: PathBuf| fs::metadata(file).map(|status| (status.uid(), status.mode())).unwrap();
     for file in files() {
         fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
-        // It takes root.
+        // This succeeds only for root.
         let _ = chown(&file, Some(10_001), None);
     }
     let before = ownership(path.join("format"));

@@ -30,7 +30,7 @@ fn with_queue(mut journal: Journal) -> Journal {
     journal
 }
 
-/// One synced batch.
+/// Appends the messages as one synced batch.
 fn send(journal: &mut Journal, seqs: Range<Seq>, body_len: usize) {
     for (summary, message) in seqs.map(|seq| samples::message(LOG, seq, body_len)) {
         journal.append(LOG, summary, &message, Durability::Persistent, &[READER]);
@@ -58,7 +58,7 @@ fn contents(journal: &mut Journal) -> Result<Contents, StoreError> {
     Ok(contents)
 }
 
-/// Follows the journal's timer until it sets none, and returns the time then.
+/// Runs maintenance until it has nothing left to schedule, and returns the time then.
 fn settle(journal: &mut Journal, mut now: Millis) -> Millis {
     for _ in 0..100_000 {
         match journal.maintain(now).unwrap() {

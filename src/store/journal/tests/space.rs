@@ -1,8 +1,8 @@
-//! Space comes back, and running out of it stops nothing.
+//! Space is reclaimed, and running out of it does not stop the store.
 
 use super::*;
 
-/// Returns how many it took.
+/// Appends messages until the store is full, and returns how many it took.
 fn fill(journal: &mut Journal, first: Seq) -> u64 {
     let mut count = 0;
     while journal.has_room(1200) {
@@ -85,7 +85,8 @@ fn a_disk_that_others_keep_full_can_still_be_drained() {
     assert!(fill(&mut journal, count) > count * 9 / 10);
 }
 
-/// The most that upkeep frees at one instant, once a large backlog has been consumed, with that much still coming in.
+/// Returns the most that maintenance frees at one instant after a large backlog has been consumed, while
+/// `sends_per_turn` messages still arrive.
 fn most_freed_at_once(sends_per_turn: u64) -> u64 {
     let (_, mut journal) = fresh(SEGMENT);
     (0..20).for_each(|batch| send_and_maintain(&mut journal, batch * 100..(batch + 1) * 100, 1000));
