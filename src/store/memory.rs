@@ -64,8 +64,8 @@ impl Store for MemoryStore {
         Recovered { metadata: self.metadata.clone().into_iter().collect(), readers }
     }
 
-    fn define(&mut self, id: Id, fact: Metadata) {
-        self.metadata.insert(id, fact);
+    fn define(&mut self, id: Id, metadata: Metadata) {
+        self.metadata.insert(id, metadata);
     }
 
     fn forget(&mut self, id: Id) {

@@ -103,7 +103,7 @@ pub trait Store: Send {
     fn recovered(&self) -> Recovered;
 
     /// Adds or replaces a metadata entry.
-    fn define(&mut self, id: Id, fact: Metadata);
+    fn define(&mut self, id: Id, metadata: Metadata);
     fn forget(&mut self, id: Id);
 
     /// Adds a reader. It starts with the needs of `like`, a reader of the same log, or else with none. A

@@ -47,7 +47,7 @@ pub trait Disk: Send {
 
     /// Hints that a sync will follow, so that the device can start writing now. Errors are left for the sync
     /// to report.
-    fn start_writing_out(&mut self, _file: FileName, _span: Range<u64>) {}
+    fn start_writeback(&mut self, _file: FileName, _span: Range<u64>) {}
     fn sync(&mut self, file: FileName) -> io::Result<()>;
     fn sync_directory(&mut self) -> io::Result<()>;
 }

@@ -248,7 +248,7 @@ impl Disk for OsDisk {
     }
 
     #[cfg(target_os = "linux")]
-    fn start_writing_out(&mut self, file: FileName, span: Range<u64>) {
+    fn start_writeback(&mut self, file: FileName, span: Range<u64>) {
         // This advice starts the write-back of dirty pages without waiting for it, and drops only clean ones.
         let _ = self.with_file("write out", file, |open| {
             let len = std::num::NonZeroU64::new(span.end - span.start);

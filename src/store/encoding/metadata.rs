@@ -15,9 +15,9 @@ const PREPARED_TRANSACTION: u8 = 7;
 const COMMITTED_TRANSACTION: u8 = 8;
 const PRODUCER: u8 = 9;
 
-pub fn encode_metadata(fact: &Metadata, out: &mut Vec<u8>) {
+pub fn encode_metadata(metadata: &Metadata, out: &mut Vec<u8>) {
     let sink = &mut Writer::new(out, None);
-    match fact {
+    match metadata {
         Metadata::Broker { broker_id, ceiling } => {
             sink.out.push(BROKER);
             sink.string(Some(broker_id.as_bytes()));

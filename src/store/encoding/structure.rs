@@ -247,17 +247,17 @@ impl<'a> Source<'a> for Reader<'a> {
     }
 
     #[inline(always)]
-    fn nested<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
+    fn nested<T: Nested>(&mut self, target: &mut Option<T>) -> Result<(), Malformed> {
         if self.flag()? {
-            return T::refill_fields(place, self.input.byte()?, self);
+            return T::refill_fields(target, self.input.byte()?, self);
         }
-        *place = None;
+        *target = None;
         Ok(())
     }
 
     #[inline(always)]
-    fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
-        place.refill(self)
+    fn cached<T: Cacheable>(&mut self, target: &mut Option<T>) -> Result<(), Malformed> {
+        target.refill(self)
     }
 
     #[inline(always)]

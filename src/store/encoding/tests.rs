@@ -29,11 +29,11 @@ fn a_plain_envelope_names_its_connection_once() {
 }
 
 #[test]
-fn every_kind_of_fact_survives() {
-    for fact in samples::metadata() {
+fn every_kind_of_metadata_survives() {
+    for metadata in samples::metadata() {
         let mut bytes = Vec::new();
-        encode_metadata(&fact, &mut bytes);
-        assert_eq!(decode_metadata(&bytes, &mut RecentAtoms::default()), Ok(fact));
+        encode_metadata(&metadata, &mut bytes);
+        assert_eq!(decode_metadata(&bytes, &mut RecentAtoms::default()), Ok(metadata));
         assert!(decode_metadata(&bytes[..bytes.len() - 1], &mut RecentAtoms::default()).is_err());
     }
 }

@@ -67,14 +67,14 @@ impl Appender {
         message: &Message,
     ) -> Result<Range<u64>, StoreError> {
         let (start, mut splices) = (self.buffer.len(), Splices::new());
-        let place = self.push(Kind::Message, |out| {
+        let span = self.push(Kind::Message, |out| {
             record::put_message_head(out, log, summary);
             encode_message(message, out, &mut splices);
         });
         if !splices.is_empty() {
             self.write_spliced(files, start, &splices)?;
         }
-        Ok(place.start..self.len())
+        Ok(span.start..self.len())
     }
 
     /// Recomputes the last record's checksum to include its spliced bodies, and writes out the whole buffer.
@@ -88,7 +88,7 @@ impl Appender {
         let spliced_len = splices.iter().map(|(_, body)| body.len()).sum();
         let crc = crc32c::crc32c(record::set_len(&mut self.buffer[start..], spliced_len));
         let crc = pieces(&self.buffer, start + HEADER_LEN, splices).fold(crc, crc32c::crc32c_append);
-        self.key.sign(&mut self.buffer[start..], self.written + start as u64, crc);
+        self.key.write_checksum(&mut self.buffer[start..], self.written + start as u64, crc);
         files.check_lock()?;
         self.create(files)?;
         for piece in pieces(&self.buffer, 0, splices) {

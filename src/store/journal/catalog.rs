@@ -56,7 +56,7 @@ pub enum Demand {
 pub struct Catalog {
     /// The metadata is kept encoded, which takes less memory and makes a checkpoint a plain copy.
     metadata: BTreeMap<Id, Box<[u8]>>,
-    fact_bytes: u64,
+    metadata_bytes: u64,
     readers: ById<Reader>,
     /// Pairs of a log and one of its readers.
     by_log: BTreeSet<(Id, Id)>,
@@ -64,23 +64,23 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn fact_bytes(&self) -> u64 {
-        self.fact_bytes
+    pub fn metadata_bytes(&self) -> u64 {
+        self.metadata_bytes
     }
 
-    pub fn facts_from(&self, from: Id) -> impl Iterator<Item = (Id, &[u8])> {
-        self.metadata.range(from..).map(|(&id, fact)| (id, &fact[..]))
+    pub fn metadata_from(&self, from: Id) -> impl Iterator<Item = (Id, &[u8])> {
+        self.metadata.range(from..).map(|(&id, encoded)| (id, &encoded[..]))
     }
 
     pub fn define(&mut self, id: Id, encoded: &[u8]) {
-        let fact = self.metadata.entry(id).or_default();
-        self.fact_bytes = self.fact_bytes + encoded.len() as u64 - fact.len() as u64;
-        if fact.len() == encoded.len() { fact.copy_from_slice(encoded) } else { *fact = encoded.into() }
+        let stored = self.metadata.entry(id).or_default();
+        self.metadata_bytes = self.metadata_bytes + encoded.len() as u64 - stored.len() as u64;
+        if stored.len() == encoded.len() { stored.copy_from_slice(encoded) } else { *stored = encoded.into() }
     }
 
     /// Removes a metadata entry, and returns whether it existed.
     pub fn forget(&mut self, id: Id) -> bool {
-        self.metadata.remove(&id).inspect(|fact| self.fact_bytes -= fact.len() as u64).is_some()
+        self.metadata.remove(&id).inspect(|stored| self.metadata_bytes -= stored.len() as u64).is_some()
     }
 
     pub fn reader(&self, id: Id) -> Option<&Reader> {
@@ -201,8 +201,9 @@ impl Catalog {
 
     pub fn recovered(&self) -> Recovered {
         let atoms = &mut RecentAtoms::default();
-        let metadata =
-            self.facts_from(0).filter_map(|(id, fact)| Some((id, decode_metadata(fact, atoms).ok()?)));
+        let metadata = self
+            .metadata_from(0)
+            .filter_map(|(id, encoded)| Some((id, decode_metadata(encoded, atoms).ok()?)));
         let readers = self.readers.iter().filter_map(|(&id, Reader { log, owner, needs, .. })| {
             Some(RecoveredReader { id, log: *log, owner: (*owner)?, needs: needs[PERSISTENT].clone() })
         });
@@ -213,10 +214,10 @@ impl Catalog {
 
     /// Finds how much of `span` is needed, and adds the number of readers examined to `lookups`. A block's
     /// sequences may have gaps, so [`Demand::Part`] can still cover all of its messages.
-    pub fn demand(&self, log: Id, durability: Durability, span: &Range<Seq>, looks: &mut u64) -> Demand {
+    pub fn demand(&self, log: Id, durability: Durability, span: &Range<Seq>, lookups: &mut u64) -> Demand {
         let mut demand = Demand::Nothing;
         for (_, reader) in self.readers_of(log) {
-            *looks += 1;
+            *lookups += 1;
             match reader.needs[durability as usize].runs_within(span.clone()).next() {
                 Some(run) if run == *span => return Demand::All,
                 Some(_) => demand = Demand::Part,
@@ -228,14 +229,20 @@ impl Catalog {
 
     /// Keeps the entries of a block that some reader needs. Adds an estimate of the runs examined to
     /// `lookups`.
-    pub fn retain_needed(&self, log: Id, durability: Durability, entries: &mut Vec<Entry>, looks: &mut u64) {
+    pub fn retain_needed(
+        &self,
+        log: Id,
+        durability: Durability,
+        entries: &mut Vec<Entry>,
+        lookups: &mut u64,
+    ) {
         let Some((first, last)) = entries.first().zip(entries.last()) else { return };
         let span = first.summary.seq..last.summary.seq.saturating_add(1);
         let mut unclaimed: Vec<Seq> = entries.iter().map(|entry| entry.summary.seq).collect();
         for (_, reader) in self.readers_of(log) {
             let mut runs = reader.needs[durability as usize].runs_within(span.clone()).peekable();
             if runs.peek().is_some() {
-                *looks += entries.len() as u64 / 8;
+                *lookups += entries.len() as u64 / 8;
                 unclaimed.retain(|&seq| {
                     while runs.next_if(|run| run.end <= seq).is_some() {}
                     runs.peek().is_none_or(|run| seq < run.start)

@@ -85,7 +85,7 @@ impl Manifest {
 
 pub struct CheckpointWriter {
     appender: Appender,
-    next_fact: Option<Id>,
+    next_metadata: Option<Id>,
     /// The readers that remain to be written. Readers opened after the checkpoint began are recovered by
     /// replay.
     readers: Vec<Id>,
@@ -105,19 +105,19 @@ impl CheckpointWriter {
             }
         });
         let readers = catalog.durable_readers().collect();
-        Self { appender, next_fact: Some(0), readers, next_seq: None }
+        Self { appender, next_metadata: Some(0), readers, next_seq: None }
     }
 
     /// Writes about `bytes` bytes, and returns whether only [`Self::finish`] is left to do.
     pub fn advance(&mut self, files: &mut Files, catalog: &Catalog, bytes: u64) -> Result<bool, StoreError> {
-        if let Some(from) = self.next_fact {
-            let mut metadata = catalog.facts_from(from);
+        if let Some(from) = self.next_metadata {
+            let mut entries = catalog.metadata_from(from);
             while self.appender.buffered() < bytes
-                && let Some((id, fact)) = metadata.next()
+                && let Some((id, encoded)) = entries.next()
             {
-                push_define(&mut self.appender, id, fact);
+                push_define(&mut self.appender, id, encoded);
             }
-            self.next_fact = metadata.next().map(|(id, _)| id);
+            self.next_metadata = entries.next().map(|(id, _)| id);
         }
         while self.appender.buffered() < bytes
             && let Some(&id) = self.readers.last()
@@ -125,7 +125,7 @@ impl CheckpointWriter {
             self.next_seq = self.push_reader(catalog, id);
             self.readers.pop_if(|_| self.next_seq.is_none());
         }
-        if self.next_fact.is_none() && self.readers.is_empty() {
+        if self.next_metadata.is_none() && self.readers.is_empty() {
             return Ok(true);
         }
         // Sync each slice, or the final sync would take as long as all of them together.

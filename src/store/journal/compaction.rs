@@ -7,9 +7,9 @@
 use super::catalog::Demand;
 use super::files::Files;
 use super::index::Entry;
-use super::reclaim::{READ_COST, Site, Walk};
+use super::reclaim::{READ_COST, ReclaimContext, Walk};
 use super::record::Kind;
-use super::volume::Draft;
+use super::volume::OpenSegment;
 use super::window::Window;
 use crate::store::disk::{FileName, SegmentId};
 use crate::store::{Id, StoreError};
@@ -22,14 +22,14 @@ pub struct Compaction {
     /// The current block's log, and its entries that remain to be copied, in reverse order.
     block: (Id, Vec<Entry>),
     window: Window,
-    output: Draft,
+    output: OpenSegment,
 }
 
 impl Compaction {
     pub fn begin(files: &Files, inputs: Vec<SegmentId>) -> Option<Self> {
         let last = *inputs.last()?;
         let output =
-            Draft::new(files, SegmentId { generation: last.generation.wrapping_add(1).max(1), ..last });
+            OpenSegment::new(files, SegmentId { generation: last.generation.wrapping_add(1).max(1), ..last });
         Some(Self {
             inputs,
             walks: Vec::new(),
@@ -49,36 +49,36 @@ impl Compaction {
     }
 
     /// Copies one slice, and returns whether the copy is complete and durable.
-    pub fn advance(&mut self, site: &mut Site<'_>, cost: &mut u64) -> Result<bool, StoreError> {
-        while *cost < site.sizes.slice()
+    pub fn advance(&mut self, context: &mut ReclaimContext<'_>, cost: &mut u64) -> Result<bool, StoreError> {
+        while *cost < context.sizes.slice()
             && let Some(&input) = self.inputs.get(self.current)
         {
             if let Some(entry) = self.block.1.pop() {
-                self.copy(site.files, input, entry)?;
+                self.copy(context.files, input, entry)?;
                 *cost += u64::from(entry.len) + READ_COST / 16;
             } else if let Some(walk) = self.walks.get_mut(self.current) {
-                match walk.next(site, cost) {
+                match walk.next(context, cost) {
                     Some((_, Demand::Nothing)) => {}
                     Some((block, _)) => {
-                        self.block = (block.log, walk.needed(site, &block, cost)?);
+                        self.block = (block.log, walk.needed(context, &block, cost)?);
                         self.block.1.reverse();
                     }
                     None => self.current += 1,
                 }
             } else {
-                self.walks.push(Walk::begin(site, input.number, cost)?);
+                self.walks.push(Walk::begin(context, input.number, cost)?);
             }
         }
         let (file, is_complete) = (self.output.appender.file(), self.current == self.inputs.len());
         if self.output.appender.buffered() > 0 {
-            self.output.appender.flush(site.files)?;
+            self.output.appender.flush(context.files)?;
             // Sync each slice, or the final sync would take as long as all of them together.
             if file.is_synced() {
-                site.files.sync(file)?;
+                context.files.sync(file)?;
             }
         }
         if is_complete && file.is_synced() {
-            site.files.sync_directory()?;
+            context.files.sync_directory()?;
         }
         Ok(is_complete)
     }
@@ -86,19 +86,19 @@ impl Compaction {
     fn copy(&mut self, files: &mut Files, input: SegmentId, entry: Entry) -> Result<(), StoreError> {
         let (log, upcoming) = &self.block;
         let record = self.window.record(files, input, &entry, upcoming.iter().rev().copied())?;
-        let place = self.output.appender.push(Kind::Message, |out| out.extend_from_slice(record.payload));
-        self.output.index.add(*log, Entry::new(entry.summary, place));
+        let span = self.output.appender.push(Kind::Message, |out| out.extend_from_slice(record.payload));
+        self.output.index.add(*log, Entry::new(entry.summary, span));
         Ok(())
     }
 
     /// Retires the inputs. Returns the number and the length of the copy, unless nothing was left to copy.
-    pub fn install(self, site: &mut Site<'_>) -> Option<(u32, u64)> {
+    pub fn install(self, context: &mut ReclaimContext<'_>) -> Option<(u32, u64)> {
         for walk in &self.walks {
-            site.retired.extend(site.volume.remove(walk.number, &walk.logs));
+            context.retired.extend(context.volume.remove(walk.number, &walk.logs));
         }
         let (segment, directory) = self.output.finish();
         let installed = (segment.len > 0).then_some((segment.id.number, segment.len))?;
-        site.volume.insert(segment, directory);
+        context.volume.insert(segment, directory);
         Some(installed)
     }
 

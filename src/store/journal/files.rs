@@ -184,10 +184,10 @@ impl Files {
     }
 
     /// Starts the write-back of the whole pages in `span`.
-    pub fn start_writing_out(&mut self, file: FileName, span: Range<u64>) {
+    pub fn start_writeback(&mut self, file: FileName, span: Range<u64>) {
         let [start, end] = [span.start, span.end].map(|offset| offset / PAGE_LEN * PAGE_LEN);
         if start < end {
-            self.disk.start_writing_out(file, start..end);
+            self.disk.start_writeback(file, start..end);
         }
     }
 

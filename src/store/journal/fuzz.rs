@@ -25,7 +25,7 @@ pub fn sample_disk() -> SimulatedDisk {
 /// Writes every kind of record, provided that segments are [`SEGMENT_LEN`] long.
 pub fn fill(journal: &mut Journal) -> Result<(), StoreError> {
     let define_all = |journal: &mut Journal| {
-        (1..).zip(samples::metadata()).for_each(|(id, fact)| journal.define(id, fact))
+        (1..).zip(samples::metadata()).for_each(|(id, metadata)| journal.define(id, metadata))
     };
     define_all(journal);
     journal.open_reader(2, 2, Some(2), None);
@@ -76,7 +76,7 @@ pub fn fuzz_recovery(data: &[u8]) {
             3 => bytes[at] = value,
             _ => {
                 bytes[at] = value;
-                sign_again(salt, *name, bytes);
+                fix_checksums(salt, *name, bytes);
             }
         }
     }
@@ -89,12 +89,12 @@ pub fn fuzz_recovery(data: &[u8]) {
     }
 }
 
-fn sign_again(salt: u32, file: FileName, bytes: &mut [u8]) {
+fn fix_checksums(salt: u32, file: FileName, bytes: &mut [u8]) {
     let (key, mut offset) = (Key::new(salt, file), 0);
     while let Some((_, len)) = record::peek(&bytes[offset..])
         && let Some(record) = bytes.get_mut(offset..offset + len)
     {
-        key.sign(record, offset as u64, crc32c::crc32c(&record[4..]));
+        key.write_checksum(record, offset as u64, crc32c::crc32c(&record[4..]));
         offset += len;
     }
 }

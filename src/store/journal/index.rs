@@ -30,8 +30,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(summary: Summary, place: Range<u64>) -> Self {
-        Self { summary, offset: place.start, len: (place.end - place.start) as u32 }
+    pub fn new(summary: Summary, span: Range<u64>) -> Self {
+        Self { summary, offset: span.start, len: (span.end - span.start) as u32 }
     }
 
     pub fn end(&self) -> u64 {
@@ -156,9 +156,9 @@ impl IndexBuilder {
             return Some((&blocks.open, open_from..Seq::MAX));
         }
         let next = blocks.closed.partition_point(|(first, _)| *first <= seq);
-        let (first, place) = &blocks.closed[next.checked_sub(1)?];
+        let (first, span) = &blocks.closed[next.checked_sub(1)?];
         let end = blocks.closed.get(next).map_or(open_from, |(first, _)| *first);
-        Some((&self.closed.bytes[place.clone()], *first..end))
+        Some((&self.closed.bytes[span.clone()], *first..end))
     }
 
     pub fn finish(self, segment_len: u64) -> Index {

@@ -9,6 +9,7 @@ mod format;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod index;
+mod maintenance;
 mod read;
 mod reclaim;
 mod record;
@@ -21,7 +22,6 @@ mod segment;
 mod sizes;
 #[cfg(test)]
 mod tests;
-mod upkeep;
 mod volume;
 mod window;
 
@@ -34,6 +34,7 @@ use self::catalog::{Catalog, push_define, push_numbers};
 use self::files::Files;
 #[cfg(any(test, fuzzing))]
 pub use self::fuzz::fuzz_recovery;
+use self::maintenance::Maintenance;
 use self::read::{ReadBuffers, for_prefix};
 use self::record::Kind;
 use self::recovery::Recovery;
@@ -41,8 +42,7 @@ use self::room::Room;
 #[cfg(feature = "cli")]
 pub use self::salvage::{Repair, Report, check, repair};
 use self::sizes::Sizes;
-use self::upkeep::Upkeep;
-use self::volume::{Draft, Volume};
+use self::volume::{OpenSegment, Volume};
 use super::disk::{OsDisk, SegmentId};
 use super::encoding::encode_metadata;
 use super::{Durability, Id, Mark, Metadata, Recovered, Seq, Store, StoreError, Summary, Usage};
@@ -52,7 +52,7 @@ use crate::command::{Message, Messages, Millis};
 const JOURNAL: usize = Durability::Persistent as usize;
 
 /// The subdirectory in which a repair is under way.
-const WORKSHOP: &str = "repair";
+const REPAIR_DIR: &str = "repair";
 
 pub struct Journal {
     files: Files,
@@ -69,11 +69,11 @@ pub struct Journal {
     /// synced part, and the synced length that the last commit record states.
     batch_end: u64,
     synced_len: u64,
-    vouched_len: u64,
+    sync_marker_len: u64,
     failure: Option<Failure>,
 
     room: Room,
-    upkeep: Upkeep,
+    maintenance: Maintenance,
     reading: ReadBuffers,
     scratch: Vec<u8>,
 }
@@ -101,7 +101,7 @@ impl Journal {
     ) -> Result<Self, StoreError> {
         let files =
             Files::new(Box::new(OsDisk::open(directory)?), RandomState::new().hash_one(directory) as u32);
-        if directory.join(WORKSHOP).exists() {
+        if directory.join(REPAIR_DIR).exists() {
             let advice = io::Error::other("a repair was interrupted; run `wireloop store repair` again");
             return Err(StoreError::io("use", directory)(advice));
         }
@@ -131,7 +131,7 @@ impl Journal {
             old_spills.filter(|id| id.durability == Durability::Spilled).map(|id| id.number).max();
         let spill =
             SegmentId { durability: Durability::Spilled, number: last_spill.unwrap_or(0), generation: 0 };
-        let spills = Volume::new(Draft::new(&files, spill.successor()));
+        let spills = Volume::new(OpenSegment::new(&files, spill.successor()));
         let replayed_bytes = journal.sealed.range(replay_from..).map(|(_, segment)| segment.len).sum();
         let len = journal.active.appender.len();
         Ok(Self {
@@ -145,10 +145,10 @@ impl Journal {
             durable: Mark::default(),
             batch_end: len,
             synced_len: len,
-            vouched_len: 0,
+            sync_marker_len: 0,
             failure: None,
             room: Room::default(),
-            upkeep: Upkeep::new(checkpoint_len, replayed_bytes, garbage),
+            maintenance: Maintenance::new(checkpoint_len, replayed_bytes, garbage),
             reading: ReadBuffers::default(),
             scratch: Vec::new(),
         })
@@ -196,7 +196,7 @@ impl Journal {
         self.flush(durability);
         if durability == Durability::Persistent {
             let appender = &self.volumes[JOURNAL].active.appender;
-            self.files.start_writing_out(appender.file(), start..appender.written());
+            self.files.start_writeback(appender.file(), start..appender.written());
         }
     }
 
@@ -211,7 +211,7 @@ impl Journal {
 
     fn end_batch(&mut self, kind: Kind) {
         push_numbers(&mut self.volumes[JOURNAL].active.appender, kind, &[self.synced_len]);
-        self.vouched_len = self.synced_len;
+        self.sync_marker_len = self.synced_len;
         self.flush(Durability::Persistent);
     }
 
@@ -234,9 +234,9 @@ impl Store for Journal {
         self.catalog.recovered()
     }
 
-    fn define(&mut self, id: Id, fact: Metadata) {
+    fn define(&mut self, id: Id, metadata: Metadata) {
         self.scratch.clear();
-        encode_metadata(&fact, &mut self.scratch);
+        encode_metadata(&metadata, &mut self.scratch);
         self.catalog.define(id, &self.scratch);
         push_define(&mut self.volumes[JOURNAL].active.appender, id, &self.scratch);
         self.note_change();
@@ -360,7 +360,7 @@ impl Store for Journal {
 
     fn maintain(&mut self, now: Millis) -> Result<Option<Millis>, StoreError> {
         self.commit(false)?;
-        let pause = self.keep_up(now).map_err(|error| self.stop(error))?;
+        let pause = self.run_maintenance(now).map_err(|error| self.stop(error))?;
         Ok(pause.map(|pause| now.saturating_add(pause)))
     }
 

@@ -19,7 +19,7 @@ const SHARED_LEN_MIN: u32 = 32 * 1024;
 /// Buffers that are reused from one read to the next.
 #[derive(Default)]
 pub struct ReadBuffers {
-    places: Vec<(SegmentId, Entry)>,
+    locations: Vec<(SegmentId, Entry)>,
     /// One window for each durability, since a page may alternate between the journal and the spill files.
     windows: [Window; 2],
     atoms: RecentAtoms,
@@ -47,8 +47,8 @@ impl Journal {
     pub(super) fn locate(&mut self, log: Id, seq: Seq) -> Result<(SegmentId, Entry), StoreError> {
         // Try the spill files first, because it costs nothing to find that a log has none.
         for durability in [Durability::Spilled, Durability::Persistent] {
-            if let Some(place) = self.volumes[durability as usize].find(&mut self.files, log, seq)? {
-                return Ok(place);
+            if let Some(location) = self.volumes[durability as usize].find(&mut self.files, log, seq)? {
+                return Ok(location);
             }
         }
         Err(StoreError::Missing { log, seq })
@@ -61,8 +61,8 @@ impl Journal {
         bytes_max: usize,
         out: &mut Messages,
     ) -> Result<(), StoreError> {
-        let (mut places, mut bytes) = (mem::take(&mut self.reading.places), 0);
-        places.clear();
+        let (mut locations, mut bytes) = (mem::take(&mut self.reading.locations), 0);
+        locations.clear();
         for_prefix(seqs, |&seq| {
             let (segment, entry) = self.locate(log, seq)?;
             let active = &self.volumes[segment.durability as usize].active;
@@ -70,21 +70,21 @@ impl Journal {
                 self.flush(segment.durability);
                 self.check_running()?;
             }
-            places.push((segment, entry));
+            locations.push((segment, entry));
             bytes += entry.len as usize;
             Ok(bytes < bytes_max)
         })?;
-        let outcome = for_prefix(0..places.len(), |at| {
-            out.push(self.read_first(log, &places[at..])?);
+        let outcome = for_prefix(0..locations.len(), |at| {
+            out.push(self.read_first(log, &locations[at..])?);
             Ok(true)
         });
-        self.reading.places = places;
+        self.reading.locations = locations;
         outcome
     }
 
     #[inline]
-    fn read_first(&mut self, log: Id, places: &[(SegmentId, Entry)]) -> Result<Box<Message>, StoreError> {
-        let (segment, entry) = places[0];
+    fn read_first(&mut self, log: Id, locations: &[(SegmentId, Entry)]) -> Result<Box<Message>, StoreError> {
+        let (segment, entry) = locations[0];
         let file = FileName::Segment(segment);
         let owner = match entry.len >= SHARED_LEN_MIN {
             true => Some(Bytes::from(self.files.read_span(file, entry.offset..entry.end())?)),
@@ -93,10 +93,10 @@ impl Journal {
         let record = if let Some(bytes) = &owner {
             verified(&self.files, segment, self.files.key(file), bytes, &entry)?
         } else {
-            let upcoming = (places[1..].iter().filter(|(other, _)| other.durability == segment.durability))
-                .map_while(|&(other, entry)| {
-                    (other == segment && entry.len < SHARED_LEN_MIN).then_some(entry)
-                });
+            let upcoming = (locations[1..]
+                .iter()
+                .filter(|(other, _)| other.durability == segment.durability))
+            .map_while(|&(other, entry)| (other == segment && entry.len < SHARED_LEN_MIN).then_some(entry));
             self.reading.windows[segment.durability as usize].record(
                 &mut self.files,
                 segment,

@@ -21,17 +21,17 @@ use crate::store::{Id, StoreError};
 const PASS_PAUSE: Millis = 200;
 const GRACE: Millis = 2000;
 /// Both times are divided by this factor while messages are being refused.
-const HURRY: Millis = 20;
+const PRESSURE_SPEEDUP: Millis = 20;
 const RETRY_PAUSE: Millis = 1000;
 const MERGED_SEGMENTS_MAX: usize = 32;
 
 /// Work is measured in bytes copied. These are the equivalent costs of looking up a reader, and of a small
 /// read.
-pub const LOOK_COST: u64 = 32;
+pub const LOOKUP_COST: u64 = 32;
 pub const READ_COST: u64 = 4096;
 
 /// The parts of the journal that a step of reclaiming works on.
-pub struct Site<'a> {
+pub struct ReclaimContext<'a> {
     pub files: &'a mut Files,
     pub volume: &'a mut Volume,
     pub catalog: &'a Catalog,
@@ -49,43 +49,44 @@ pub struct Walk {
 }
 
 impl Walk {
-    pub fn begin(site: &mut Site<'_>, number: u32, cost: &mut u64) -> Result<Self, StoreError> {
-        let directory = site.volume.sealed.get_mut(&number).map(|segment| segment.directory(site.files));
+    pub fn begin(context: &mut ReclaimContext<'_>, number: u32, cost: &mut u64) -> Result<Self, StoreError> {
+        let directory =
+            context.volume.sealed.get_mut(&number).map(|segment| segment.directory(context.files));
         let directory = directory.transpose()?.unwrap_or_default();
         let mut logs: Vec<Id> = directory.iter().map(|block| block.log).collect();
         logs.sort_unstable();
         logs.dedup();
-        *cost += READ_COST + LOOK_COST * directory.len() as u64;
+        *cost += READ_COST + LOOKUP_COST * directory.len() as u64;
         Ok(Self { number, logs, blocks: directory.into_iter() })
     }
 
-    pub fn next(&mut self, site: &Site<'_>, cost: &mut u64) -> Option<(BlockInfo, Demand)> {
-        let (block, mut looks) = (self.blocks.next()?, 1);
+    pub fn next(&mut self, context: &ReclaimContext<'_>, cost: &mut u64) -> Option<(BlockInfo, Demand)> {
+        let (block, mut lookups) = (self.blocks.next()?, 1);
         let demand =
-            site.catalog.demand(block.log, site.volume.active.id.durability, &block.seqs, &mut looks);
-        *cost += LOOK_COST * looks;
+            context.catalog.demand(block.log, context.volume.active.id.durability, &block.seqs, &mut lookups);
+        *cost += LOOKUP_COST * lookups;
         Some((block, demand))
     }
 
     pub fn needed(
         &self,
-        site: &mut Site<'_>,
+        context: &mut ReclaimContext<'_>,
         block: &BlockInfo,
         cost: &mut u64,
     ) -> Result<Vec<Entry>, StoreError> {
-        let (mut entries, mut looks) = (Vec::new(), 0);
-        if let Some(segment) = site.volume.sealed.get_mut(&self.number) {
-            segment.block(site.files, block.at, &mut entries)?;
-            site.catalog.retain_needed(block.log, segment.id.durability, &mut entries, &mut looks);
+        let (mut entries, mut lookups) = (Vec::new(), 0);
+        if let Some(segment) = context.volume.sealed.get_mut(&self.number) {
+            segment.block(context.files, block.at, &mut entries)?;
+            context.catalog.retain_needed(block.log, segment.id.durability, &mut entries, &mut lookups);
         }
-        *cost += READ_COST + LOOK_COST * looks;
+        *cost += READ_COST + LOOKUP_COST * lookups;
         Ok(entries)
     }
 }
 
 /// What the last survey of a segment found.
 #[derive(Clone, Copy)]
-struct Finding {
+struct SurveyResult {
     live: u64,
     /// The time since which at least a quarter of the segment has been garbage.
     wasteful_since: Option<Millis>,
@@ -105,19 +106,19 @@ pub struct Reclaimer {
     pass_ended: Millis,
     /// The survey results, by segment number. A segment that could not be read has none, and so is left
     /// alone.
-    findings: BTreeMap<u32, Finding>,
+    surveys: BTreeMap<u32, SurveyResult>,
     /// When to look for something to compact.
     next_choice: Option<Millis>,
-    was_pressed: bool,
+    was_under_pressure: bool,
 }
 
 impl Reclaimer {
     /// Returns when [`Self::step`] next has work to do.
-    pub fn due(&self, volume: &Volume, is_pressed: bool) -> Option<Millis> {
-        if self.job.is_some() || !self.pass.is_empty() || (is_pressed && !self.was_pressed) {
+    pub fn due(&self, volume: &Volume, is_under_pressure: bool) -> Option<Millis> {
+        if self.job.is_some() || !self.pass.is_empty() || (is_under_pressure && !self.was_under_pressure) {
             return Some(0);
         }
-        self.pass_due(volume, is_pressed).into_iter().chain(self.next_choice).min()
+        self.pass_due(volume, is_under_pressure).into_iter().chain(self.next_choice).min()
     }
 
     pub fn is_copying(&self) -> bool {
@@ -125,32 +126,39 @@ impl Reclaimer {
     }
 
     /// Returns when the next pass is due. Passes are spaced so that they take at most a tenth of the time.
-    fn pass_due(&self, volume: &Volume, is_pressed: bool) -> Option<Millis> {
-        let pause = if is_pressed { PASS_PAUSE / HURRY } else { PASS_PAUSE };
+    fn pass_due(&self, volume: &Volume, is_under_pressure: bool) -> Option<Millis> {
+        let pause = if is_under_pressure { PASS_PAUSE / PRESSURE_SPEEDUP } else { PASS_PAUSE };
         (!volume.stale.is_empty()).then_some(self.pass_ended + pause + 10 * (self.pass_cost >> 20) as Millis)
     }
 
     /// Does one slice of reclaiming, and returns its cost.
-    pub fn step(&mut self, site: &mut Site<'_>, now: Millis, is_pressed: bool) -> Result<u64, StoreError> {
-        if mem::replace(&mut self.was_pressed, is_pressed) != is_pressed {
+    pub fn step(
+        &mut self,
+        context: &mut ReclaimContext<'_>,
+        now: Millis,
+        is_under_pressure: bool,
+    ) -> Result<u64, StoreError> {
+        if mem::replace(&mut self.was_under_pressure, is_under_pressure) != is_under_pressure {
             self.next_choice = Some(now);
         }
         let mut cost = 1;
         match self.job.take() {
-            Some(Job::Compaction(compaction)) => self.compact(site, compaction, now, &mut cost)?,
+            Some(Job::Compaction(compaction)) => self.compact(context, compaction, now, &mut cost)?,
             Some(Job::Survey { walk, live }) => {
-                let outcome = self.survey(site, walk, live, now, &mut cost);
+                let outcome = self.survey(context, walk, live, now, &mut cost);
                 self.account_for_survey(outcome, now, cost)?;
             }
             None if let Some(number) = self.pass.pop() => {
-                site.volume.stale.remove(&number);
-                let walk = Walk::begin(site, number, &mut cost);
-                let outcome = walk.and_then(|walk| self.survey(site, walk, 0, now, &mut cost));
+                context.volume.stale.remove(&number);
+                let walk = Walk::begin(context, number, &mut cost);
+                let outcome = walk.and_then(|walk| self.survey(context, walk, 0, now, &mut cost));
                 self.account_for_survey(outcome, now, cost)?;
             }
-            None if self.next_choice.is_some_and(|due| due <= now) => self.choose(site, now, is_pressed)?,
-            None if self.pass_due(site.volume, is_pressed).is_some_and(|due| due <= now) => {
-                (self.pass, self.pass_cost) = (site.volume.stale.iter().rev().copied().collect(), 0);
+            None if self.next_choice.is_some_and(|due| due <= now) => {
+                self.choose(context, now, is_under_pressure)?
+            }
+            None if self.pass_due(context.volume, is_under_pressure).is_some_and(|due| due <= now) => {
+                (self.pass, self.pass_cost) = (context.volume.stale.iter().rev().copied().collect(), 0);
             }
             None => {}
         }
@@ -159,31 +167,31 @@ impl Reclaimer {
 
     fn survey(
         &mut self,
-        site: &mut Site<'_>,
+        context: &mut ReclaimContext<'_>,
         mut walk: Walk,
         mut live: u64,
         now: Millis,
         cost: &mut u64,
     ) -> Result<(), StoreError> {
-        while let Some((block, demand)) = walk.next(site, cost) {
+        while let Some((block, demand)) = walk.next(context, cost) {
             live += match demand {
                 Demand::Nothing => 0,
                 Demand::Part => {
-                    walk.needed(site, &block, cost)?.iter().map(|entry| u64::from(entry.len)).sum()
+                    walk.needed(context, &block, cost)?.iter().map(|entry| u64::from(entry.len)).sum()
                 }
                 Demand::All => block.bytes.max(1),
             };
-            if *cost >= site.sizes.slice() {
+            if *cost >= context.sizes.slice() {
                 self.job = Some(Job::Survey { walk, live });
                 return Ok(());
             }
         }
-        let earlier = self.findings.remove(&walk.number).and_then(|finding| finding.wasteful_since);
+        let earlier = self.surveys.remove(&walk.number).and_then(|survey| survey.wasteful_since);
         if live == 0 {
-            site.retired.extend(site.volume.remove(walk.number, &walk.logs));
-        } else if let Some(segment) = site.volume.sealed.get(&walk.number) {
+            context.retired.extend(context.volume.remove(walk.number, &walk.logs));
+        } else if let Some(segment) = context.volume.sealed.get(&walk.number) {
             let wasteful_since = (live <= segment.len / 4 * 3).then(|| earlier.unwrap_or(now));
-            self.findings.insert(walk.number, Finding { live, wasteful_since });
+            self.surveys.insert(walk.number, SurveyResult { live, wasteful_since });
         }
         Ok(())
     }
@@ -204,26 +212,36 @@ impl Reclaimer {
 
     /// Starts to compact the segment that is cheapest to copy, together with any neighbours that are tiny or
     /// also due.
-    fn choose(&mut self, site: &mut Site<'_>, now: Millis, is_pressed: bool) -> Result<(), StoreError> {
-        let candidates: Vec<_> = (site.volume.sealed.values())
+    fn choose(
+        &mut self,
+        context: &mut ReclaimContext<'_>,
+        now: Millis,
+        is_under_pressure: bool,
+    ) -> Result<(), StoreError> {
+        let candidates: Vec<_> = (context.volume.sealed.values())
             .map(|segment| {
-                Candidate::new(segment, self.findings.get(&segment.id.number), site.sizes, is_pressed)
+                Candidate::new(
+                    segment,
+                    self.surveys.get(&segment.id.number),
+                    context.sizes,
+                    is_under_pressure,
+                )
             })
             .collect();
         let is_due = |at: usize| candidates[at].due.is_some_and(|due| due <= now);
-        let follows_its_like = |at: usize| at > 0 && candidates[at - 1].is_tiny && candidates[at].is_tiny;
-        let chosen = (0..candidates.len()).filter(|&at| is_due(at) || follows_its_like(at));
+        let is_second_tiny = |at: usize| at > 0 && candidates[at - 1].is_tiny && candidates[at].is_tiny;
+        let chosen = (0..candidates.len()).filter(|&at| is_due(at) || is_second_tiny(at));
         let Some(chosen) = chosen.min_by_key(|&at| candidates[at].live) else {
             self.next_choice = candidates.iter().filter_map(|candidate| candidate.due).min();
             return Ok(());
         };
         // Leave half of the reserve for acknowledgements.
-        let room = site.files.space()?.free.saturating_add(site.files.reserve() / 2);
+        let room = context.files.space()?.free.saturating_add(context.files.reserve() / 2);
         let (mut group, mut live) = (chosen..chosen + 1, candidates[chosen].live);
         while group.len() < MERGED_SEGMENTS_MAX {
             let joins = |&at: &usize| {
                 (candidates[at].is_tiny || is_due(at))
-                    && live + candidates[at].live <= room.min(site.sizes.segment / 2)
+                    && live + candidates[at].live <= room.min(context.sizes.segment / 2)
             };
             let neighbours =
                 [group.start.checked_sub(1), (group.end < candidates.len()).then_some(group.end)];
@@ -235,38 +253,38 @@ impl Reclaimer {
             return Ok(());
         }
         let inputs =
-            site.volume.sealed.values().skip(group.start).take(group.len()).map(|segment| segment.id);
-        self.job = Compaction::begin(site.files, inputs.collect()).map(Box::new).map(Job::Compaction);
+            context.volume.sealed.values().skip(group.start).take(group.len()).map(|segment| segment.id);
+        self.job = Compaction::begin(context.files, inputs.collect()).map(Box::new).map(Job::Compaction);
         Ok(())
     }
 
     fn compact(
         &mut self,
-        site: &mut Site<'_>,
+        context: &mut ReclaimContext<'_>,
         mut compaction: Box<Compaction>,
         now: Millis,
         cost: &mut u64,
     ) -> Result<(), StoreError> {
         // Let a pass run between two compactions, since it may find whole segments to retire.
         self.next_choice = Some(now + 1);
-        match compaction.advance(site, cost) {
+        match compaction.advance(context, cost) {
             Ok(false) => self.job = Some(Job::Compaction(compaction)),
             Ok(true) => {
-                compaction.inputs().for_each(|number| _ = self.findings.remove(&number));
-                self.findings.extend(
+                compaction.inputs().for_each(|number| _ = self.surveys.remove(&number));
+                self.surveys.extend(
                     compaction
-                        .install(site)
-                        .map(|(number, live)| (number, Finding { live, wasteful_since: None })),
+                        .install(context)
+                        .map(|(number, live)| (number, SurveyResult { live, wasteful_since: None })),
                 );
             }
             Err(error) if error.is_damage() => {
                 log::error!("a segment cannot be compacted: {error}");
-                self.findings.remove(&compaction.current_input());
-                compaction.abandon(site.files)?;
+                self.surveys.remove(&compaction.current_input());
+                compaction.abandon(context.files)?;
             }
             Err(error) if error.is_out_of_space() => {
                 self.next_choice = Some(now + RETRY_PAUSE);
-                compaction.abandon(site.files)?;
+                compaction.abandon(context.files)?;
             }
             Err(error) => return Err(error),
         }
@@ -282,14 +300,14 @@ struct Candidate {
 }
 
 impl Candidate {
-    fn new(segment: &Segment, finding: Option<&Finding>, sizes: Sizes, is_pressed: bool) -> Self {
-        let Some(&Finding { live, wasteful_since }) = finding else {
+    fn new(segment: &Segment, survey: Option<&SurveyResult>, sizes: Sizes, is_under_pressure: bool) -> Self {
+        let Some(&SurveyResult { live, wasteful_since }) = survey else {
             return Self { live: segment.len, is_tiny: false, due: None };
         };
         let grace = match live {
             _ if segment.len.saturating_sub(live) < sizes.tiny() / 4 => None,
             _ if live <= segment.len / 32 => Some(0),
-            _ if is_pressed => Some(GRACE / HURRY),
+            _ if is_under_pressure => Some(GRACE / PRESSURE_SPEEDUP),
             _ => (live <= segment.len / 2).then_some(GRACE),
         };
         let due = wasteful_since.zip(grace).map(|(since, grace)| since + grace);

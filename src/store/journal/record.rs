@@ -68,12 +68,12 @@ impl Key {
         let offset = base + start as u64;
         set_len(&mut out[start..], 0);
         let crc = crc32c::crc32c(&out[start + CHECKSUM_LEN..]);
-        self.sign(&mut out[start..], offset, crc);
+        self.write_checksum(&mut out[start..], offset, crc);
     }
 
     /// Writes the record's checksum. `crc` must cover all of the record after the checksum field.
     #[inline]
-    pub fn sign(self, record: &mut [u8], offset: u64, crc: u32) {
+    pub fn write_checksum(self, record: &mut [u8], offset: u64, crc: u32) {
         record[..CHECKSUM_LEN].copy_from_slice(&self.mask(offset, crc).to_le_bytes());
     }
 

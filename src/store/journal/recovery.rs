@@ -21,7 +21,7 @@ use super::index::Entry;
 use super::record::{HEADER_LEN, Kind, Record};
 use super::scanner::Scanner;
 use super::segment::Segment;
-use super::volume::{Draft, Volume};
+use super::volume::{OpenSegment, Volume};
 use crate::command::RecentAtoms;
 use crate::store::disk::{FileName, SegmentId};
 use crate::store::encoding::Input;
@@ -76,7 +76,7 @@ pub fn recover(files: &mut Files, report: &mut dyn FnMut(u8)) -> Result<Recovery
         false if has(&names, FileName::Segment(SegmentId::journal(1))) => (Manifest::default(), 0),
         false => return Err(missing(files, FileName::Checkpoint)),
     };
-    let mut journal = Volume::new(Draft::new(files, SegmentId::journal(manifest.replay_from)));
+    let mut journal = Volume::new(OpenSegment::new(files, SegmentId::journal(manifest.replay_from)));
     let replays = journal_numbers(&names, manifest.replay_from).count() as u64;
     let mut progress =
         Progress { report, done: 0, total: manifest.segments.len() as u64 + REPLAY_STEPS * replays };
@@ -110,7 +110,7 @@ fn initialise(files: &mut Files, names: &[FileName]) -> Result<Volume, StoreErro
             return Err(missing(files, FileName::Format));
         }
     }
-    let mut first = Draft::new(files, SegmentId::journal(1));
+    let mut first = OpenSegment::new(files, SegmentId::journal(1));
     first.appender.create(files)?;
     files.sync_directory()?;
     format::write(files)?;
@@ -168,7 +168,7 @@ fn replay(
         if !ending.is_sealed {
             return files.remove(FileName::Segment(next));
         }
-        journal.roll(Draft::new(files, next));
+        journal.roll(OpenSegment::new(files, next));
     }
 }
 
@@ -193,10 +193,10 @@ fn replay_segment(
     files: &mut Files,
     scanner: &mut Scanner,
     catalog: &mut Catalog,
-    draft: &mut Draft,
+    segment: &mut OpenSegment,
 ) -> Result<Ending, StoreError> {
     let (mut ending, mut batch) = (Ending::default(), Batch::default());
-    let (file, atoms) = (FileName::Segment(draft.id), &mut RecentAtoms::default());
+    let (file, atoms) = (FileName::Segment(segment.id), &mut RecentAtoms::default());
     while !ending.is_sealed
         && let Some(record) = scanner.next(files)?
     {
@@ -207,7 +207,7 @@ fn replay_segment(
                 batch.messages.push((log, Entry::new(summary, record.offset..record.end())));
             }
             Kind::Commit | Kind::Seal => {
-                batch.messages.drain(..).for_each(|(log, entry)| draft.index.add(log, entry));
+                batch.messages.drain(..).for_each(|(log, entry)| segment.index.add(log, entry));
                 for (kind, offset, at) in batch.changes.drain(..) {
                     catalog
                         .apply(kind, &batch.payloads[at], atoms)

@@ -15,7 +15,7 @@ pub struct Room {
     /// The total size of the messages appended since the store was opened.
     pub appended: u64,
     /// The device is known to have room until `appended` reaches this value.
-    cleared: u64,
+    checked_until: u64,
     /// The device had no room for this many bytes when it was last asked.
     pub device_refused: Option<u64>,
     /// True if a request for room was refused since maintenance last ran.
@@ -28,11 +28,11 @@ pub struct Room {
 
 impl Room {
     pub fn begin_segment(&mut self) {
-        (self.cleared, self.allocated, self.zeroed) = (0, 0, 0);
+        (self.checked_until, self.allocated, self.zeroed) = (0, 0, 0);
     }
 
-    pub fn doubt_device(&mut self) {
-        self.cleared = 0;
+    pub fn recheck_device(&mut self) {
+        self.checked_until = 0;
     }
 
     pub fn note_sync(&mut self, len: u64) {
@@ -43,14 +43,14 @@ impl Room {
 impl Journal {
     #[inline]
     pub(super) fn used_bytes(&self) -> u64 {
-        self.volumes[0].disk_bytes() + self.volumes[1].disk_bytes() + self.upkeep.disk_bytes()
+        self.volumes[0].disk_bytes() + self.volumes[1].disk_bytes() + self.maintenance.disk_bytes()
     }
 
     /// The part of the limit that messages cannot use, since the reserve and the preallocated space count
     /// against it too.
     #[inline]
     pub(super) fn held_back(&self) -> u64 {
-        self.sizes.reserve_max() + self.upkeep.checkpoint_len + PAGE_LEN + 2 * self.sizes.step()
+        self.sizes.reserve_max() + self.maintenance.checkpoint_len + PAGE_LEN + 2 * self.sizes.step()
     }
 
     #[inline]
@@ -61,7 +61,8 @@ impl Journal {
     #[inline]
     pub(super) fn admits(&mut self, bytes: u64) -> bool {
         let fits = self.is_within_limit(bytes)
-            && (self.room.appended.saturating_add(bytes) <= self.room.cleared || self.device_admits(bytes));
+            && (self.room.appended.saturating_add(bytes) <= self.room.checked_until
+                || self.device_admits(bytes));
         self.room.has_refused |= !fits;
         fits
     }
@@ -71,7 +72,7 @@ impl Journal {
         if self.failure.is_some() || self.room.device_refused.is_some_and(|refused| bytes >= refused) {
             return false;
         }
-        match self.claim(bytes) {
+        match self.preallocate(bytes) {
             Ok(true) => return true,
             Err(error) if !error.is_out_of_space() => self.fail(error),
             Ok(false) | Err(_) => self.room.device_refused = Some(bytes),
@@ -81,7 +82,7 @@ impl Journal {
 
     /// Fills up the reserve and preallocates the journal's next step, if the device has room for both and for
     /// `bytes`.
-    fn claim(&mut self, bytes: u64) -> Result<bool, StoreError> {
+    fn preallocate(&mut self, bytes: u64) -> Result<bool, StoreError> {
         let active = &self.volumes[Durability::Persistent as usize].active;
         let (file, len) = (FileName::Segment(active.id), active.appender.len());
         let step = len.clamp(self.sizes.zeroes(), self.sizes.step());
@@ -99,7 +100,7 @@ impl Journal {
             self.files.allocate(file, self.room.allocated.max(len)..len + step)?;
             self.room.allocated = len + step;
         }
-        self.room.cleared = self.room.appended + bytes.max(step);
+        self.room.checked_until = self.room.appended + bytes.max(step);
         Ok(true)
     }
 
@@ -116,7 +117,7 @@ impl Journal {
     }
 
     fn reserve_wanted(&self) -> u64 {
-        self.sizes.reserve(self.used_bytes()) + self.upkeep.checkpoint_len.next_multiple_of(PAGE_LEN)
+        self.sizes.reserve(self.used_bytes()) + self.maintenance.checkpoint_len.next_multiple_of(PAGE_LEN)
     }
 
     /// Writes zeroes ahead of the journal's end, because an overwritten page syncs faster than one written

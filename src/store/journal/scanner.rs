@@ -42,7 +42,7 @@ impl Scanner {
     /// Returns the next record, or `None` at the end of the file and at anything that is not a valid record.
     #[inline]
     pub fn next(&mut self, files: &mut Files) -> Result<Option<Record<'_>>, StoreError> {
-        let Some((_, len)) = self.claim(files)? else { return Ok(None) };
+        let Some((_, len)) = self.peek_header(files)? else { return Ok(None) };
         let start = self.fill(files, len)?;
         let record = self.key.verify(&self.buffer[start..], self.offset);
         self.offset = record.map_or(self.offset, |record| record.end());
@@ -67,7 +67,7 @@ impl Scanner {
                 continue;
             }
             let is_data = self.buffer.get(start).is_some_and(|&byte| byte != 0);
-            if let Some((kind, len)) = self.claim(files)?
+            if let Some((kind, len)) = self.peek_header(files)?
                 && is_wanted(kind, len)
                 && self.is_followed_by_header(files, len)?
             {
@@ -96,7 +96,7 @@ impl Scanner {
     /// Returns the kind and length in the header at the current offset, if such a record would fit in the
     /// file.
     #[inline]
-    fn claim(&mut self, files: &mut Files) -> Result<Option<(Kind, usize)>, StoreError> {
+    fn peek_header(&mut self, files: &mut Files) -> Result<Option<(Kind, usize)>, StoreError> {
         let start = self.fill(files, HEADER_LEN)?;
         Ok(record::peek(&self.buffer[start..]).filter(|(_, len)| self.offset + *len as u64 <= self.file_len))
     }

@@ -14,13 +14,13 @@ use crate::store::disk::{FileName, SegmentId};
 use crate::store::{Id, Seq, StoreError, Summary};
 
 /// A segment that is being written.
-pub struct Draft {
+pub struct OpenSegment {
     pub id: SegmentId,
     pub appender: Appender,
     pub index: IndexBuilder,
 }
 
-impl Draft {
+impl OpenSegment {
     pub fn new(files: &Files, id: SegmentId) -> Self {
         Self {
             id,
@@ -58,7 +58,7 @@ struct CachedBlock {
 }
 
 pub struct Volume {
-    pub active: Draft,
+    pub active: OpenSegment,
     /// The sealed segments, by number.
     pub sealed: BTreeMap<u32, Segment>,
     /// The sealed segments that may hold less live data than when they were last surveyed.
@@ -72,7 +72,7 @@ pub struct Volume {
 }
 
 impl Volume {
-    pub fn new(active: Draft) -> Self {
+    pub fn new(active: OpenSegment) -> Self {
         Self {
             active,
             sealed: BTreeMap::new(),
@@ -110,7 +110,7 @@ impl Volume {
     }
 
     /// Seals the active segment, which must have been flushed, and makes `next` the active one.
-    pub fn roll(&mut self, next: Draft) {
+    pub fn roll(&mut self, next: OpenSegment) {
         let (segment, directory) = mem::replace(&mut self.active, next).finish();
         self.insert(segment, directory);
     }

@@ -120,8 +120,8 @@ impl History {
             for &later in numbers.iter().filter(|&&later| later > number) {
                 is_tail &= files.len(FileName::Segment(SegmentId::journal(later)))? == 0;
             }
-            let vouched = if synced.segment == number { synced.offset } else { 0 };
-            let is_sealed = history.replay(files, id, is_tail.then_some(vouched), report)?;
+            let known_synced = if synced.segment == number { synced.offset } else { 0 };
+            let is_sealed = history.replay(files, id, is_tail.then_some(known_synced), report)?;
             expected = is_sealed.then(|| id.successor().number);
         }
         expected.into_iter().for_each(|number| history.note_missing(files, number, report));
@@ -180,7 +180,7 @@ impl History {
         &mut self,
         files: &mut Files,
         id: SegmentId,
-        vouched: Option<u64>,
+        known_synced: Option<u64>,
         report: &mut Report,
     ) -> Result<bool, StoreError> {
         let (file, mut events, mut synced, mut seal_end, mut end) =
@@ -203,7 +203,8 @@ impl History {
         // The file must be intact up to `whole`. After that, the first gap is a torn write, and the journal
         // ends before that gap's batch.
         let file_len = files.len(file)?;
-        let whole = vouched.map_or(seal_end.unwrap_or(file_len + 1), |vouched| vouched.max(synced));
+        let whole =
+            known_synced.map_or(seal_end.unwrap_or(file_len + 1), |known_synced| known_synced.max(synced));
         let tear = gaps.iter().map(|gap| gap.span.start).find(|&start| start >= whole).unwrap_or(u64::MAX);
         let commits = events
             .iter()

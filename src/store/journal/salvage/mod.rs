@@ -1,14 +1,14 @@
 //! Reads a directory past any damage, either to report on it or to copy what is intact into a new store.
 
 mod history;
-mod mend;
+mod reconcile;
 #[cfg(feature = "cli")]
 mod swap;
 
 use std::collections::BTreeMap;
 
 use self::history::{History, scan};
-use self::mend::Mender;
+use self::reconcile::Reconciler;
 #[cfg(feature = "cli")]
 pub use self::swap::{Repair, check, repair};
 use super::Journal;
@@ -47,10 +47,10 @@ pub(super) fn examine(files: &mut Files, mut copy: Option<&mut Journal>) -> Resu
     let mut report = Report::default();
     let mut history = History::read(files, &mut report)?;
     report.may_miss_losses = history.is_doubtful;
-    let mut mender = Mender::new(&mut history, &mut report);
+    let mut reconciler = Reconciler::new(&mut history, &mut report);
     let Recovered { metadata, readers } = history.catalog.recovered();
     if let Some(copy) = &mut copy {
-        metadata.iter().for_each(|(id, fact)| copy.define(*id, fact.clone()));
+        metadata.iter().for_each(|(id, entry)| copy.define(*id, entry.clone()));
         readers.iter().for_each(|reader| copy.open_reader(reader.id, reader.log, Some(reader.owner), None));
     }
 
@@ -65,21 +65,21 @@ pub(super) fn examine(files: &mut Files, mut copy: Option<&mut Journal>) -> Resu
                 return Ok(false);
             }
             last_seqs.insert(log, summary.seq);
-            let mut takers: Vec<Id> = history.catalog.readers_of(log).map(|(reader, _)| reader).collect();
-            let is_unread = takers.is_empty();
-            takers.retain(|&reader| {
+            let mut recipients: Vec<Id> = history.catalog.readers_of(log).map(|(reader, _)| reader).collect();
+            let is_unread = recipients.is_empty();
+            recipients.retain(|&reader| {
                 let was_needed =
                     history.catalog.persistent_needs(reader).is_some_and(|needs| needs.remove(summary.seq));
                 was_needed || history.suspects.contains(&reader)
             });
-            if let Some(copy) = copy.as_mut().filter(|_| !takers.is_empty()) {
-                copy_message(copy, log, summary, &message, &takers)?;
+            if let Some(copy) = copy.as_mut().filter(|_| !recipients.is_empty()) {
+                copy_message(copy, log, summary, &message, &recipients)?;
             }
-            let is_stray = mender.takes(log, summary.seq, is_unread);
-            if is_stray {
-                mender.shelter(copy.as_deref_mut(), log, summary, message)?;
+            let is_orphan = reconciler.claims_orphan(log, summary.seq, is_unread);
+            if is_orphan {
+                reconciler.move_to_salvage_queue(copy.as_deref_mut(), log, summary, message)?;
             }
-            Ok(is_stray || !takers.is_empty())
+            Ok(is_orphan || !recipients.is_empty())
         })?;
     }
 
@@ -87,7 +87,7 @@ pub(super) fn examine(files: &mut Files, mut copy: Option<&mut Journal>) -> Resu
     for reader in history.catalog.recovered().readers.into_iter().filter(|reader| !reader.needs.is_empty()) {
         report.lost.push((metadata.get(&reader.owner).map(describe).unwrap_or_default(), reader.needs));
     }
-    mender.finish(copy, last_seqs.into_values().max(), &mut report);
+    reconciler.finish(copy, last_seqs.into_values().max(), &mut report);
     Ok(report)
 }
 
@@ -143,8 +143,8 @@ fn read_segment(
     Ok(())
 }
 
-fn describe(fact: &Metadata) -> String {
-    match fact {
+fn describe(metadata: &Metadata) -> String {
+    match metadata {
         Metadata::Destination { destination, .. } => destination.to_string(),
         Metadata::Subscription { client_id, name, destination, .. } => {
             format!("the subscription {name} of {client_id} to {destination}")

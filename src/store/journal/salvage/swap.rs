@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Report, examine};
 use crate::store::disk::{FileName, OsDisk};
-use crate::store::journal::WORKSHOP;
+use crate::store::journal::REPAIR_DIR;
 use crate::store::journal::files::Files;
 use crate::store::{Journal, Store, StoreError};
 
@@ -42,9 +42,9 @@ pub fn repair(directory: &Path, target: Option<&Path>) -> Result<Repair, StoreEr
         }
         return Ok(Repair { report: Some(build(&mut files, target)?), original: None });
     }
-    let workshop = directory.join(WORKSHOP);
-    let is_built = workshop.exists() && !workshop.join(BUILDING).exists() && !is_empty(&workshop);
-    if !workshop.exists() {
+    let repair_dir = directory.join(REPAIR_DIR);
+    let is_built = repair_dir.exists() && !repair_dir.join(BUILDING).exists() && !is_empty(&repair_dir);
+    if !repair_dir.exists() {
         let report = examine(&mut files, None)?;
         if report.is_sound() {
             return Ok(Repair { report: Some(report), original: None });
@@ -52,9 +52,9 @@ pub fn repair(directory: &Path, target: Option<&Path>) -> Result<Repair, StoreEr
     }
     drop(files);
     let mut files = Files::new(Box::new(OsDisk::open(directory)?), 0);
-    let report = if is_built { None } else { Some(build_in(&mut files, &workshop)?) };
+    let report = if is_built { None } else { Some(build_in(&mut files, &repair_dir)?) };
     let original =
-        swap(directory, &workshop).map_err(StoreError::io("put the repaired store in", directory))?;
+        swap(directory, &repair_dir).map_err(StoreError::io("put the repaired store in", directory))?;
     Ok(Repair { report, original: Some(original) })
 }
 
@@ -88,21 +88,21 @@ fn copy_ownership(from: &Path, to: &Path) -> io::Result<()> {
     give(to)
 }
 
-fn build_in(files: &mut Files, workshop: &Path) -> Result<Report, StoreError> {
-    let building = workshop.join(BUILDING);
-    let clear = || fs::remove_dir_all(&building).and_then(|()| fs::remove_dir(workshop));
+fn build_in(files: &mut Files, repair_dir: &Path) -> Result<Report, StoreError> {
+    let building = repair_dir.join(BUILDING);
+    let clear = || fs::remove_dir_all(&building).and_then(|()| fs::remove_dir(repair_dir));
     if building.exists() {
         clear().map_err(StoreError::io("remove", &building))?;
     }
     let report = build(files, &building).inspect_err(|_| _ = clear())?;
-    rename(&building, &workshop.join(BUILT)).map_err(StoreError::io("rename", &building))?;
+    rename(&building, &repair_dir.join(BUILT)).map_err(StoreError::io("rename", &building))?;
     Ok(report)
 }
 
-fn swap(directory: &Path, workshop: &Path) -> io::Result<PathBuf> {
-    let (built, moving) = (workshop.join(BUILT), workshop.join(MOVING));
+fn swap(directory: &Path, repair_dir: &Path) -> io::Result<PathBuf> {
+    let (built, moving) = (repair_dir.join(BUILT), repair_dir.join(MOVING));
     if built.exists() {
-        move_store(directory, workshop)?;
+        move_store(directory, repair_dir)?;
         rename(&built, &moving)?;
     }
     if moving.exists() {
@@ -111,7 +111,7 @@ fn swap(directory: &Path, workshop: &Path) -> io::Result<PathBuf> {
     }
     let mut names = (1..).map(|number| directory.join(format!("original-{number}")));
     let original = names.find(|path| !path.exists()).ok_or(io::ErrorKind::AlreadyExists)?;
-    rename(workshop, &original).map(|()| original)
+    rename(repair_dir, &original).map(|()| original)
 }
 
 fn move_store(from: &Path, to: &Path) -> io::Result<()> {

@@ -69,7 +69,7 @@ fn large_bodies_come_back_whole_before_and_after_a_restart() {
 }
 
 #[test]
-fn a_large_checkpoint_is_written_in_slices_while_the_facts_change() {
+fn a_large_checkpoint_is_written_in_slices_while_the_metadata_changes() {
     let (disk, mut journal) = fresh(SEGMENT);
     let metadata = samples::metadata();
     (10..3000).for_each(|id| journal.define(id, metadata[id as usize % metadata.len()].clone()));

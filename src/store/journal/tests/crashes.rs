@@ -78,9 +78,10 @@ impl Run {
                 journal.close_reader(id);
             }
             (85..93, _) => {
-                let (id, fact) = (self.random.u64(..12), self.random.choice(samples::metadata()).unwrap());
-                self.model.metadata.insert(id, fact.clone());
-                journal.define(id, fact);
+                let (id, metadata) =
+                    (self.random.u64(..12), self.random.choice(samples::metadata()).unwrap());
+                self.model.metadata.insert(id, metadata.clone());
+                journal.define(id, metadata);
             }
             (93..95, _) => {
                 let id = self.random.u64(..12);

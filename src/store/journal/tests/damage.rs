@@ -23,7 +23,7 @@ fn flip(disk: &SimulatedDisk, file: FileName, offset: usize) {
     disk.set_file(file, Some(bytes));
 }
 
-fn place_of(disk: &SimulatedDisk, text: &str) -> (FileName, usize) {
+fn location_of(disk: &SimulatedDisk, text: &str) -> (FileName, usize) {
     let find = |bytes: &[u8]| bytes.windows(text.len()).position(|window| window == text.as_bytes());
     disk.files().into_iter().find_map(|(name, bytes)| Some((name, find(&bytes)?))).unwrap()
 }
@@ -59,11 +59,11 @@ fn a_batch_that_is_cut_anywhere_is_dropped_whole_and_writing_goes_on() {
 }
 
 #[test]
-fn damage_to_the_last_batch_is_no_tear_once_the_store_has_rested() {
+fn damage_to_the_last_batch_is_no_torn_write_once_the_store_has_been_idle() {
     let (disk, mut journal) = fresh(1 << 20);
     send(&mut journal, 1..2, 10);
     settle(&mut journal, 0);
-    let (file, offset) = place_of(&disk, "1/1 ");
+    let (file, offset) = location_of(&disk, "1/1 ");
     flip(&disk, file, offset);
     assert!(reopen(&disk).is_err_and(|error| error.is_damage()));
 }
@@ -135,7 +135,7 @@ fn a_damaged_message_ends_a_read_and_spares_its_neighbours() {
     let (disk, mut journal) = fresh(SEGMENT_LEN);
     send(&mut journal, 1..100, 100);
     settle(&mut journal, 0);
-    let (file, offset) = place_of(&disk, "1/3 ");
+    let (file, offset) = location_of(&disk, "1/3 ");
     flip(&disk, file, offset);
     let (mut journal, mut messages) = (reopen(&disk).unwrap(), Vec::new());
     journal.read(LOG, &[1, 2, 3, 4], usize::MAX, &mut messages).unwrap();

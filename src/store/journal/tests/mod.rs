@@ -66,5 +66,5 @@ fn settle(journal: &mut Journal, mut now: Millis) -> Millis {
             None => return now,
         }
     }
-    panic!("upkeep never ends");
+    panic!("maintenance never ends");
 }

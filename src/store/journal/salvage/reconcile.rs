@@ -8,24 +8,24 @@ use crate::command::{Destination, Message, Text};
 use crate::store::encoding::encode_metadata;
 use crate::store::{Id, Journal, Metadata, Recovered, Seq, SeqSet, Store, StoreError, Summary};
 
-const SHELTER_PREFIX: &str = "salvaged.";
+const SALVAGE_PREFIX: &str = "salvaged.";
 /// Lost records may have used ids that no intact record shows, but never this many.
 const ID_MARGIN: u64 = 1 << 40;
 
 #[derive(Default)]
-pub struct Mender {
+pub struct Reconciler {
     /// This field and all the others stay unset for a store that has lost only messages.
     broker_id: Option<Text>,
     next_id: Id,
     forgotten: BTreeSet<Id>,
     /// The sequences that were needed by readers whose owners are lost, by log.
-    strays: BTreeMap<Id, SeqSet>,
+    orphans: BTreeMap<Id, SeqSet>,
     /// The id, name and depth of each salvage queue, by the log whose messages it takes.
-    shelters: BTreeMap<Id, (Id, Destination, u64)>,
+    salvage_queues: BTreeMap<Id, (Id, Destination, u64)>,
     names: Vec<Destination>,
 }
 
-impl Mender {
+impl Reconciler {
     pub fn new(history: &mut History, report: &mut Report) -> Self {
         if !history.is_doubtful {
             return Self::default();
@@ -43,10 +43,10 @@ impl Mender {
             readers.iter().map(|reader| reader.id).chain(metadata.keys().copied()).fold(ceiling, u64::max);
         let (next_id, forgotten) =
             (highest.saturating_add(ID_MARGIN), std::mem::take(&mut history.forgotten));
-        let mut mender = Self { broker_id: Some(broker_id), next_id, forgotten, ..Self::default() };
+        let mut reconciler = Self { broker_id: Some(broker_id), next_id, forgotten, ..Self::default() };
         let mut logs: Vec<(Id, Destination)> = Vec::new();
-        for (&id, fact) in &metadata {
-            if let Metadata::Destination { destination, .. } = fact {
+        for (&id, entry) in &metadata {
+            if let Metadata::Destination { destination, .. } = entry {
                 logs.push((id, destination.clone()));
             }
         }
@@ -54,7 +54,7 @@ impl Mender {
         for reader in &readers {
             match metadata.get(&reader.owner).map(topic_of) {
                 None => {
-                    mender.strays.entry(reader.log).or_default().extend(reader.needs.runs_from(0));
+                    reconciler.orphans.entry(reader.log).or_default().extend(reader.needs.runs_from(0));
                     history.catalog.close(reader.id);
                 }
                 Some(Some(topic)) if logs.iter().all(|(log, _)| *log != reader.log) => {
@@ -70,8 +70,8 @@ impl Mender {
             }
         }
         let owners: BTreeSet<Id> = readers.iter().map(|reader| reader.owner).collect();
-        for (&id, fact) in metadata.iter().filter(|(id, _)| !owners.contains(id)) {
-            let log = match (fact, topic_of(fact)) {
+        for (&id, entry) in metadata.iter().filter(|(id, _)| !owners.contains(id)) {
+            let log = match (entry, topic_of(entry)) {
                 (Metadata::Destination { destination, .. }, _) if destination.is_queue() => Some(id),
                 (Metadata::Schedule | Metadata::Transaction { .. }, _) => Some(id),
                 (_, Some(topic)) => logs.iter().find(|(_, name)| name == topic).map(|(log, _)| *log),
@@ -81,18 +81,18 @@ impl Mender {
                 history.catalog.open(id, log, Some(id), None);
                 history.suspects.insert(id);
             } else {
-                report.notes.push(format!("{} is lost", describe(fact)));
+                report.notes.push(format!("{} is lost", describe(entry)));
                 history.catalog.forget(id);
             }
         }
-        mender.names = logs.into_iter().map(|(_, name)| name).collect();
-        mender
+        reconciler.names = logs.into_iter().map(|(_, name)| name).collect();
+        reconciler
     }
 
     /// Returns true if a lost reader may have needed the message. `is_unread` means that the log has no
     /// reader left.
-    pub fn takes(&mut self, log: Id, seq: Seq, is_unread: bool) -> bool {
-        match self.strays.get_mut(&log) {
+    pub fn claims_orphan(&mut self, log: Id, seq: Seq, is_unread: bool) -> bool {
+        match self.orphans.get_mut(&log) {
             Some(needs) => needs.remove(seq),
             None => is_unread && self.broker_id.is_some() && !self.forgotten.contains(&log),
         }
@@ -100,19 +100,19 @@ impl Mender {
 
     /// Copies a message to a salvage queue. It must not go to the queue that it names, because it may have
     /// been uncommitted, or scheduled for later.
-    pub fn shelter(
+    pub fn move_to_salvage_queue(
         &mut self,
         mut copy: Option<&mut Journal>,
         log: Id,
         summary: Summary,
         mut message: Message,
     ) -> Result<(), StoreError> {
-        let (id, queue, depth) = self.shelters.entry(log).or_insert_with(|| {
+        let (id, queue, depth) = self.salvage_queues.entry(log).or_insert_with(|| {
             let origin = message
                 .destination
                 .as_ref()
                 .map(|origin| origin.name().to_str().replace([',', '*', '>'], "_"));
-            let name = format!("{SHELTER_PREFIX}{}", origin.unwrap_or_default());
+            let name = format!("{SALVAGE_PREFIX}{}", origin.unwrap_or_default());
             let (id, mut queue) = (self.next_id, Destination::queue(name.as_str()));
             if self.names.contains(&queue) {
                 queue = Destination::queue(format!("{name}.{id}"));
@@ -133,12 +133,12 @@ impl Mender {
     }
 
     pub fn finish(self, copy: Option<&mut Journal>, highest_seq: Option<Seq>, report: &mut Report) {
-        for (_, queue, depth) in self.shelters.values() {
+        for (_, queue, depth) in self.salvage_queues.values() {
             report
                 .notes
                 .push(format!("{depth} message(s) whose place is lost are saved by a repair in {queue}"));
         }
-        let lost = self.strays.into_iter().filter(|(_, needs)| !needs.is_empty());
+        let lost = self.orphans.into_iter().filter(|(_, needs)| !needs.is_empty());
         report.lost.extend(lost.map(|(log, needs)| (format!("an unknown reader of log {log}"), needs)));
         if let Some((copy, broker_id)) = copy.zip(self.broker_id) {
             let ceiling = self.next_id.max(highest_seq.unwrap_or(0).saturating_add(ID_MARGIN));
@@ -147,8 +147,8 @@ impl Mender {
     }
 }
 
-fn topic_of(fact: &Metadata) -> Option<&Destination> {
-    match fact {
+fn topic_of(metadata: &Metadata) -> Option<&Destination> {
+    match metadata {
         Metadata::Subscription { destination: topic, .. } | Metadata::Position { topic, .. } => Some(topic),
         _ => None,
     }

@@ -5,11 +5,11 @@ use std::mem;
 
 use super::checkpoint::{CheckpointWriter, Position};
 use super::read::ReadBuffers;
-use super::reclaim::{READ_COST, Reclaimer, Site};
+use super::reclaim::{READ_COST, ReclaimContext, Reclaimer};
 use super::record::Kind;
 use super::segment::Segment;
 use super::sizes::Sizes;
-use super::volume::Draft;
+use super::volume::OpenSegment;
 use super::{JOURNAL, Journal};
 use crate::command::Millis;
 use crate::store::disk::FileName;
@@ -23,7 +23,7 @@ const REMOVAL_PAUSE: Millis = 4;
 const GARBAGE_SHARE_OF_LIMIT: u64 = 16;
 const CHECKPOINT_PAUSE: Millis = 1000;
 /// After this long without a change, the journal writes a sync marker and frees its buffers.
-const QUIET: Millis = 1000;
+const IDLE_DELAY: Millis = 1000;
 const LOCK_CHECK_PAUSE: Millis = 1000;
 /// How often a full device is tried again.
 const FULL_PAUSE: Millis = 250;
@@ -33,27 +33,27 @@ const FULL_WARNING_PAUSE: Millis = 60_000;
 
 /// The tasks of maintenance, in order of precedence.
 #[derive(Clone, Copy)]
-enum Chore {
+enum Task {
     Seal(Durability),
     SaveIndex(Durability),
     Remove,
     Checkpoint,
     Reclaim(Durability),
-    Rest,
+    Idle,
 }
 
-const CHORES: [Chore; 9] = {
+const TASKS: [Task; 9] = {
     use Durability::{Persistent, Spilled};
     [
-        Chore::Seal(Persistent),
-        Chore::Seal(Spilled),
-        Chore::SaveIndex(Persistent),
-        Chore::SaveIndex(Spilled),
-        Chore::Remove,
-        Chore::Checkpoint,
-        Chore::Reclaim(Spilled),
-        Chore::Reclaim(Persistent),
-        Chore::Rest,
+        Task::Seal(Persistent),
+        Task::Seal(Spilled),
+        Task::SaveIndex(Persistent),
+        Task::SaveIndex(Spilled),
+        Task::Remove,
+        Task::Checkpoint,
+        Task::Reclaim(Spilled),
+        Task::Reclaim(Persistent),
+        Task::Idle,
     ]
 };
 
@@ -76,16 +76,16 @@ impl Garbage {
 
 /// The state of maintenance. All of its times are readings of `clock`.
 #[derive(Default)]
-pub struct Upkeep {
+pub struct Maintenance {
     /// This clock follows the wall clock, but never goes back.
     clock: Millis,
     wall_clock: Option<Millis>,
     /// The values of `Room::appended` and of the mark when maintenance last ran.
     seen: (u64, Mark),
     /// The time of the last change, or `None` if the idle task has run since.
-    quiet_since: Option<Millis>,
+    idle_since: Option<Millis>,
     lock_checked: Millis,
-    pressed_until: Millis,
+    pressure_until: Millis,
     device_tried: Millis,
     next_full_warning: Millis,
     /// After a task runs out of space, all tasks that need space wait until this time.
@@ -110,11 +110,11 @@ pub struct Upkeep {
     removal_debt: u64,
 }
 
-impl Upkeep {
+impl Maintenance {
     pub fn new(checkpoint_len: u64, replayed_bytes: u64, leftovers: Vec<(FileName, u64)>) -> Self {
-        let mut upkeep = Self { checkpoint_len, checkpoint_gain: replayed_bytes, ..Self::default() };
-        upkeep.garbage.add(leftovers);
-        upkeep
+        let mut maintenance = Self { checkpoint_len, checkpoint_gain: replayed_bytes, ..Self::default() };
+        maintenance.garbage.add(leftovers);
+        maintenance
     }
 
     #[inline]
@@ -122,8 +122,8 @@ impl Upkeep {
         self.checkpoint_len + self.retired.bytes + self.superseded.bytes + self.garbage.bytes
     }
 
-    fn is_pressed(&self) -> bool {
-        self.clock < self.pressed_until
+    fn is_under_pressure(&self) -> bool {
+        self.clock < self.pressure_until
     }
 
     fn owe_removal(&mut self, bytes: u64) {
@@ -131,7 +131,7 @@ impl Upkeep {
     }
 
     fn removal_due(&self) -> Option<Millis> {
-        let is_urgent = self.is_pressed() || self.removal_debt > 0;
+        let is_urgent = self.is_under_pressure() || self.removal_debt > 0;
         self.garbage.files.front().map(|_| if is_urgent { 0 } else { self.removed_at + REMOVAL_PAUSE })
     }
 
@@ -150,103 +150,104 @@ impl Upkeep {
 
 impl Journal {
     /// Runs the tasks that are due, and returns the longest time that may pass until the next call.
-    pub(super) fn keep_up(&mut self, wall_clock: Millis) -> Result<Option<Millis>, StoreError> {
+    pub(super) fn run_maintenance(&mut self, wall_clock: Millis) -> Result<Option<Millis>, StoreError> {
         let appended = self.observe(wall_clock);
-        let now = self.upkeep.clock;
-        if now >= self.upkeep.lock_checked + LOCK_CHECK_PAUSE {
-            self.upkeep.lock_checked = now;
+        let now = self.maintenance.clock;
+        if now >= self.maintenance.lock_checked + LOCK_CHECK_PAUSE {
+            self.maintenance.lock_checked = now;
             self.files.check_lock()?;
         }
         self.zero_ahead()?;
-        self.upkeep.owe_removal(2 * appended);
-        let surplus = self.upkeep.garbage.bytes.saturating_sub(self.limit_bytes / GARBAGE_SHARE_OF_LIMIT);
-        self.upkeep.removal_debt = self.upkeep.removal_debt.max(surplus);
+        self.maintenance.owe_removal(2 * appended);
+        let surplus =
+            self.maintenance.garbage.bytes.saturating_sub(self.limit_bytes / GARBAGE_SHARE_OF_LIMIT);
+        self.maintenance.removal_debt = self.maintenance.removal_debt.max(surplus);
         // Maintenance must keep pace with turns that write a lot, or garbage would pile up.
         let (mut budget, used_before) = (self.sizes.slice() + appended, self.used_bytes());
         while budget > 0
-            && let Some(chore) =
-                CHORES.into_iter().find(|&chore| self.due(chore).is_some_and(|due| due <= now))
+            && let Some(task) = TASKS.into_iter().find(|&task| self.due(task).is_some_and(|due| due <= now))
         {
             self.files.check_lock()?;
-            budget = budget.saturating_sub(match self.perform(chore) {
+            budget = budget.saturating_sub(match self.perform(task) {
                 Err(error) if error.is_out_of_space() && self.failure.is_none() => {
-                    self.upkeep.blocked_until = now + FULL_PAUSE;
+                    self.maintenance.blocked_until = now + FULL_PAUSE;
                     READ_COST
                 }
                 cost => cost?,
             });
         }
-        let next_chore = CHORES.into_iter().filter_map(|chore| self.due(chore)).min();
+        let next_task = TASKS.into_iter().filter_map(|task| self.due(task)).min();
         let next_try = self.revisit_refusals(self.used_bytes() < used_before);
-        Ok(next_chore.into_iter().chain(next_try).min().map(|due| (due - now).max(0)))
+        Ok(next_task.into_iter().chain(next_try).min().map(|due| (due - now).max(0)))
     }
 
     /// Notes what happened since maintenance last ran, and returns how many bytes of messages were appended.
     fn observe(&mut self, wall_clock: Millis) -> u64 {
         let is_device_full = mem::take(&mut self.files.drew_on_reserve);
         if is_device_full {
-            self.room.doubt_device();
+            self.room.recheck_device();
         }
-        let is_pressed = mem::take(&mut self.room.has_refused) || is_device_full || !self.is_within_limit(0);
-        let upkeep = &mut self.upkeep;
-        let before = upkeep.wall_clock.replace(wall_clock).unwrap_or(wall_clock);
-        let seen = mem::replace(&mut upkeep.seen, (self.room.appended, self.mark));
+        let is_under_pressure =
+            mem::take(&mut self.room.has_refused) || is_device_full || !self.is_within_limit(0);
+        let maintenance = &mut self.maintenance;
+        let before = maintenance.wall_clock.replace(wall_clock).unwrap_or(wall_clock);
+        let seen = mem::replace(&mut maintenance.seen, (self.room.appended, self.mark));
         // Advance the clock for the bytes written too, since the caller's clock may stand still, as in a long
         // recovery.
         let writing_time = ((self.room.appended >> 20) - (seen.0 >> 20)) as Millis;
-        upkeep.clock += wall_clock.saturating_sub(before).clamp(0, FULL_WARNING_PAUSE).max(writing_time);
-        if seen != upkeep.seen {
-            upkeep.quiet_since = Some(upkeep.clock);
+        maintenance.clock += wall_clock.saturating_sub(before).clamp(0, FULL_WARNING_PAUSE).max(writing_time);
+        if seen != maintenance.seen {
+            maintenance.idle_since = Some(maintenance.clock);
         }
-        if is_pressed {
-            upkeep.pressed_until = upkeep.clock + PRESSURE;
+        if is_under_pressure {
+            maintenance.pressure_until = maintenance.clock + PRESSURE;
         }
         self.room.appended - seen.0
     }
 
     /// Returns when the broker should next have a turn, so that refused sends can ask for room again.
     fn revisit_refusals(&mut self, has_freed: bool) -> Option<Millis> {
-        let upkeep = &mut self.upkeep;
-        let now = upkeep.clock;
+        let maintenance = &mut self.maintenance;
+        let now = maintenance.clock;
         if self.room.device_refused.is_none() {
-            upkeep.device_tried = now;
+            maintenance.device_tried = now;
             return has_freed.then_some(now);
         }
-        if now >= upkeep.next_full_warning {
-            upkeep.next_full_warning = now + FULL_WARNING_PAUSE;
+        if now >= maintenance.next_full_warning {
+            maintenance.next_full_warning = now + FULL_WARNING_PAUSE;
             log::warn!("the disk of {} is full: producers are held back", self.files.directory().display());
         }
-        if has_freed || now >= upkeep.device_tried + FULL_PAUSE {
-            (self.room.device_refused, upkeep.device_tried) = (None, now);
+        if has_freed || now >= maintenance.device_tried + FULL_PAUSE {
+            (self.room.device_refused, maintenance.device_tried) = (None, now);
         }
-        Some(if self.room.device_refused.is_some() { upkeep.device_tried + FULL_PAUSE } else { now })
+        Some(if self.room.device_refused.is_some() { maintenance.device_tried + FULL_PAUSE } else { now })
     }
 
-    fn due(&self, chore: Chore) -> Option<Millis> {
-        let upkeep = &self.upkeep;
-        let needs_room = match chore {
-            Chore::Seal(durability) => self.seal_due(durability),
-            Chore::SaveIndex(durability) => self.volumes[durability as usize].unsaved.first().map(|_| 0),
-            Chore::Checkpoint => self.checkpoint_due(),
-            Chore::Remove => return upkeep.removal_due(),
-            Chore::Reclaim(durability) => {
+    fn due(&self, task: Task) -> Option<Millis> {
+        let maintenance = &self.maintenance;
+        let needs_room = match task {
+            Task::Seal(durability) => self.seal_due(durability),
+            Task::SaveIndex(durability) => self.volumes[durability as usize].unsaved.first().map(|_| 0),
+            Task::Checkpoint => self.checkpoint_due(),
+            Task::Remove => return maintenance.removal_due(),
+            Task::Reclaim(durability) => {
                 let at = durability as usize;
-                return upkeep.reclaimers[at].due(&self.volumes[at], upkeep.is_pressed());
+                return maintenance.reclaimers[at].due(&self.volumes[at], maintenance.is_under_pressure());
             }
-            Chore::Rest => return upkeep.quiet_since.map(|since| since + QUIET),
+            Task::Idle => return maintenance.idle_since.map(|since| since + IDLE_DELAY),
         };
-        needs_room.map(|due| due.max(upkeep.blocked_until))
+        needs_room.map(|due| due.max(maintenance.blocked_until))
     }
 
     /// Performs one step of a task, and returns its cost.
-    fn perform(&mut self, chore: Chore) -> Result<u64, StoreError> {
-        match chore {
-            Chore::Seal(durability) => self.seal(durability).map(|()| self.sizes.slice()),
-            Chore::SaveIndex(durability) => self.save_index(durability),
-            Chore::Remove => self.remove_garbage(),
-            Chore::Checkpoint => self.advance_checkpoint().map(|()| self.sizes.slice()),
-            Chore::Reclaim(durability) => self.reclaim(durability),
-            Chore::Rest => self.rest().map(|()| READ_COST),
+    fn perform(&mut self, task: Task) -> Result<u64, StoreError> {
+        match task {
+            Task::Seal(durability) => self.seal(durability).map(|()| self.sizes.slice()),
+            Task::SaveIndex(durability) => self.save_index(durability),
+            Task::Remove => self.remove_garbage(),
+            Task::Checkpoint => self.advance_checkpoint().map(|()| self.sizes.slice()),
+            Task::Reclaim(durability) => self.reclaim(durability),
+            Task::Idle => self.go_idle().map(|()| READ_COST),
         }
     }
 
@@ -259,15 +260,16 @@ impl Journal {
         if len >= self.sizes.segment || volume.active.index.entry_count() >= Sizes::SEGMENT_MESSAGES_MAX {
             return Some(0);
         }
-        let metadata = if durability == Durability::Persistent { self.catalog.fact_bytes() } else { 0 };
-        let pause = if self.upkeep.is_pressed() { 0 } else { SEAL_PAUSE };
-        (len >= self.sizes.early_seal().max(volume.sealed_bytes() / 8).max(metadata))
-            .then_some(self.upkeep.sealed_at[durability as usize] + pause)
+        let metadata_bytes =
+            if durability == Durability::Persistent { self.catalog.metadata_bytes() } else { 0 };
+        let pause = if self.maintenance.is_under_pressure() { 0 } else { SEAL_PAUSE };
+        (len >= self.sizes.early_seal().max(volume.sealed_bytes() / 8).max(metadata_bytes))
+            .then_some(self.maintenance.sealed_at[durability as usize] + pause)
     }
 
     fn seal(&mut self, durability: Durability) -> Result<(), StoreError> {
         let active = &self.volumes[durability as usize].active;
-        let mut next = Draft::new(&self.files, active.id.successor());
+        let mut next = OpenSegment::new(&self.files, active.id.successor());
         if durability == Durability::Persistent {
             // Create the successor first, so that recovery can tell when the last segment has gone missing.
             next.appender.create(&mut self.files)?;
@@ -276,15 +278,15 @@ impl Journal {
             self.check_running()?;
             let appender = &self.volumes[JOURNAL].active.appender;
             self.files.truncate(appender.file(), appender.len()).map_err(|error| self.stop(error))?;
-            self.upkeep.checkpoint_gain += self.volumes[JOURNAL].active.appender.len();
+            self.maintenance.checkpoint_gain += self.volumes[JOURNAL].active.appender.len();
             self.sync()?;
-            (self.synced_len, self.batch_end, self.vouched_len) = (0, 0, 0);
+            (self.synced_len, self.batch_end, self.sync_marker_len) = (0, 0, 0);
             self.room.begin_segment();
         } else {
             self.volumes[durability as usize].active.appender.flush(&mut self.files)?;
         }
         self.volumes[durability as usize].roll(next);
-        self.upkeep.sealed_at[durability as usize] = self.upkeep.clock;
+        self.maintenance.sealed_at[durability as usize] = self.maintenance.clock;
         Ok(())
     }
 
@@ -302,8 +304,9 @@ impl Journal {
     /// Removes some garbage. Freeing a file takes time in proportion to its size, so a large file is
     /// truncated in steps.
     fn remove_garbage(&mut self) -> Result<u64, StoreError> {
-        let wanted = if self.upkeep.is_pressed() { u64::MAX } else { self.upkeep.removal_debt };
-        let garbage = &mut self.upkeep.garbage;
+        let wanted =
+            if self.maintenance.is_under_pressure() { u64::MAX } else { self.maintenance.removal_debt };
+        let garbage = &mut self.maintenance.garbage;
         let Some((file, len)) = garbage.files.pop_front() else { return Ok(0) };
         let mut left = len.saturating_sub(wanted.clamp(self.sizes.slice(), self.sizes.step()));
         if left > 0 && self.files.truncate(file, left).is_ok() {
@@ -313,8 +316,8 @@ impl Journal {
             left = 0;
         }
         garbage.bytes -= len - left;
-        self.upkeep.removal_debt = self.upkeep.removal_debt.saturating_sub(len - left);
-        self.upkeep.removed_at = self.upkeep.clock;
+        self.maintenance.removal_debt = self.maintenance.removal_debt.saturating_sub(len - left);
+        self.maintenance.removed_at = self.maintenance.clock;
         self.adjust_reserve(len - left)?;
         Ok(READ_COST + (len - left) / 4)
     }
@@ -322,29 +325,30 @@ impl Journal {
     /// Returns when a checkpoint is due. One that gains less than it costs has to wait, and a larger one
     /// waits longer.
     fn checkpoint_due(&self) -> Option<Millis> {
-        let upkeep = &self.upkeep;
-        if upkeep.checkpoint.is_some() || upkeep.checkpoint_gain > 2 * upkeep.checkpoint_len {
+        let maintenance = &self.maintenance;
+        if maintenance.checkpoint.is_some() || maintenance.checkpoint_gain > 2 * maintenance.checkpoint_len {
             return Some(0);
         }
-        let pause = (upkeep.checkpoint_len / 10_000) as Millis;
-        let pause = if upkeep.is_pressed() { pause / 10 } else { pause + CHECKPOINT_PAUSE };
-        (upkeep.checkpoint_gain > 0).then_some(upkeep.checkpointed_at + pause)
+        let pause = (maintenance.checkpoint_len / 10_000) as Millis;
+        let pause = if maintenance.is_under_pressure() { pause / 10 } else { pause + CHECKPOINT_PAUSE };
+        (maintenance.checkpoint_gain > 0).then_some(maintenance.checkpointed_at + pause)
     }
 
     fn advance_checkpoint(&mut self) -> Result<(), StoreError> {
-        let mut writer = self.upkeep.checkpoint.take().unwrap_or_else(|| {
-            self.upkeep.superseded.take_from(&mut self.upkeep.retired);
-            self.upkeep.checkpoint_gain = 0;
+        let mut writer = self.maintenance.checkpoint.take().unwrap_or_else(|| {
+            self.maintenance.superseded.take_from(&mut self.maintenance.retired);
+            self.maintenance.checkpoint_gain = 0;
             CheckpointWriter::begin(&self.files, &self.catalog, &self.volumes[JOURNAL])
         });
         match self.write_checkpoint(&mut writer) {
-            Ok(None) => self.upkeep.checkpoint = Some(writer),
+            Ok(None) => self.maintenance.checkpoint = Some(writer),
             Ok(Some(len)) => {
-                (self.upkeep.checkpoint_len, self.upkeep.checkpointed_at) = (len, self.upkeep.clock);
-                self.upkeep.garbage.take_from(&mut self.upkeep.superseded);
+                (self.maintenance.checkpoint_len, self.maintenance.checkpointed_at) =
+                    (len, self.maintenance.clock);
+                self.maintenance.garbage.take_from(&mut self.maintenance.superseded);
             }
             Err(error) if error.is_out_of_space() => {
-                self.upkeep.checkpoint_gain += 1;
+                self.maintenance.checkpoint_gain += 1;
                 self.files.remove(FileName::NewCheckpoint)?;
                 return Err(error);
             }
@@ -366,25 +370,27 @@ impl Journal {
     }
 
     fn reclaim(&mut self, durability: Durability) -> Result<u64, StoreError> {
-        let (now, is_pressed, mut retired) = (self.upkeep.clock, self.upkeep.is_pressed(), Vec::new());
-        let mut site = Site {
+        let (now, is_under_pressure, mut retired) =
+            (self.maintenance.clock, self.maintenance.is_under_pressure(), Vec::new());
+        let mut context = ReclaimContext {
             files: &mut self.files,
             volume: &mut self.volumes[durability as usize],
             catalog: &self.catalog,
             sizes: self.sizes,
             retired: &mut retired,
         };
-        let cost = self.upkeep.reclaimers[durability as usize].step(&mut site, now, is_pressed)?;
-        retired.iter().for_each(|segment| self.upkeep.retire(segment));
-        if self.upkeep.reclaimers[durability as usize].is_copying() {
-            self.upkeep.owe_removal(2 * cost);
+        let cost =
+            self.maintenance.reclaimers[durability as usize].step(&mut context, now, is_under_pressure)?;
+        retired.iter().for_each(|segment| self.maintenance.retire(segment));
+        if self.maintenance.reclaimers[durability as usize].is_copying() {
+            self.maintenance.owe_removal(2 * cost);
         }
         Ok(cost)
     }
 
-    fn rest(&mut self) -> Result<(), StoreError> {
-        self.upkeep.quiet_since = None;
-        self.vouch()?;
+    fn go_idle(&mut self) -> Result<(), StoreError> {
+        self.maintenance.idle_since = None;
+        self.write_sync_marker()?;
         self.volumes.iter_mut().for_each(|volume| volume.active.appender.shrink());
         (self.reading, self.scratch) = (ReadBuffers::default(), Vec::new());
         Ok(())
@@ -392,11 +398,11 @@ impl Journal {
 
     /// Syncs the last batch, and records that in an empty batch. Otherwise damage to the last batch would
     /// look like a torn write.
-    fn vouch(&mut self) -> Result<(), StoreError> {
+    fn write_sync_marker(&mut self) -> Result<(), StoreError> {
         if self.durable < self.mark {
             self.sync()?;
         }
-        if self.vouched_len < self.batch_end {
+        if self.sync_marker_len < self.batch_end {
             self.end_batch(Kind::Commit);
         }
         self.check_running()
@@ -405,7 +411,7 @@ impl Journal {
     /// Closes the journal so that the next start has little to replay and no garbage to remove.
     pub(super) fn shut_down(&mut self) -> Result<(), StoreError> {
         self.files.check_lock()?;
-        self.vouch()?;
+        self.write_sync_marker()?;
         let appender = &self.volumes[JOURNAL].active.appender;
         self.files.truncate(appender.file(), appender.len())?;
         self.room.begin_segment();
@@ -419,7 +425,7 @@ impl Journal {
             .list()?
             .into_iter()
             .filter(|name| name.segment().is_some_and(|id| id.durability == Durability::Spilled));
-        let garbage = mem::take(&mut self.upkeep.garbage).files.into_iter().map(|(file, _)| file);
+        let garbage = mem::take(&mut self.maintenance.garbage).files.into_iter().map(|(file, _)| file);
         spills.chain(garbage).try_for_each(|file| self.files.remove(file))
     }
 
@@ -430,9 +436,9 @@ impl Journal {
         while !self.volumes[JOURNAL].unsaved.is_empty() {
             self.save_index(Durability::Persistent)?;
         }
-        self.upkeep.checkpoint = None;
+        self.maintenance.checkpoint = None;
         self.advance_checkpoint()?;
-        while self.upkeep.checkpoint.is_some() {
+        while self.maintenance.checkpoint.is_some() {
             self.advance_checkpoint()?;
         }
         Ok(())
