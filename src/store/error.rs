@@ -12,6 +12,11 @@ pub enum StoreError {
         path: PathBuf,
         source: io::Error,
     },
+    /// A sync failed. It must not be retried, because the data that it covered may be gone.
+    Sync {
+        path: PathBuf,
+        source: io::Error,
+    },
     /// Another broker has locked the directory.
     Locked {
         path: PathBuf,
@@ -43,8 +48,6 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    pub(super) const SYNC: &str = "sync";
-
     pub(super) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::Io { action, path: path.into(), source }
     }
@@ -61,7 +64,7 @@ impl StoreError {
     /// data may be gone.
     pub(super) fn is_out_of_space(&self) -> bool {
         let is_full = |kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-        matches!(self, Self::Io { action, source, .. } if *action != Self::SYNC && is_full(source.kind()))
+        matches!(self, Self::Io { source, .. } if is_full(source.kind()))
     }
 }
 
@@ -69,6 +72,7 @@ impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Io { action, path, source } => write!(f, "cannot {action} {}: {source}", path.display()),
+            Self::Sync { path, source } => write!(f, "cannot sync {}: {source}", path.display()),
             Self::Locked { path } => write!(f, "{} is in use by another broker", path.display()),
             Self::LockLost { path } => write!(f, "the lock file {} was removed or replaced", path.display()),
             Self::NewerFormat { path, version, supported } => write!(

@@ -192,10 +192,12 @@ impl Files {
     }
 
     pub fn sync(&mut self, file: FileName) -> Result<(), StoreError> {
-        self.on_file(StoreError::SYNC, file, |disk| disk.sync(file))
+        self.disk.sync(file).map_err(|source| StoreError::Sync { path: self.path(file), source })
     }
 
     pub fn sync_directory(&mut self) -> Result<(), StoreError> {
-        self.on_directory(StoreError::SYNC, |disk| disk.sync_directory())
+        self.disk
+            .sync_directory()
+            .map_err(|source| StoreError::Sync { path: self.directory().into(), source })
     }
 }
