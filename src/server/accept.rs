@@ -1,4 +1,4 @@
-//! Takes in new connections, as far as their limits and the process's descriptors go.
+//! Accepts new connections, within the listeners' limits and the process's limit on descriptors.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -14,14 +14,14 @@ use super::links::{LINKS_MAX, Link, link_token};
 use super::protocol::{OpenWire, Protocol, Service, Stomp};
 
 const ACCEPTS_PER_TURN_MAX: usize = 128;
-/// Freeing a descriptor raises no event, so a listener that had none tries again after this long.
+/// Freeing a descriptor raises no event, so a listener that ran out of them tries again after this long.
 const RETRY_DELAY: Tick = 100;
-/// Descriptors that no connection gets: for the journal's files, the listeners and the loop.
+/// Descriptors that are reserved for the journal's files, the listeners and the loop.
 const DESCRIPTORS_KEPT: usize = 48;
-/// Further descriptors that only the admin port gets, so that a full broker can still be looked into.
+/// Further descriptors that are reserved for the admin port, so that a full broker can still be inspected.
 const DESCRIPTORS_FOR_ADMIN: usize = 16;
 
-/// How many sockets the server may have.
+/// Returns how many sockets the server may have open.
 pub fn sockets_max() -> usize {
     let limit =
         getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);

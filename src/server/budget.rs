@@ -9,18 +9,18 @@ use std::collections::VecDeque;
 use crate::broker::PeerId;
 use crate::command::Outbound;
 
-/// What a connection may hold in each direction, however much the others do.
+/// The bytes that a connection may always hold in each direction, however much the others hold.
 pub const ALLOWANCE: usize = 8 << 10;
 /// Deliveries to a connection pause while it has this much output pending.
 pub const WATERMARK: usize = 512 << 10;
 const BUDGET_MIN: usize = 4 << 20;
-/// The capacity of the output buffers that are kept for reuse.
+/// The total capacity of the output buffers that are kept for reuse.
 const POOL_BYTES_MAX: usize = 4 << 20;
 
 pub struct InputBudget {
     limit: usize,
     held: usize,
-    /// Who may go beyond the limit, and its part of `held`.
+    /// The one peer that may exceed the limit, and its part of `held`.
     overdraft: Option<(PeerId, usize)>,
     waiting: VecDeque<PeerId>,
 }
@@ -44,12 +44,14 @@ impl InputBudget {
         self.is_spent() || !self.waiting.is_empty()
     }
 
-    /// Whether buffers may be larger than their content, which saves copying as they fill.
+    /// Returns true if there is enough memory for buffers to be larger than their content, which saves
+    /// copying as they fill.
     pub fn is_ample(&self) -> bool {
         self.held < BUDGET_MIN
     }
 
-    /// Whether `link`, which holds `held`, may take in more. If not, [`Self::next_served`] will name it.
+    /// Returns true if `peer`, which holds `held` bytes, may read more. Otherwise the peer is queued, and
+    /// [`Self::next_served`] returns it later.
     #[inline]
     pub fn admits(&mut self, link: PeerId, held: usize) -> bool {
         if held < ALLOWANCE || !self.is_spent() || self.overdraft.is_some_and(|(holder, _)| holder == link) {
@@ -59,7 +61,7 @@ impl InputBudget {
         false
     }
 
-    /// Records that `link` holds `after` bytes where it held `before`.
+    /// Records that `peer` holds `after` bytes where it held `before`.
     #[inline]
     pub fn charge(&mut self, link: PeerId, before: usize, after: usize) {
         self.held = self.held - before + after;
@@ -73,7 +75,7 @@ impl InputBudget {
         }
     }
 
-    /// Takes the overdraft from a link that cannot use it now.
+    /// Takes the overdraft from a peer that cannot use it now.
     pub fn release(&mut self, link: PeerId) {
         self.overdraft.take_if(|(holder, _)| *holder == link);
     }
@@ -82,7 +84,8 @@ impl InputBudget {
         !self.waiting.is_empty() && (self.overdraft.is_none() || !self.is_spent())
     }
 
-    /// The connection that has waited longest, if it may now go on. `held_by` is `None` for one that is gone.
+    /// Returns the connection that has waited longest, if it may now read. `held_by` gives the bytes that a
+    /// connection holds, or `None` if it is gone.
     pub fn next_served(&mut self, held_by: impl Fn(PeerId) -> Option<usize>) -> Option<PeerId> {
         while self.can_serve() {
             let link = self.waiting.pop_front()?;
@@ -143,7 +146,8 @@ impl OutputBudget {
         }
     }
 
-    /// Small buffers count as a page, so that a burst to thousands of connections does not leave one for each.
+    /// A small buffer counts as a page, so that a burst to thousands of connections does not leave a pooled
+    /// buffer for each.
     fn weight(buffer: &Outbound) -> usize {
         buffer.bytes.capacity().max(4096)
     }

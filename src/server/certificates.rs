@@ -1,4 +1,4 @@
-//! From PEM files to a listener's TLS configuration.
+//! Builds a listener's TLS configuration from PEM files.
 
 use std::fs;
 use std::path::Path;
@@ -14,7 +14,7 @@ use rustls::{RootCertStore, ServerConfig, SupportedCipherSuite, version};
 
 use crate::config::{ClientAuth, ListenerUri, Tls, explain_tls};
 
-/// Reads the files anew. The admin port has no `listener`.
+/// Reads the certificate files anew and builds a configuration. `listener` is `None` for the admin port.
 pub fn configure(files: &Tls, listener: Option<&ListenerUri>) -> Result<Arc<ServerConfig>, String> {
     let provider = Arc::new(provider(listener.map_or(&[], |listener| &listener.cipher_suites))?);
     let enabled = listener.map_or([true; 2], |listener| [listener.tls13, listener.tls12]);
@@ -40,7 +40,8 @@ fn identity(files: &Tls, provider: &CryptoProvider) -> Result<CertifiedKey, Stri
     let chain = certificates(&files.certificate)?;
     let key = (provider.key_provider.load_private_key(key(&files.key)?))
         .map_err(|error| format!("cannot use the key in {key_path}: {}", explain_tls(&error)))?;
-    // rustls would parse the certificate for this, and refuse version 1, which Java's clients accept.
+    // Search for the public key by hand. rustls would parse the certificate, and refuse X.509 version 1,
+    // which Java's clients accept.
     match key.public_key().is_none_or(|public| chain[0].windows(public.len()).any(|part| *part == *public)) {
         true => Ok(CertifiedKey::new(chain, key)),
         false => {
@@ -49,7 +50,8 @@ fn identity(files: &Tls, provider: &CryptoProvider) -> Result<CertifiedKey, Stri
     }
 }
 
-/// Names that we do not have are passed over, as a list that was written for Java has many of those.
+/// Selects the named cipher suites. Unsupported names are ignored, because a list that was written for Java
+/// has many of them.
 fn provider(suite_names: &[String]) -> Result<CryptoProvider, String> {
     let name = |suite: &SupportedCipherSuite| format!("{:?}", suite.suite()).replace("TLS13_", "TLS_");
     let mut provider = aws_lc_rs::default_provider();
@@ -93,12 +95,12 @@ fn key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
             "the key in {path} has a passphrase; remove it with `openssl pkey -in {path} -out key.pem`"
         ));
     }
-    // The parser's own errors may quote the key.
+    // Discard the parser's own error, because it may quote the key.
     PrivateKeyDer::from_pem_slice(pem.as_bytes())
         .map_err(|_| format!("{path} has no complete BEGIN PRIVATE KEY section"))
 }
 
-/// The text of a file, without what editors and pasting add to it.
+/// Reads a PEM file, removing the byte order marks and stray whitespace that editors and pasting add.
 fn read_pem(path: &Path) -> Result<String, String> {
     let bytes = fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     let path = path.display();

@@ -1,4 +1,4 @@
-//! The loop's time, and its alarms.
+//! The loop's clock and its timers.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant, SystemTime};
@@ -10,7 +10,8 @@ pub type Tick = u64;
 
 pub const NEVER: Tick = Tick::MAX;
 
-/// A shorter delay is the ordinary cost of work and of the scheduler.
+/// The shortest delay that counts as a stall. Anything shorter is the ordinary cost of work and of
+/// scheduling.
 const STALL_MIN: Tick = 100;
 
 pub fn ticks(duration: Duration) -> Tick {
@@ -21,7 +22,8 @@ pub fn wall_time() -> Millis {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis)
 }
 
-/// A moment on the clock that peers are judged by, which stands still while the loop is stalled.
+/// A time on a clock that stops while the loop is stalled. Peers' timeouts use it, so that a stall of the
+/// broker never times a peer out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fair(Tick);
 
@@ -31,7 +33,7 @@ impl Fair {
     }
 }
 
-/// Read twice a turn, so that nothing else has to ask the system.
+/// The clock is read twice a turn and cached, so that nothing else has to ask the system for the time.
 pub struct Clock {
     origin: Instant,
     now: Tick,
@@ -56,23 +58,23 @@ impl Clock {
         Fair(self.now - self.stalled)
     }
 
-    /// When `moment` comes, unless the loop stalls before then.
+    /// Returns the tick at which `moment` comes, unless the loop stalls before then.
     pub fn tick_of(&self, moment: Fair) -> Tick {
         moment.0.saturating_add(self.stalled)
     }
 
-    /// The time at this instant, where [`Self::now`] is that of the last reading.
+    /// Reads the system's time, unlike [`Self::now`], which returns the cached reading.
     pub fn peek(&self) -> Tick {
         ticks(self.origin.elapsed())
     }
 
-    /// Takes a reading that was `due` then at the latest, and returns the stall if it comes much later.
+    /// Updates the cached time. Returns the length of the stall, if this reading comes much later than `due`.
     pub fn advance(&mut self, due: Tick) -> Option<Duration> {
         self.wall = wall_time();
         self.advance_to(self.peek(), due)
     }
 
-    /// Makes the next reading that much later.
+    /// Puts the clock forward by `span`, from the next reading on.
     #[cfg(test)]
     pub fn skip(&mut self, span: Tick) {
         self.origin -= Duration::from_millis(span);
@@ -124,7 +126,7 @@ impl Alarms {
     }
 }
 
-/// Delays `at` by up to a sixteenth of the wait, so that the alarms of many connections share a wake-up.
+/// Delays `at` by up to a sixteenth of the wait, so that the timers of many connections share a wake-up.
 pub fn coarsen(at: Tick, now: Tick) -> Tick {
     let grain = 1 << (at.saturating_sub(now) / 16).max(1).ilog2();
     at.checked_next_multiple_of(grain).unwrap_or(NEVER)

@@ -1,4 +1,4 @@
-//! The log of bad connections, which peers cannot flood.
+//! Logs failed connections, with a rate limit so that peers cannot flood the log.
 
 use std::fmt;
 

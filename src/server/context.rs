@@ -1,4 +1,4 @@
-//! What all connections share: the time, the budgets, and the lists of who needs attention.
+//! The state that all connections share: the time, the budgets, and the lists of peers that need attention.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -15,15 +15,15 @@ use crate::config::Settings;
 const WRITES_PER_SPARE_READ: usize = 64;
 const SPARE_READS_MAX: usize = 16;
 
-/// A turn visits only the links in these lists, so idle ones cost nothing.
+/// A turn visits only the peers in these lists, so idle ones cost nothing.
 pub struct Context {
-    /// To be read. One that has used up its share goes to the back.
+    /// The peers to read from. One that has used up its share of reads goes to the back.
     pub scheduled: VecDeque<PeerId>,
-    /// To be written.
+    /// The connections that have output to write.
     pub touched: Vec<PeerId>,
     pub endings: Vec<(PeerId, Ending)>,
     pub dead: Vec<PeerId>,
-    /// The writes of this turn so far.
+    /// The number of writes in this turn so far.
     pub writes: usize,
     /// Reads that this turn may make beyond the connections' own shares.
     pub spare_reads: usize,
@@ -59,7 +59,8 @@ impl Context {
         }
     }
 
-    /// A turn that writes to a thousand sockets must have read enough to make each write worth its system call.
+    /// Grants spare reads in proportion to the last turn's writes. A turn that writes to a thousand sockets
+    /// must have read enough to make each write worth its system call.
     pub fn begin_turn(&mut self) {
         self.spare_reads = (std::mem::take(&mut self.writes) / WRITES_PER_SPARE_READ).min(SPARE_READS_MAX);
     }

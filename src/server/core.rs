@@ -1,4 +1,4 @@
-//! The parts that know no sockets, which the connections feed.
+//! The broker and the admin port, which the connections feed and which never touch a socket.
 
 use super::protocol::Protocol;
 #[cfg(feature = "admin")]
@@ -8,7 +8,7 @@ use crate::command::Millis;
 
 #[derive(Default)]
 pub struct Core {
-    /// `None` on standby, and after a stop.
+    /// The broker is `None` on standby, and after a stop.
     pub broker: Option<Broker>,
     #[cfg(feature = "admin")]
     pub admin: Option<Admin>,
@@ -32,7 +32,7 @@ impl Core {
         }
     }
 
-    /// All output of the link is written.
+    /// Reports that all of the peer's output has been written.
     #[inline]
     #[cfg_attr(not(feature = "admin"), expect(unused_variables, reason = "only the admin port streams"))]
     pub fn drained(&mut self, link: PeerId, protocol: &Protocol) {

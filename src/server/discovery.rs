@@ -9,7 +9,7 @@ use super::clock::{Alarm, ticks};
 use super::context::Context;
 use crate::config::Discovery;
 
-/// Says goodbye when it is dropped.
+/// Announces one listener periodically, and announces it as dead when dropped.
 pub struct Announcer {
     socket: UdpSocket,
     settings: Discovery,
@@ -22,7 +22,8 @@ impl Announcer {
     pub fn new(settings: &Discovery, scheme: &'static str, address: SocketAddr) -> io::Result<Self> {
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
         socket.set_nonblocking(true)?;
-        // A loopback address means something else on every other machine, so it stays on this one.
+        // A loopback address means something else on every other machine, so a TTL of 0 keeps the
+        // announcement on this one.
         socket.set_multicast_ttl_v4(if address.ip().is_loopback() { 0 } else { settings.time_to_live })?;
         if let Some(interface) = &settings.interface {
             SockRef::from(&socket).set_multicast_if_v4(interface)?;
@@ -30,7 +31,7 @@ impl Announcer {
         Ok(Self { socket, settings: settings.clone(), scheme, address, is_failing: false })
     }
 
-    /// Says that the listener is alive, and sets the alarm for the next time.
+    /// Announces that the listener is alive, and sets the timer for the next announcement.
     pub fn announce(&mut self, number: usize, cx: &mut Context) {
         let sent = self.send("alive");
         if let (Err(error), false) = (&sent, self.is_failing) {
@@ -46,7 +47,8 @@ impl Announcer {
     }
 
     fn send(&mut self, state: &str) -> io::Result<usize> {
-        // Connecting picks the interface, whose address stands in for a listener that has them all.
+        // Connecting selects the outgoing interface. Its address is announced if the listener is bound to all
+        // interfaces.
         self.socket.connect(self.settings.address)?;
         let ip = match (self.address.ip(), self.socket.local_addr()?.ip()) {
             (bound, _) if !bound.is_unspecified() => bound,
@@ -60,7 +62,7 @@ impl Announcer {
 
 impl Drop for Announcer {
     fn drop(&mut self) {
-        // Clients that miss it forget the listener after ten silent periods.
+        // An error is harmless: clients that miss this forget the listener after ten silent periods.
         let _ = self.send("dead");
     }
 }

@@ -1,4 +1,4 @@
-//! What a host can be told.
+//! The errors that the host program can receive.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use crate::store::StoreError;
 
 /// Why a [`Server`](super::Server) could not start, has stopped, or refused the host's request.
 ///
-/// It displays as one sentence that names the cause.
+/// The error displays as one sentence that names the cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerError {
     kind: ServerErrorKind,
@@ -22,7 +22,7 @@ pub enum ServerErrorKind {
     Settings,
     /// An address could not be bound, or the system refused something else that the loop needs.
     System,
-    /// Another broker has the data directory.
+    /// Another broker has locked the data directory.
     Locked,
     /// The data directory is unusable. A server that was running has stopped.
     Storage,
@@ -41,7 +41,7 @@ impl ServerErrorKind {
 }
 
 impl ServerError {
-    /// What sort of error this is.
+    /// Returns the kind of this error.
     pub fn kind(&self) -> ServerErrorKind {
         self.kind
     }

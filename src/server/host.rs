@@ -1,7 +1,8 @@
-//! The host's own messaging. It speaks the same commands as any client, over links without a socket.
+//! Messaging for the host program. The host sends the same commands as any client, as local peers without a
+//! socket.
 //!
-//! Sends share one link and each consumer has its own, so a full broker that holds back the first never holds
-//! back the acks that would make room.
+//! All sends share one peer and each consumer has its own, so a full broker that holds back the sends never
+//! holds back the acks that would make room.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -17,19 +18,21 @@ use crate::command::{
 use crate::message::{Destination, Message};
 use crate::openwire::Offer;
 
-/// The session that every connection has without asking.
+/// The id of the session that every connection has implicitly.
 const SESSION: i64 = -1;
-/// A host that sends without turning has a turn made for it, so that what is unconfirmed stays bounded.
+/// At this many unconfirmed sends, [`Server::send`] runs a turn itself, so that they stay bounded even if the
+/// host never calls `turn`.
 const UNCONFIRMED_MAX: usize = 4096;
 
 type Outcome = Arc<OnceLock<Result<(), ServerError>>>;
 
-/// Tells what became of one [`Server::send`]. It may be dropped unread, or passed to another thread.
+/// The outcome of one [`Server::send`]. A receipt may be dropped unread, or passed to another thread.
 #[derive(Clone, Debug)]
 pub struct Receipt(Outcome);
 
 impl Receipt {
-    /// `None` until a turn has decided it. `Ok` means that the message is accepted and, if it is persistent, synced.
+    /// Returns `None` until a turn has decided the outcome. `Ok` means that the message is accepted and, if
+    /// it is persistent, synced.
     pub fn outcome(&self) -> Option<Result<(), ServerError>> {
         self.0.get().cloned()
     }
@@ -45,36 +48,39 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// All messages of a queue or a topic. Wildcards and composites work as for any client.
+    /// Subscribes to all messages of a queue or a topic. Wildcards and composites work as for any client.
     pub fn new(destination: Destination) -> Self {
         Self { destination, selector: None, durable: None, prefetch: None }
     }
 
-    /// Only the messages that match this JMS selector.
+    /// Takes only the messages that match this JMS selector.
     #[must_use]
     pub fn selector(self, selector: &str) -> Self {
         Self { selector: Some(selector.into()), ..self }
     }
 
-    /// Makes a topic keep its messages while the host is away. One consumer at a time can have a client id.
+    /// Makes a topic keep its messages while the host is away. Only one consumer at a time can use a client
+    /// id.
     #[must_use]
     pub fn durable(self, client_id: &str, name: &str) -> Self {
         Self { durable: Some((client_id.into(), name.into())), ..self }
     }
 
-    /// How many messages may be unacknowledged, from 1 to 32,767. The default is a stock client's.
+    /// Sets how many messages may be unacknowledged, from 1 to 32,767. The default is that of ActiveMQ's Java
+    /// client.
     #[must_use]
     pub fn prefetch(self, count: u16) -> Self {
         Self { prefetch: Some(count), ..self }
     }
 }
 
-/// A consumer of the host's. It lasts until [`Server::unsubscribe`], even if this handle is dropped.
+/// A consumer in the host program. It lasts until [`Server::unsubscribe`], even if this handle is dropped.
 #[derive(Debug)]
 pub struct HostConsumer {
     link: PeerId,
     id: ConsumerId,
-    /// Of the last message that the host has seen. Later ones are not marked as redelivered at a close.
+    /// The sequence of the last message that the host has seen. Later messages are not marked as redelivered
+    /// when the consumer closes.
     last_sequence: i64,
 }
 
@@ -82,7 +88,7 @@ pub struct HostConsumer {
 pub struct Host {
     producer: Option<(PeerId, ProducerId)>,
     sent: i64,
-    /// By command id, and mostly answered in this order.
+    /// The unanswered sends with their command ids. Answers mostly come in this order.
     unconfirmed: VecDeque<(i32, Outcome)>,
 }
 
@@ -98,8 +104,8 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// [`Full`](ServerErrorKind::Full) while the broker holds back the host's earlier sends: try again after a turn.
-    /// What the broker has against the message itself is in the receipt.
+    /// [`Full`](ServerErrorKind::Full) while the broker holds back the host's earlier sends: try again after
+    /// a turn. If the broker refuses the message itself, the receipt has the error.
     pub fn send(&mut self, destination: &Destination, message: Message) -> Result<Receipt, ServerError> {
         if self.host.unconfirmed.len() >= UNCONFIRMED_MAX {
             self.turn(Some(Duration::ZERO))?;
@@ -127,13 +133,13 @@ impl Server {
         message.header = Header { command_id: self.host.sent as i32, response_required: true };
         let outcome = Outcome::default();
         self.host.unconfirmed.push_back((message.header.command_id, outcome.clone()));
-        // The host may have slept for hours since the last turn.
+        // Update the broker's time, since the host may have slept for hours since the last turn.
         self.core.broker.iter_mut().for_each(|broker| broker.set_time(now));
         self.submit(link, Command::Message(message));
         Ok(Receipt(outcome))
     }
 
-    /// Adds a consumer. This makes turns until the broker has answered, which mostly takes none.
+    /// Adds a consumer. This runs turns until the broker has answered, which usually takes none.
     pub fn subscribe(&mut self, subscription: &Subscription) -> Result<HostConsumer, ServerError> {
         let destination = subscription.destination.to_wire().map_err(refused)?;
         let (client_id, subscription_name) = subscription.durable.clone().unzip();
@@ -161,11 +167,13 @@ impl Server {
         Ok(HostConsumer { link, id, last_sequence: RemoveInfo::NONE_DELIVERED })
     }
 
-    /// The next message that has been dispatched to the consumer. Call it after each turn until it gives `None`.
+    /// Returns the next message that has been dispatched to the consumer. Call it after each turn until it
+    /// returns `None`.
     ///
     /// # Errors
     ///
-    /// [`Closed`](ServerErrorKind::Closed) if the consumer is no more, as when an operator has closed it.
+    /// [`Closed`](ServerErrorKind::Closed) if the consumer no longer exists, for example because an operator
+    /// has closed it.
     pub fn receive(&mut self, consumer: &mut HostConsumer) -> Result<Option<Message>, ServerError> {
         while let Some(command) = self.take_output(consumer.link) {
             match command {
@@ -185,7 +193,8 @@ impl Server {
         self.check_open(consumer.link).map(|()| None)
     }
 
-    /// Takes a message that the consumer has received off its queue or subscription. Any order will do.
+    /// Removes a message that the consumer has received from its queue or subscription. Messages may be
+    /// acknowledged in any order.
     ///
     /// The ack is written in the next turn. If the process dies before that, the message is delivered again.
     pub fn acknowledge(&mut self, consumer: &HostConsumer, message: &Message) -> Result<(), ServerError> {
@@ -244,7 +253,7 @@ impl Server {
         Ok((link, id))
     }
 
-    /// Waits for the answer, and leaves any deliveries that come before it where they are.
+    /// Sends a command and waits for its answer. Deliveries that come before the answer stay queued.
     fn request(&mut self, link: PeerId, mut command: Command) -> Result<(), ServerError> {
         command.header_mut().into_iter().for_each(|header| header.response_required = true);
         self.submit(link, command);
@@ -285,7 +294,7 @@ fn ack(consumer: &HostConsumer, message: &command::Message, ack_type: u8) -> Com
     })
 }
 
-/// If this is a response: to which command, and what it says.
+/// If `command` is a response, returns the id of the command that it answers, and the outcome.
 fn answer(command: &Command) -> Option<(i32, Result<(), ServerError>)> {
     match command {
         Command::Response(response) => Some((response.correlation_id, Ok(()))),

@@ -25,10 +25,11 @@ const EVENTS_PER_TURN_MAX: usize = 1024;
 const TAKE_OVER_PERIOD: Tick = 200;
 /// A broker that is killed may lose its lock a moment before its ports.
 const PORT_RELEASE_TIME: Duration = Duration::from_secs(5);
-/// Turns for what has arrived already: at a stop, and at each step of a recovery.
+/// The most turns that are spent on input that has already arrived: at a stop, and at each step of a
+/// recovery.
 const SPARE_TURNS_MAX: usize = 16;
 
-/// Makes ids that no other server has, or has had.
+/// Generates ids that are unique across servers and restarts.
 pub struct Ids {
     prefix: String,
     count: u64,
@@ -51,12 +52,13 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// If the settings are faulty, a port is taken, or the data directory is unusable or has another broker.
+    /// Fails if the settings are faulty, a port is taken, or the data directory is unusable or locked by
+    /// another broker.
     pub fn new(settings: Settings) -> Result<Self, ServerError> {
         Self::start(settings, false)
     }
 
-    /// As [`Self::new`], but if another broker has the data directory, waits to take over from it.
+    /// Like [`Self::new`], but if another broker has locked the data directory, waits to take over from it.
     ///
     /// The waiting happens in [`Self::turn`]. Meanwhile the listeners are closed and the admin port answers.
     pub fn standby(settings: Settings) -> Result<Self, ServerError> {
@@ -109,7 +111,7 @@ impl Server {
         }
         let patience = Instant::now() + PORT_RELEASE_TIME;
         self.open_listeners(patience)?;
-        // Messaging matters more than its console.
+        // Only log a failure: messaging matters more than the admin port.
         self.open_admin_port(patience).unwrap_or_else(|error| log::error!("{error}"));
         self.links.cx.clock.advance(0);
         Ok(())
@@ -129,11 +131,11 @@ impl Server {
         Ok(())
     }
 
-    /// Lets the admin port, which is all that is open, answer between the steps of a recovery.
+    /// Lets the admin port, the only open listener, answer between the steps of a recovery.
     fn serve_health(&mut self, percent: u8) {
         self.stage = Stage::Recovering { percent };
         for _ in 0..SPARE_TURNS_MAX {
-            // A failure will recur in the first real turn.
+            // The error can be ignored, because it will recur in the first real turn.
             let _ = self.run_turn(Some(Duration::ZERO));
             if self.events.is_empty() && self.next_timeout() != Some(Duration::ZERO) {
                 break;
@@ -205,12 +207,13 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// If they are faulty, or would remove the last user or the admin port's login. Then nothing has changed.
+    /// Fails without changing anything if the settings are faulty, or would remove the last user or the admin
+    /// port's login.
     pub fn reload(&mut self, settings: &Settings) -> Result<(), ServerError> {
         let mut merged = self.settings.clone();
         (merged.access, merged.tls) = (settings.access.clone(), settings.tls.clone());
         check_settings(&merged)?;
-        // An empty file is valid, and is what a failed edit leaves.
+        // Refuse to drop all users: a failed edit can leave an empty file, which is valid.
         let (old, new) = (&self.settings.access, &merged.access);
         if (new.is_open() && !old.is_open()) || (old.console_needs_login() && !new.console_needs_login()) {
             let reason = "the new settings have no users; opening the broker to everyone takes a restart";
@@ -256,16 +259,16 @@ impl Server {
                 break;
             }
         }
-        // The broker is not told of the connections, or it would count their messages as redelivered.
+        // The broker is not told that the connections close, or it would count their messages as redelivered.
         let broker = self.core.broker.take();
         self.links.for_each_connection(|connection, cx| connection.end(Ending::Finished, cx));
         self.links.reap(&mut self.core, self.poll.registry());
-        // The ports are free before the lock is, for a standby on this machine.
+        // Free the ports before the lock, so that a standby on this machine can bind them.
         self.abort(ServerErrorKind::Closed.because("the server has stopped"));
         broker.map_or(Ok(()), Broker::close).map_err(ServerError::of_store)
     }
 
-    /// Lets go of everything, and writes nothing more.
+    /// Releases the sockets and the store, and writes nothing more.
     pub(super) fn abort(&mut self, why: ServerError) {
         self.announcers.clear();
         self.links.clear();
@@ -282,7 +285,7 @@ fn system_error(action: impl fmt::Display, error: io::Error) -> ServerError {
     })
 }
 
-/// Finds at once what a standby would otherwise find only when it takes over.
+/// Checks the settings up front, so that a standby does not find a fault only when it takes over.
 pub fn check_settings(settings: &Settings) -> Result<(), ServerError> {
     settings.validate().map_err(|error| ServerErrorKind::Settings.because(error))?;
     #[cfg(feature = "tls")]
@@ -304,7 +307,7 @@ pub fn check_settings(settings: &Settings) -> Result<(), ServerError> {
     }
 }
 
-/// The configuration for a listener that needs one. The admin port has no `uri`.
+/// Returns the TLS configuration for a listener, if it uses TLS. `uri` is `None` for the admin port.
 #[cfg(feature = "tls")]
 fn tls_of(
     settings: &Settings,

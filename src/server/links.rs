@@ -1,4 +1,4 @@
-//! The table of links, which is also the broker's outlet.
+//! The table of peers, which is also the broker's output sink.
 
 use std::mem;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -14,14 +14,15 @@ use super::transport::Ending;
 use crate::broker::{Closing, Flow, OutputSink, PeerId};
 use crate::command::{Command, Delivery};
 
-/// A token is a slot's index in these bits, and in the others its generation, or the number of a listener.
+/// The low bits of a token hold a slot's index. The high bits hold the slot's generation, or the number of a
+/// listener.
 const INDEX_BITS: u32 = 24;
 const NO_INDEX: usize = (1 << INDEX_BITS) - 1;
 pub const LINKS_MAX: usize = NO_INDEX - 1;
-/// For a source whose event only ends the wait, such as a signal.
+/// The token of a source whose event only ends the wait, such as a signal.
 pub const INTERRUPT: Token = Token(usize::MAX);
 
-/// Shared by all servers, so that one does not take a handle of another's for its own.
+/// The counter is shared by all servers in the process, so that none mistakes another's handle for its own.
 static GENERATION: AtomicU32 = AtomicU32::new(1);
 
 pub fn link_token(link: PeerId) -> Token {
@@ -41,7 +42,7 @@ pub enum Link {
 pub struct Links {
     slots: Slab<Link>,
     pub cx: Context,
-    /// Swapped with the list of touched connections, so that neither is allocated again.
+    /// A spare list that is swapped with the list of dirty connections, so that neither is allocated again.
     writing: Vec<PeerId>,
 }
 
@@ -54,7 +55,7 @@ impl Links {
         self.slots.len()
     }
 
-    /// The id for the link that is inserted next.
+    /// Returns the id for the peer that is inserted next.
     pub fn next_id(&self) -> PeerId {
         PeerId {
             index: self.slots.vacant_key() as u32,
@@ -114,7 +115,7 @@ impl Links {
         }
     }
 
-    /// Reads the link that is first in line.
+    /// Reads from the peer at the front of the queue.
     #[inline]
     pub fn read_next(&mut self, core: &mut Core, scratch: &mut [u8]) {
         match self.cx.scheduled.pop_front().and_then(|id| self.get(id)) {
@@ -124,7 +125,7 @@ impl Links {
         }
     }
 
-    /// Lets the connection go on that has waited longest for the input budget, if it can.
+    /// Resumes the connection that has waited longest for the input budget, if the budget allows.
     pub fn serve_waiting(&mut self) {
         let held_by = |id: PeerId| match self.slots.get(id.index as usize)? {
             Link::Remote(connection) if connection.id == id => connection.held_while_waiting(),
@@ -148,7 +149,7 @@ impl Links {
         self.writing = writing;
     }
 
-    /// Takes the connections that ended in this turn from the broker, and drops those that are done.
+    /// Disconnects the connections that ended in this turn from the broker, and drops those that are dead.
     pub fn reap(&mut self, core: &mut Core, registry: &Registry) {
         if !self.cx.endings.is_empty() {
             for (id, ending) in mem::take(&mut self.cx.endings) {
@@ -160,7 +161,8 @@ impl Links {
         }
         while let Some(id) = self.cx.dead.pop() {
             if let Some(Link::Remote(mut connection)) = self.slots.try_remove(id.index as usize) {
-                // Closing does as much, unless a child of the host shares the descriptor.
+                // Closing the socket would deregister it too, but not if a child process of the host shares
+                // the descriptor.
                 let _ = registry.deregister(&mut connection.transport.socket.stream);
             }
         }
@@ -172,7 +174,7 @@ impl Links {
         }
     }
 
-    /// Takes time in proportion to all connections, so it is for a stop or a shortage of memory.
+    /// Visits every connection. That takes linear time, so it is only for a stop or a shortage of memory.
     pub fn for_each_connection(&mut self, mut visit: impl FnMut(&mut Connection, &mut Context)) {
         for (_, link) in &mut self.slots {
             if let Link::Remote(connection) = link {

@@ -27,14 +27,14 @@ const TCP_KEEPALIVE: TcpKeepalive =
 pub struct Listener {
     pub socket: TcpListener,
     pub address: SocketAddr,
-    /// With the port that was bound, and without options.
+    /// The listener's URL, with the port that was bound and without options.
     pub url: Text,
-    /// `None` for the admin port.
+    /// The configured URI, or `None` for the admin port.
     pub uri: Option<ListenerUri>,
     pub service: Service,
     pub connections: usize,
     pub is_ready: bool,
-    /// The last accept failed, and that has been logged.
+    /// True if the last accept failed, which has been logged.
     pub is_failing: bool,
     #[cfg(feature = "tls")]
     pub tls: Option<Arc<rustls::ServerConfig>>,
@@ -45,7 +45,7 @@ pub struct Listener {
 impl Listener {
     pub fn bind(uri: &ListenerUri) -> io::Result<Self> {
         let socket = bind(&uri.address)?;
-        // Connections inherit these, which saves system calls on each.
+        // Accepted sockets inherit these options, which saves system calls on each.
         socket.set_tcp_nodelay(uri.tcp_no_delay)?;
         if uri.keep_alive {
             socket.set_tcp_keepalive(&TCP_KEEPALIVE)?;
@@ -54,7 +54,7 @@ impl Listener {
             socket.set_recv_buffer_size(size)?;
             socket.set_send_buffer_size(size)?;
         }
-        // Any longer time would make `close` block the loop, so the loop does that waiting itself.
+        // A non-zero linger would make `close` block the loop, so the loop does that waiting itself.
         if uri.so_linger == Some(Duration::ZERO) {
             socket.set_linger(uri.so_linger)?;
         }
@@ -132,7 +132,7 @@ impl Listener {
 }
 
 fn bind(address: &Address) -> io::Result<socket2::Socket> {
-    // As Java does, so that `localhost` is where its clients look.
+    // Prefer IPv4, as Java does, so that `localhost` is the address that Java clients connect to.
     let resolved = (address.host.as_str(), address.port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
     let mut address = resolved.ok_or_else(|| io::Error::other("the host has no address"))?;
     let socket = match socket2::Socket::new(Domain::for_address(address), Type::STREAM, None) {

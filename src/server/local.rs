@@ -1,4 +1,5 @@
-//! Links without a socket: commands go in and come out as they are. The host's API and the pull model use them.
+//! Peers without a socket, whose commands are passed in and out unencoded. The host's API and the pull model
+//! use them.
 
 use std::collections::VecDeque;
 
@@ -7,14 +8,14 @@ use super::links::Link;
 use crate::broker::{Broker, Flow, PeerId, PeerInfo};
 use crate::command::{Command, Delivery, MessageDispatch};
 
-/// Deliveries pause while this much waits to be taken.
+/// Deliveries pause while this many bytes of output wait to be taken.
 const WATERMARK: usize = 1 << 20;
 
 pub struct Local {
     pub id: PeerId,
-    /// What the broker would not take yet.
+    /// The commands that the broker has not accepted yet.
     input: VecDeque<Command>,
-    /// With the memory that each counts for.
+    /// The commands for the peer, each with the memory that it counts for.
     output: VecDeque<(Command, usize)>,
     output_len: usize,
     is_congested: bool,
@@ -49,7 +50,7 @@ impl Local {
         }
     }
 
-    /// Takes the first reply that `pick` makes something of, past any deliveries.
+    /// Removes the first command for which `pick` returns a value, leaving any deliveries before it queued.
     pub fn take_first<T>(&mut self, pick: impl Fn(&Command) -> Option<T>) -> Option<T> {
         let (place, picked) =
             self.output.iter().enumerate().find_map(|(at, (command, _))| Some((at, pick(command)?)))?;
@@ -64,7 +65,8 @@ impl Local {
 }
 
 impl Server {
-    /// The link needs no password. Its first output is `BrokerInfo`, and it starts with `ConnectionInfo`.
+    /// Opens a local peer, which needs no password. Its first output is `BrokerInfo`, and its first command
+    /// must be `ConnectionInfo`.
     pub(crate) fn open_link(&mut self) -> PeerId {
         let id = self.links.next_id();
         if let Some(broker) = &mut self.core.broker {
@@ -79,7 +81,8 @@ impl Server {
         id
     }
 
-    /// Makes no system call. While the broker takes no input from the link, commands wait in order.
+    /// Passes a command to the broker without a system call. While the broker accepts no input from the peer,
+    /// its commands wait in order.
     #[inline]
     pub(crate) fn submit(&mut self, link: PeerId, command: Command) {
         let (Some(local), Some(broker)) = (self.links.local(link), &mut self.core.broker) else { return };
@@ -91,7 +94,7 @@ impl Server {
         }
     }
 
-    /// The commands that wait. It is for the caller to bound them.
+    /// Returns how many of the peer's commands are waiting. The caller must keep that number bounded.
     #[inline]
     pub(crate) fn unsubmitted(&self, link: PeerId) -> usize {
         self.links.peek_local(link).map_or(0, |local| local.input.len())
@@ -105,7 +108,7 @@ impl Server {
         }
     }
 
-    /// A delivery is a `MessageDispatch`, as on the wire.
+    /// Takes the peer's next output. A delivery is a `MessageDispatch`, as on the wire.
     #[inline]
     pub(crate) fn take_output(&mut self, link: PeerId) -> Option<Command> {
         let local = self.links.local(link)?;
@@ -118,7 +121,7 @@ impl Server {
         Some(command)
     }
 
-    /// Turns false when the broker has closed the link and its last output is taken.
+    /// Returns false once the broker has closed the peer and its last output has been taken.
     pub(crate) fn is_link_open(&self, link: PeerId) -> bool {
         self.links.peek_local(link).is_some_and(|local| local.is_open || !local.output.is_empty())
     }

@@ -83,12 +83,12 @@ pub mod exports {
 pub struct Server {
     poll: Poll,
     events: Events,
-    /// The last poll filled `events`. Those that it left behind will not wake a host again.
+    /// True if the last poll filled `events`. Any events that did not fit will not wake a host again.
     has_more_events: bool,
     is_interrupted: bool,
-    /// The host has changed something since the last turn, which the next one must write.
+    /// True if the host has changed something since the last turn, which the next turn must write.
     has_news: bool,
-    /// The read buffer of all connections.
+    /// The read buffer that all connections share.
     scratch: Box<[u8]>,
     links: links::Links,
     sockets_max: usize,
@@ -125,7 +125,7 @@ impl Server {
         self.listeners().map(|listener| listener.address).collect()
     }
 
-    /// As [`Self::addresses`], in the form that clients take, such as `tcp://127.0.0.1:40123`.
+    /// Like [`Self::addresses`], but in the form that clients take, such as `tcp://127.0.0.1:40123`.
     pub fn urls(&self) -> Vec<String> {
         self.listeners().map(|listener| listener.url.to_string()).collect()
     }
@@ -140,7 +140,7 @@ impl Server {
             .map(|listener| listener.address)
     }
 
-    /// Whether it still waits for another broker's data directory.
+    /// Returns true while the server waits for another broker to release the data directory.
     pub fn is_standby(&self) -> bool {
         matches!(self.stage, Stage::Standby)
     }
@@ -149,12 +149,14 @@ impl Server {
         self.links.cx.listeners.iter().filter(|listener| listener.uri.is_some())
     }
 
-    /// Where to register a source whose events end the wait in [`Self::turn`], which spares a second `Poll`.
+    /// Returns the registry and token for a source whose events end the wait in [`Self::turn`], which saves a
+    /// second `Poll`.
     pub(crate) fn interrupter(&self) -> (&Registry, Token) {
         (self.poll.registry(), links::INTERRUPT)
     }
 
-    /// Whether that source has had an event since the last call.
+    /// Returns true if the source registered through [`Self::interrupter`] has had an event since the last
+    /// call.
     pub(crate) fn take_interrupt(&mut self) -> bool {
         std::mem::take(&mut self.is_interrupted)
     }
@@ -189,7 +191,8 @@ impl fmt::Debug for Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // A panic may have left a change half made. Like a crash, it then keeps only what was committed.
+        // A panic may have left a change half made, so skip the shutdown. As in a crash, only what was
+        // committed is kept.
         if !matches!(self.stage, Stage::Stopped(_))
             && !std::thread::panicking()
             && let Err(error) = self.shut_down()

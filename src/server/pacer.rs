@@ -1,15 +1,16 @@
 //! Gathers a trickle of small frames into batches, as a network card moderates its interrupts.
 //!
-//! A client that streams one frame per write wakes the loop for each, and the waking costs both sides far more than
-//! the frame. While that goes on and nobody waits for an answer, the loop naps before it polls. A nap that gathers
-//! little was only a delay, and the next try comes ever later.
+//! A client that streams one frame per write wakes the loop for each, and the waking costs both sides far
+//! more than the frame. While that goes on and nobody waits for an answer, the loop sleeps briefly (a *nap*)
+//! before it polls. A nap that gathers little only adds delay, so the pacer then backs off exponentially.
 
 use std::time::Duration;
 
 pub const NAP: Duration = Duration::from_micros(100);
 /// A turn that has read this much, or written it at once, was a batch already.
 const BATCH_BYTES: usize = 32 << 10;
-/// Commands from one connection in one turn: to suspect a stream, and to show that a nap has paid.
+/// Commands from one connection in one turn: how many suggest a stream, and how many show that a nap has paid
+/// off.
 const RUN_TO_TRY: u64 = 2;
 const RUN_TO_GO_ON: u64 = 6;
 const ABSTENTIONS_MAX: u32 = 4096;
@@ -19,7 +20,7 @@ pub struct Pacer {
     bytes: usize,
     longest_run: u64,
     has_napped: bool,
-    /// The chances for a nap that are still to be passed up, and how many that will be after the next vain one.
+    /// How many chances for a nap are still to be skipped, and how many will be after the next useless nap.
     abstentions: u32,
     penalty: u32,
 }
@@ -30,7 +31,7 @@ impl Pacer {
         self.bytes += count;
     }
 
-    /// A few acks may have made room for a batch.
+    /// Counts a write too, because a few small acks may have let a whole batch of deliveries out.
     #[inline]
     pub fn note_write(&mut self, count: usize) {
         self.bytes = self.bytes.max(count);
@@ -41,7 +42,8 @@ impl Pacer {
         self.longest_run = self.longest_run.max(commands);
     }
 
-    /// Judges the turn that has ended. `may_nap` is false if a client waits for the loop, or the loop has work.
+    /// Decides from the turn that has ended whether to nap. `may_nap` is false if a client waits for the
+    /// loop, or the loop has work.
     pub fn naps(&mut self, may_nap: bool) -> bool {
         let (bytes, run) = (std::mem::take(&mut self.bytes), std::mem::take(&mut self.longest_run));
         match (self.has_napped, run >= RUN_TO_GO_ON) {
@@ -63,7 +65,7 @@ impl Pacer {
 mod tests {
     use super::*;
 
-    /// The naps in 10,000 turns, for a peer that gets that many frames out without a nap and with one.
+    /// Counts the naps in 10,000 turns. `runs` is the peer's frames per turn, without a nap and with one.
     fn naps(runs: [u64; 2], frame_len: usize, may_nap: bool) -> usize {
         let (mut pacer, mut has_napped) = (Pacer::default(), false);
         let turn = |_: &u32| {

@@ -30,7 +30,8 @@ impl TestBroker {
         Self::with_settings(Settings::default().in_memory())
     }
 
-    /// Starts a broker with these settings. If they name no listener, it gets that of [`Self::start`].
+    /// Starts a broker with these settings. If they name no listener, it gets the same one as in
+    /// [`Self::start`].
     pub fn with_settings(mut settings: Settings) -> Result<Self, ServerError> {
         if settings.listen.is_empty() {
             settings = settings
@@ -77,7 +78,7 @@ impl TestBroker {
         self.admin_address
     }
 
-    /// Stops the broker as dropping it does, and tells if it had failed.
+    /// Stops the broker as dropping it does, and returns the error if it had failed.
     pub fn stop(mut self) -> Result<(), ServerError> {
         self.join()
     }

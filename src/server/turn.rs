@@ -11,12 +11,12 @@ use super::{Server, ServerError, ServerErrorKind, Stage};
 use crate::broker::Broker;
 use crate::store::StoreError;
 
-/// While a budget is spent, connections are checked this often for holding memory to no purpose.
+/// While a budget is spent, connections are checked this often for holding memory without making progress.
 const SWEEP_PERIOD: Tick = 5_000;
 const STALL_WORTH_LOGGING: Duration = Duration::from_secs(2);
 
 impl Server {
-    /// Does whatever is due, after waiting for something to do: no longer than `timeout`, if there is one.
+    /// Waits for work, no longer than `timeout` if there is one, and then does whatever is due.
     ///
     /// A host that has a `Poll` of its own passes `Some(Duration::ZERO)`. An early or needless call is harmless.
     /// The call blocks while the journal is synced.
@@ -38,7 +38,7 @@ impl Server {
             self.links.read_next(&mut self.core, &mut self.scratch);
             self.dispatch();
         }
-        // After the reads, which may have found that a full listener has room again.
+        // Accept after the reads, which may have found that a full listener has room again.
         self.accept();
 
         self.ring_alarms()?;
@@ -59,9 +59,11 @@ impl Server {
         Ok(())
     }
 
-    /// How long the host may sleep before it must call [`Self::turn`], if the server's token has no event.
+    /// Returns how long the host may sleep before it must call [`Self::turn`], if the server's token has no
+    /// event.
     ///
-    /// `None` is for ever. Ask anew before each sleep, since every other call may shorten it.
+    /// `None` means no limit. Ask again before each sleep, since any other call on the server may shorten the
+    /// time.
     pub fn next_timeout(&self) -> Option<Duration> {
         if matches!(self.stage, Stage::Stopped(_)) {
             return None;

@@ -1,7 +1,8 @@
 //! From the socket to the broker.
 //!
-//! Small frames are read into the one scratch buffer that all connections share, and only a cut frame is
-//! kept. A large frame is read straight into a buffer of its own, which then becomes the message's body.
+//! Small frames are read into one scratch buffer that all connections share, and a connection keeps only an
+//! incomplete frame. A large frame is read straight into a buffer of its own, which then becomes the
+//! message's body.
 
 use std::mem;
 
@@ -16,15 +17,17 @@ use crate::server::protocol::{Line, Protocol, Stop};
 use crate::server::transport::Ending;
 
 const READ_LEN: usize = 128 << 10;
-/// Then the other connections have their turn.
+/// After this many reads from one connection, the others have their turn.
 const READS_PER_TURN_MAX: usize = 4;
 /// Small messages take more memory than their frames, and should be dispatched while they are still in the
-/// processor's cache. So they get fewer reads, unless more of them could share a sync.
+/// processor's cache. So a connection with small frames gets fewer reads, unless more of its messages could
+/// share a sync.
 const READS_OF_SMALL_FRAMES_MAX: usize = 2;
 const SMALL_FRAME_LEN: usize = 1 << 10;
 /// From this length on, a system call for each frame is cheaper than copying it.
 const LARGE_FRAME_LEN: usize = 32 << 10;
-/// Read along with a large frame, to learn the length of the next, or else that the socket is empty.
+/// This many extra bytes are read with a large frame, to learn the next frame's length or that the socket is
+/// empty.
 const LOOKAHEAD: usize = 256;
 pub const SCRATCH_LEN: usize = LARGE_FRAME_LEN + READ_LEN;
 
@@ -70,7 +73,7 @@ impl Connection {
             }
         }
         match self.pause {
-            // Nothing that would end the pause can be counted on.
+            // The pause may never end, so close a broken connection now.
             Some(_) if self.transport.socket.is_broken() => {
                 return Err(Ending::Lost(std::io::ErrorKind::ConnectionReset.into()));
             }
@@ -104,7 +107,7 @@ impl Connection {
         }
     }
 
-    /// The input budget has room for it again.
+    /// Resumes a connection for which the input budget has room again.
     pub fn serve(&mut self, cx: &mut Context) {
         if self.pause.take_if(|pause| *pause == Pause::Memory).is_some() {
             self.watch.hear(0, &cx.clock);
@@ -112,7 +115,7 @@ impl Connection {
         self.schedule(cx);
     }
 
-    /// What it holds, if it still waits for the input budget.
+    /// Returns the bytes that the connection holds, if it still waits for the input budget.
     pub fn held_while_waiting(&self) -> Option<usize> {
         (self.pause == Some(Pause::Memory) && self.phase <= Phase::Open).then_some(self.charged_input)
     }
@@ -151,7 +154,8 @@ impl Connection {
         Ok(())
     }
 
-    /// The buffer follows the bytes that have arrived: the announced length only caps it.
+    /// Grows the input buffer in step with the bytes that have arrived. The announced length only caps it, so
+    /// a header alone cannot claim memory.
     fn grow_input(&mut self, step: usize) {
         let len = self.input.len();
         if self.input.capacity() - len < step / 2 {
@@ -193,15 +197,16 @@ impl Connection {
         Ok(used)
     }
 
-    /// STOMP's acks for what was written must reach the broker before the news that the link is gone.
+    /// Passes on STOMP's automatic acks for what was written. They must reach the broker before it learns
+    /// that the peer is gone.
     pub(super) fn hand_over_last_commands(&mut self, core: &mut Core, cx: &mut Context) {
         if self.protocol.has_commands() {
-            // With no input there is nothing to be faulty.
+            // Empty input cannot be malformed, so there is no error to handle.
             let _ = self.consume(&[], core, cx);
         }
     }
 
-    /// Gives back the room that the connection should not keep while it waits.
+    /// Frees the buffer capacity that the connection should not keep while it waits.
     fn settle_input(&mut self, cx: &mut Context) {
         if self.input.is_empty() || !cx.input.is_ample() && !self.is_scheduled {
             self.input.shrink_to(2 * self.input.len());

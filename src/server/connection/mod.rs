@@ -19,33 +19,34 @@ use crate::broker::PeerId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
-    /// Not logged in yet.
+    /// The peer has not logged in yet.
     Opening,
     Open,
     /// No more input is taken. The broker is told at the end of the turn, after it has answered what came before.
     Ending,
     /// The last output is being written.
     Closing,
-    /// Our side is shut. To close with input unread would reset the peer, and could cost it that output.
+    /// Our side is shut down, and input is discarded. Closing with input unread would reset the connection,
+    /// and the peer could lose the last output.
     Draining,
     Dead,
 }
 
-/// Why a connection is left unread.
+/// Why reading from a connection is paused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Pause {
-    /// The broker or the admin port takes nothing from it now.
+    /// The broker or the admin port accepts no input from this peer now.
     Refused,
-    /// It sends requests and does not read the answers.
+    /// The peer sends requests and does not read the answers.
     Replies,
-    /// It waits for its turn in the input budget.
+    /// The connection waits for its turn in the input budget.
     Memory,
-    /// Its requests are over, and the admin port is still answering them.
+    /// The peer has sent its last request, and the admin port is still answering.
     #[cfg(feature = "admin")]
     Answers,
 }
 
-/// Holds no buffer while it is idle.
+/// The state of one accepted socket. An idle connection holds no buffer.
 pub struct Connection {
     pub id: PeerId,
     listener: usize,
@@ -55,21 +56,21 @@ pub struct Connection {
     phase: Phase,
     watch: Watch,
 
-    /// The start of a frame, or whole ones that could not be handed over yet.
+    /// The start of a frame, or complete frames that could not be passed on yet.
     input: Vec<u8>,
     has_leftovers: bool,
-    /// The length of the frame in `input`, or else of the last one if that was large.
+    /// The length of the frame in `input`, or else of the previous frame if that was large.
     expected_len: usize,
     pause: Option<Pause>,
     charged_input: usize,
-    /// In the queue of connections to read.
+    /// True while the connection is in the queue of connections to read.
     is_scheduled: bool,
 
     charged_output: usize,
     /// The part of the pending output that is not deliveries, and so is not held back by congestion.
     replies_len: usize,
     is_congested: bool,
-    /// In the list of connections to write.
+    /// True while the connection is in the list of connections to write.
     is_touched: bool,
 }
 
@@ -116,7 +117,7 @@ impl Connection {
         self.touch_if_writable(cx);
     }
 
-    /// Has it read in the next turn.
+    /// Schedules the connection to be read in the next turn.
     #[inline]
     pub fn schedule(&mut self, cx: &mut Context) {
         if !std::mem::replace(&mut self.is_scheduled, true) {
@@ -131,7 +132,8 @@ impl Connection {
         }
     }
 
-    /// The first cause counts. A connection that is closing already is dropped.
+    /// Ends the connection. Only the first reason counts. A connection that is already closing is dropped at
+    /// once if it is lost or stuck.
     pub fn end(&mut self, ending: Ending, cx: &mut Context) {
         match (self.phase, &ending) {
             (Phase::Opening | Phase::Open, _) => {
@@ -144,7 +146,7 @@ impl Connection {
         }
     }
 
-    /// Takes an ended connection from the broker, and starts to close it.
+    /// Disconnects an ended connection from the broker, and starts to close it.
     pub fn conclude(&mut self, ending: Ending, core: &mut Core, cx: &mut Context) {
         self.hand_over_last_commands(core, cx);
         core.disconnect(self.id);

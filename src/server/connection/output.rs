@@ -10,7 +10,7 @@ use crate::server::Core;
 use crate::server::context::Context;
 use crate::server::protocol::Line;
 
-/// Then the other connections have their turn, however fast this one reads.
+/// After this many bytes to one connection the others have their turn, however fast its peer reads.
 const WRITE_BYTES_PER_TURN_MAX: usize = 4 << 20;
 
 impl Connection {
@@ -31,7 +31,8 @@ impl Connection {
         }
     }
 
-    /// A message that is not written stays in flight, and returns to its queue when the link is closed.
+    /// Queues a delivery. A message that is not written stays in flight, and returns to its queue when the
+    /// connection closes.
     #[inline]
     pub fn deliver(&mut self, delivery: Delivery<'_>, cx: &mut Context) -> Flow {
         if self.phase > Phase::Open || self.transport.socket.is_broken() {
@@ -72,7 +73,7 @@ impl Connection {
         }
     }
 
-    /// Accounts for whatever was queued since the last time, none of it a delivery.
+    /// Counts everything that was queued since the last accounting as replies, not deliveries.
     #[inline]
     pub(super) fn note_replies(&mut self, cx: &mut Context) {
         self.replies_len += self.transport.output.len() - self.charged_output;
@@ -153,7 +154,7 @@ impl Connection {
         count
     }
 
-    /// Gives back the buffer, or most of it, and goes on with what waited for the output to be through.
+    /// Releases or shrinks the output buffer, and resumes whatever waited for the output to be written.
     fn settle_output(&mut self, core: &mut Core, cx: &mut Context) {
         let output = &mut self.transport.output;
         if output.is_empty() {

@@ -1,4 +1,5 @@
-//! A connection's deadlines. Traffic only notes the time; the one alarm finds out what is really due.
+//! A connection's timeouts. Traffic only records the time; when the connection's one timer fires, it works
+//! out what is really due.
 
 use super::{Connection, Phase};
 use crate::server::budget::{ALLOWANCE, WATERMARK};
@@ -7,9 +8,10 @@ use crate::server::context::Context;
 use crate::server::protocol::{Protocol, Pulse};
 use crate::server::transport::Ending;
 
-/// Java logs in only when a connection is first used, so that may take this many times as long as the handshake.
+/// The Java client logs in only when a connection is first used, so the login may take this many times as
+/// long as the handshake.
 const LOGIN_TIME_FACTOR: Tick = 10;
-/// What a connection that holds scarce memory must move from one sweep to the next.
+/// The bytes that a connection must transfer between two sweeps, if it holds memory that is scarce.
 const SWEEP_PROGRESS_MIN: usize = 64 << 10;
 
 pub struct Watch {
@@ -20,7 +22,7 @@ pub struct Watch {
     heard: Fair,
     wrote: Tick,
     blocked_since: Option<Fair>,
-    /// The bytes moved since a sweep found it holding much.
+    /// The bytes transferred since a sweep found the connection holding scarce memory.
     pub progress: Option<usize>,
 }
 
@@ -76,7 +78,8 @@ impl Connection {
         }
     }
 
-    /// Brings the alarm forward if need be. One that has become too early is left to find that out.
+    /// Moves the timer earlier if need be. A timer that has become too early is left alone, and is set again
+    /// when it fires.
     pub(super) fn arm(&mut self, cx: &mut Context) {
         let at = coarsen(self.next_deadline(cx).0, cx.clock.now());
         if at < self.watch.alarm {
@@ -102,7 +105,7 @@ impl Connection {
             }
         };
         let write = watch.blocked_since.map_or(NEVER, |since| after(since, listener.write_time()));
-        // Early enough to be on time however the alarm is rounded.
+        // Aim early, so that the keep-alive is on time however the timer is rounded.
         let keep_alive = match watch.pulse.write_every {
             NEVER => NEVER,
             period => watch.wrote.saturating_add(period - period / 16),
@@ -155,7 +158,8 @@ impl Connection {
         self.end(ending, cx);
     }
 
-    /// Closes the connection if it holds memory that others are short of, and has all but stopped moving it.
+    /// Closes the connection if it holds memory that others are short of, and has almost stopped transferring
+    /// data.
     pub fn sweep(&mut self, cx: &mut Context) {
         let holds_input = cx.input.is_contended() && self.charged_input >= ALLOWANCE && self.pause.is_none();
         let holds_output = cx.output.is_spent() && self.charged_output > 2 * WATERMARK;

@@ -1,4 +1,4 @@
-//! What a connection speaks: each protocol's session, as the loop sees it.
+//! The session of each wire protocol, as the loop sees it.
 
 mod openwire;
 mod stomp;
@@ -16,7 +16,7 @@ use crate::config::{self, ListenerUri};
 pub use self::openwire::OpenWire;
 pub use self::stomp::Stomp;
 
-/// What a listener offers.
+/// The protocol that a listener serves, with its options.
 pub enum Service {
     OpenWire(openwire::Terms),
     Stomp(crate::stomp::Options),
@@ -33,12 +33,12 @@ impl Service {
     }
 }
 
-/// The signs of life that the two sides have agreed on.
+/// The heartbeat intervals that the two sides have agreed on.
 #[derive(Clone, Copy)]
 pub struct Pulse {
     pub write_every: Tick,
     pub silence_max: Tick,
-    /// Added to the first silence.
+    /// Extra time that is allowed for the first silence.
     pub initial_delay: Tick,
 }
 
@@ -46,18 +46,18 @@ impl Pulse {
     pub const NONE: Self = Self { write_every: NEVER, silence_max: NEVER, initial_delay: 0 };
 }
 
-/// Why a protocol takes no more of its input.
+/// Why a protocol has stopped consuming its input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stop {
-    /// The rest is the start of a frame, of this length if that is known.
+    /// The remaining input is the start of a frame, with the frame's length if that is known.
     Incomplete(Option<usize>),
-    /// The broker takes nothing from this link now.
+    /// The broker accepts no input from this peer now.
     Refused,
-    /// The limits on the rest depend on a login that the broker has just been given.
+    /// The limits on the remaining input depend on a login that the broker has just been given.
     Login,
 }
 
-/// A connection's surroundings, as a protocol needs them to write.
+/// The parts of a connection that a protocol session works with.
 pub struct Line<'a> {
     pub link: PeerId,
     pub peer: SocketAddr,
@@ -89,7 +89,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Hands the broker the commands in `input`, and returns how many bytes they took.
+    /// Passes the commands in `input` to the broker, and returns how many bytes they took.
     pub fn consume(
         &mut self,
         input: &[u8],
@@ -105,7 +105,7 @@ impl Protocol {
         }
     }
 
-    /// Whether there are commands that came of output, such as STOMP's automatic acks.
+    /// Returns true if output has given rise to commands for the broker, such as STOMP's automatic acks.
     #[inline]
     pub fn has_commands(&self) -> bool {
         matches!(self, Self::Stomp(stomp) if stomp.session.has_commands())
@@ -158,7 +158,7 @@ impl Protocol {
         }
     }
 
-    /// What was agreed, once, as soon as it is known.
+    /// Returns the agreed heartbeat, once, as soon as it is known.
     #[inline]
     pub fn take_pulse(&mut self) -> Option<Pulse> {
         match self {

@@ -14,14 +14,16 @@ use crate::server::transport::{Ending, Transport};
 
 /// The limit on frames until the client has logged in.
 const STRANGER_FRAME_SIZE_MAX: usize = 64 << 10;
-/// Covers what a dispatch grows by from one consumer to the next: their ids, and what their caches lack.
+/// Headroom for the differences in a dispatch's size between consumers: their ids, and what their caches
+/// lack.
 const DISPATCH_SLACK: usize = 4096;
 
-/// A listener's side of every handshake.
+/// A listener's settings for every OpenWire handshake.
 pub struct Terms {
     offer: Offer,
     version_min: u8,
-    /// What clients may send. The offer is higher once a dispatch has needed that.
+    /// The largest frame that clients may send. The offer's limit is raised above this once a dispatch needs
+    /// more.
     frame_size_max: usize,
     sends_keep_alives: bool,
 }
@@ -62,13 +64,14 @@ pub struct OpenWire {
     decoder: Decoder,
     encoder: Encoder,
     frame_size_max: usize,
-    /// The client's limit, which binds our frames too. Until the handshake is over, what we offered.
+    /// The client's frame size limit, which binds our frames too. Until the handshake is over, it holds the
+    /// limit that we offered.
     peer_frame_size_max: usize,
     pub(super) pulse: Option<Box<Pulse>>,
 }
 
 impl OpenWire {
-    /// Opens with our offer.
+    /// Starts a session by queueing our offer.
     pub fn new(terms: &Terms, transport: &mut Transport) -> Self {
         let mut encoder = Encoder::new(Format::HANDSHAKE);
         encoder.encode(&terms.offer.to_info(), &mut transport.output);
@@ -119,13 +122,14 @@ impl OpenWire {
         Ok((input.len() - rest.len(), stop))
     }
 
-    /// The length of the frame at the start of `input`, if it is whole and [`Self::consume_shared`] may have it.
+    /// Returns the length of the frame at the start of `input`, if it is complete and may go to
+    /// [`Self::consume_shared`].
     pub fn whole_frame_len(&self, input: &[u8]) -> Option<usize> {
         let len = frame_len(input, self.frame_size_max).ok()??;
         (self.stage == Stage::Admitted && len <= input.len()).then_some(len)
     }
 
-    /// Takes one frame, whose body the message keeps as it is.
+    /// Consumes one frame without copying its body, which the message shares.
     pub fn consume_shared(
         &mut self,
         frame: &Bytes,
@@ -208,7 +212,7 @@ impl OpenWire {
             0 => Pulse::NONE,
             period => Pulse {
                 write_every: if terms.sends_keep_alives { (period / 3).max(1) } else { NEVER },
-                // The clients' own monitors take between one period and three.
+                // Allow a period and a half. The clients' own monitors allow between one period and three.
                 silence_max: period.saturating_add(period / 2),
                 initial_delay: ticks(agreed.inactivity_initial_delay),
             },
@@ -231,8 +235,9 @@ impl OpenWire {
         }
     }
 
-    /// A dispatch is larger than the send that brought its message, so one that was accepted may not fit. A
-    /// client that minds drops the connection, and would do so for ever unless its next handshake allowed more.
+    /// Raises the listener's offer after an oversized dispatch. A dispatch is larger than the send that
+    /// brought its message, so an accepted message may not fit. A client that enforces the limit drops the
+    /// connection, and would do so for ever unless its next handshake allowed more.
     #[cold]
     fn note_oversized(&mut self, size: usize, line: &mut Line<'_>) {
         let Service::OpenWire(Terms { offer, .. }) = &mut line.listener.service else { return };
@@ -262,7 +267,8 @@ fn fault(error: WireError) -> Ending {
     Ending::Fault(error.to_string())
 }
 
-/// Names the protocols that people most often point at the wrong port.
+/// Returns the reason for closing a peer that does not speak OpenWire, naming the protocols that are most
+/// often pointed at the wrong port.
 fn foreign(opening: &[u8]) -> Ending {
     let guess = match opening {
         [0x16, 0x03, ..] => "; it seems to speak TLS, which needs an ssl:// listener",

@@ -19,7 +19,8 @@ pub fn options(uri: &ListenerUri) -> Options {
 
 pub struct Stomp {
     pub(super) session: Session,
-    /// The broker hears of the link at its first bytes, so never of one that fails in TLS or WebSocket.
+    /// The broker is told of the peer at its first STOMP bytes, so it never sees one that fails in TLS or
+    /// WebSocket.
     is_linked: bool,
     has_told_pulse: bool,
 }

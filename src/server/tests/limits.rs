@@ -127,7 +127,7 @@ fn peers_that_stall_in_large_frames_stop_no_small_one_and_are_closed() {
 fn a_peer_that_never_reads_its_answers_is_left_unread_and_is_not_inactive() {
     let mut rig = Rig::new("socketBufferSize=8192");
     let mut wire = rig.log_in();
-    // Its refusal quotes the name, which makes the answers large.
+    // The refusal quotes the name, which makes the answers large.
     let name = Some("x".repeat(4000).into());
     let request = RemoveSubscriptionInfo {
         connection_id: Some(wire.id.clone()),

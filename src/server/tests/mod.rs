@@ -34,7 +34,7 @@ impl Rig {
         Self { server: Server::new(settings.in_memory().listen(uri.trim_end_matches('?')).unwrap()).unwrap() }
     }
 
-    /// Turns until `probe` gives something.
+    /// Runs turns until `probe` returns a value.
     #[track_caller]
     fn until<T>(&mut self, mut probe: impl FnMut(&mut Self) -> Option<T>) -> T {
         let deadline = Instant::now() + Duration::from_secs(20);
@@ -47,7 +47,7 @@ impl Rig {
         }
     }
 
-    /// Lets time pass, with a turn at each alarm.
+    /// Lets time pass, with a turn at each timer.
     fn pass(&mut self, span: Tick) {
         let end = self.server.links.cx.clock.peek() + span;
         while self.server.links.cx.clock.now() < end {
@@ -112,7 +112,7 @@ impl Rig {
         wire
     }
 
-    /// Passes over commands until `pick` takes one.
+    /// Skips commands until `pick` accepts one.
     #[track_caller]
     fn expect<T>(&mut self, wire: &mut Wire, mut pick: impl FnMut(Command) -> Option<T>) -> T {
         self.until(|_| {
@@ -161,7 +161,7 @@ impl Rig {
         reason.unwrap_or_default()
     }
 
-    /// A new client can send a message and get it back.
+    /// Asserts that a new client can send a message and get it back.
     #[track_caller]
     fn assert_serves(&mut self) {
         let (mut wire, queue) = (self.log_in(), Destination::queue(format!("probe.{}", fastrand::u64(..))));
@@ -216,7 +216,7 @@ impl Wire {
         self.put(command);
     }
 
-    /// Writes what the socket takes, and tells whether that was all.
+    /// Writes what the socket takes, and returns whether that was everything.
     fn flush(&mut self) -> bool {
         while !self.output.is_empty() && self.output.write_to(&mut self.stream).is_ok() {}
         self.output.is_empty()

@@ -12,7 +12,7 @@ pub use socket::Socket;
 
 use crate::command::Outbound;
 
-/// Why a connection ends.
+/// Why a connection closes.
 #[derive(Debug)]
 pub enum Ending {
     /// The peer said goodbye, or has closed its side.
@@ -28,7 +28,7 @@ pub enum Ending {
 
 pub struct Transport {
     pub socket: Socket,
-    /// Has no capacity while there is nothing to write.
+    /// The pending output. The buffer has no capacity while there is nothing to write.
     pub output: Outbound,
     #[cfg(feature = "tls")]
     pub tls: Option<Box<tls::Tls>>,
@@ -37,7 +37,8 @@ pub struct Transport {
 }
 
 impl Transport {
-    /// Whether a read may give something. What waits in a layer raises no event.
+    /// Returns true if a read may yield something. Data buffered in the TLS or WebSocket layer raises no
+    /// event, so it is checked here.
     #[inline]
     pub fn is_readable(&self) -> bool {
         #[cfg(feature = "websocket")]
@@ -51,7 +52,7 @@ impl Transport {
         self.socket.is_readable()
     }
 
-    /// Reads what there is, which may be nothing.
+    /// Reads the available bytes. A count of 0 means that there are none for now.
     pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Ending> {
         #[cfg(feature = "websocket")]
         if let Some(ending) = self.websocket.as_mut().and_then(|websocket| websocket.take_ending()) {
@@ -113,7 +114,7 @@ impl Transport {
         !self.output.is_empty()
     }
 
-    /// At least the bytes that were queued and have not reached the socket.
+    /// Returns an upper bound on the queued bytes that have not reached the socket.
     pub fn unwritten_len(&self) -> usize {
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
@@ -131,7 +132,7 @@ impl Transport {
         self.output.write_to(&mut self.socket)
     }
 
-    /// Queues the goodbyes of the layers, behind all other output.
+    /// Queues the WebSocket and TLS close messages, after all other output.
     pub fn say_goodbye(&mut self) {
         #[cfg(feature = "websocket")]
         if let Some(websocket) = &mut self.websocket {
@@ -144,14 +145,16 @@ impl Transport {
     }
 }
 
-/// Sorts the result of a read into some bytes, none for now, and the end.
+/// Maps the result of a read to a count, which is 0 if nothing is available now, or to the end of the
+/// connection.
 fn count_of(read: io::Result<usize>) -> Result<usize, Ending> {
     match read {
         Ok(0) => Err(Ending::Finished),
         Ok(count) => Ok(count),
         Err(error) => match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(0),
-            // TLS without a goodbye, which is common. The protocols notice if that cuts a frame.
+            // The peer closed TLS without a `close_notify`, which is common. The protocols notice if that
+            // cuts a frame.
             io::ErrorKind::UnexpectedEof => Err(Ending::Finished),
             _ => Err(Ending::Lost(error)),
         },

@@ -11,7 +11,8 @@ use super::count_of;
 pub struct Socket {
     pub stream: TcpStream,
     is_readable: bool,
-    /// The peer's FIN has raised its event, so only a read that gives nothing will find it.
+    /// True once the peer's FIN has raised its event. No further event will come, so reading must go on until
+    /// a read returns 0.
     has_hung_up: bool,
     is_at_end: bool,
     is_blocked: bool,
@@ -40,7 +41,7 @@ impl Socket {
         }
     }
 
-    /// Nothing can be written any more, but what the peer sent before may still be there to read.
+    /// Records that nothing can be written any more. What the peer sent before may still be there to read.
     pub fn mark_broken(&mut self) {
         (self.is_broken, self.has_hung_up, self.is_readable) = (true, true, true);
     }
@@ -64,7 +65,7 @@ impl Socket {
         self.is_broken
     }
 
-    /// Whether input waits, even if its event has not been seen yet.
+    /// Returns true if input is waiting, even if its event has not been seen yet.
     pub fn has_input(&self) -> bool {
         self.stream.peek(&mut [0]).is_ok_and(|count| count > 0)
     }
@@ -76,7 +77,7 @@ impl Socket {
         })
     }
 
-    /// Reads once, beneath any layers, and forgets what came.
+    /// Reads once from the socket, bypassing TLS and WebSocket, and discards the bytes.
     pub fn discard(&mut self, scratch: &mut [u8]) {
         self.is_at_end |= count_of(self.read(scratch)).is_err();
     }
@@ -98,7 +99,8 @@ impl Socket {
         let result = read(&self.stream);
         match &result {
             Ok(0) => self.is_at_end = true,
-            // A short read has emptied the socket, and more bytes raise a new event. That saves asking again.
+            // A short read has emptied the socket, and more bytes raise a new event. That saves a read that
+            // would block.
             Ok(count) => self.is_readable = *count == room || self.has_hung_up,
             Err(error) => self.is_readable = error.kind() != io::ErrorKind::WouldBlock,
         }

@@ -9,13 +9,13 @@ use super::{Ending, Socket, count_of};
 use crate::command::Outbound;
 use crate::config::explain_tls;
 
-/// The plaintext that is encrypted ahead of the socket.
+/// The most plaintext that is encrypted before the socket takes it.
 const BUFFER_LEN: usize = 64 << 10;
 
 pub struct Tls {
     session: ServerConnection,
     has_plaintext: bool,
-    /// A `close_notify` is due once the output is through.
+    /// True if a `close_notify` must be sent once the output is written.
     is_closing: bool,
 }
 
@@ -41,7 +41,7 @@ impl Tls {
             match step {
                 Ok(count @ 1..) => received += count,
                 Err(ending) if filled == 0 || matches!(ending, Ending::Dismissed(_)) => return Err(ending),
-                // The plaintext goes first, and the next read finds the end again.
+                // Return the plaintext first. The next read will find the end again.
                 Ok(0) | Err(_) => {
                     self.has_plaintext = step.is_err() || !self.session.wants_read() && filled > 0;
                     return Ok(filled);

@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 
 const HEADERS_MAX: usize = 100;
-/// In the order of our preference.
+/// The supported subprotocols, in order of preference.
 const SUBPROTOCOLS: [&str; 4] = ["v12.stomp", "v11.stomp", "v10.stomp", "stomp"];
 
 /// Which web pages may connect. A browser lets any page open a WebSocket to any address that it can reach.
 #[derive(Debug, Default)]
 pub struct Origins {
-    /// In lower case. Without any, pages from this machine and from the broker's own host name are allowed.
+    /// The allowed origins, in lower case. If there are none, pages from this machine and from the broker's
+    /// own host name are allowed.
     pub allowed: Vec<String>,
     pub is_listener_loopback: bool,
 }
@@ -59,7 +60,7 @@ impl Refusal {
     }
 }
 
-/// The length of the request and the response that accepts it, once the request is complete.
+/// Once the request is complete, returns its length and the response that accepts it.
 pub fn answer(head: &[u8], origins: &Origins) -> Result<Option<(usize, String)>, Refusal> {
     let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
     let mut request = httparse::Request::new(&mut headers);

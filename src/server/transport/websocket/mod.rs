@@ -24,10 +24,10 @@ const CONTROL_LEN_MAX: u64 = 125;
 
 pub struct WebSocket {
     state: State,
-    /// The start of a request, of a header or of a control frame's payload.
+    /// The incomplete start of a request, of a header or of a control frame's payload.
     held: Vec<u8>,
     is_in_message: bool,
-    /// Reported only once the payload before it has been passed on.
+    /// The reason to close, which is reported only once the payload before it has been passed on.
     ending: Option<Ending>,
     close_code: CloseCode,
 }
@@ -58,7 +58,8 @@ impl WebSocket {
         self.ending.take()
     }
 
-    /// Moves the payload in `bytes` to their front, and returns its length. Answers go to `out`.
+    /// Strips the framing from `bytes`, moves the payload to the front, and returns its length. Replies go to
+    /// `out`.
     pub fn unwrap(&mut self, bytes: &mut [u8], out: &mut Outbound) -> usize {
         let (mut read, mut payload_len) = (0, 0);
         while read < bytes.len() && self.ending.is_none() {
@@ -162,7 +163,8 @@ impl WebSocket {
         self.state = State::Header;
     }
 
-    /// Queues `frame` as one message: text, which pages expect, unless it is no UTF-8.
+    /// Queues `frame` as one message. It is sent as text, which web pages expect, unless it is not valid
+    /// UTF-8.
     pub fn wrap(&self, frame: &Outbound, out: &mut Outbound) {
         if frame.is_empty() || matches!(self.state, State::Handshake(_) | State::Closed) {
             return;
@@ -184,7 +186,7 @@ impl WebSocket {
     }
 }
 
-/// Leaves `mask` turned so that it fits the byte after the last.
+/// Unmasks `bytes`, and rotates `mask` so that it lines up with the next byte.
 fn unmask(bytes: &mut [u8], mask: &mut [u8; 4]) {
     let (words, rest) = bytes.as_chunks_mut();
     let word_mask = u32::from_ne_bytes(*mask);
