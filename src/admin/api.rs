@@ -1,4 +1,4 @@
-//! The JSON API, but for its listings.
+//! The JSON API, except for its listings.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -81,7 +81,7 @@ pub fn change(change: &Change, request: &Request, body: &[u8], broker: &mut Brok
     let parameters = Parameters::of(request, known)?;
     match change {
         Change::Purge(queue) => {
-            // A selector that was ignored would cost the caller the whole queue.
+            // Refuse any body: ignoring a selector in it would purge the whole queue.
             let Nothing {} = parse_body(body)?;
             return sweep(broker, queue, Choice::All, Fate::Delete);
         }
@@ -166,8 +166,8 @@ fn sweep(broker: &mut Broker, queue: &Destination, choice: Choice, fate: Fate) -
     }))
 }
 
-/// A page of what has an order of its own. `next` gives some more items, or `None` at the end, and `describe`
-/// gives an item's cursor and JSON.
+/// Returns a job that writes one page of items that are already ordered. `next` fetches some more items, or
+/// `None` at the end, and `describe` gives an item's cursor and JSON.
 fn page<T: Send + 'static>(
     limit: usize,
     mut next: impl FnMut(&mut Broker, usize) -> Result<Option<Vec<T>>, Problem> + Send + 'static,
@@ -178,7 +178,7 @@ fn page<T: Send + 'static>(
     Box::new(move |broker, out| {
         let mut is_at_end = false;
         if found.len() == 0 {
-            // One more than fits tells whether there is another page.
+            // Fetch one more item than fits, to learn whether there is another page.
             let items = next(broker, limit + 1 - count)?;
             is_at_end = items.is_none();
             found = items.unwrap_or_default().into_iter();
@@ -217,7 +217,7 @@ fn parse_selector(text: &str) -> Result<Selector, Problem> {
     Selector::parse(text).map_err(|cause| Status::BadRequest.because(cause))
 }
 
-/// No body is an empty object.
+/// Parses a JSON body. An empty body counts as an empty object.
 pub fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     let body = body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(body).trim_ascii();
     serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(|cause| {

@@ -1,4 +1,4 @@
-//! A message from the JSON that describes it.
+//! Builds a message from the JSON that describes it.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::route::parse_destination;
 use crate::command::{self, MessageId, Millis};
 use crate::message::{Body, Destination, Message, Value};
 
-/// Setting a property copies those before it.
+/// The count is limited because setting a property copies all those before it.
 const PROPERTIES_MAX: usize = 256;
 
 #[derive(Deserialize)]
@@ -25,7 +25,7 @@ pub struct Draft {
     properties: Map<String, Json>,
     persistent: Option<bool>,
     priority: Option<u8>,
-    /// In milliseconds; 0 is for ever.
+    /// The time to live in milliseconds. 0 means that the message never expires.
     #[serde(default)]
     time_to_live: u64,
     correlation_id: Option<String>,

@@ -1,4 +1,4 @@
-//! Who may look, and who may change.
+//! Access control for the admin port: who may read, and who may make changes.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub struct Guard {
 
 #[derive(Clone)]
 pub struct Caller {
-    /// `None` where no login is needed.
+    /// The user is `None` where no login is needed.
     pub user: Option<Arc<User>>,
     pub may_change: bool,
 }
@@ -31,7 +31,8 @@ impl Guard {
         Self { access: settings.access.clone(), is_loopback, allowed_hosts }
     }
 
-    /// Lets a request in. `None` asks for another try soon, because costly password checks are rationed.
+    /// Authenticates and authorises a request. Returns `None` if the caller should try again soon, because
+    /// costly password checks are rate-limited.
     pub fn admit(
         &self,
         request: &Request,
@@ -65,7 +66,8 @@ impl Guard {
         }
     }
 
-    /// The admin port is no way around the permissions on a queue's messages.
+    /// Checks the right to read a queue, so that the admin port is no way around the permissions on its
+    /// messages.
     pub fn check_browsing(&self, caller: &Caller, queue: &Destination) -> Result<(), Problem> {
         match caller.user.as_ref().or(self.access.anonymous()) {
             _ if caller.may_change => Ok(()),
@@ -75,9 +77,10 @@ impl Guard {
         }
     }
 
-    /// A web page can point its own name at 127.0.0.1, and the browser then takes this port for part of that page.
+    /// Checks the `Host` header against DNS rebinding: a web page can point its own name at 127.0.0.1, and
+    /// the browser then treats this port as that page's origin.
     fn check_host(&self, request: &Request) -> Result<(), Problem> {
-        // No browser leaves the header out.
+        // Every browser sends the header, so a request without it is not from a web page.
         let Some(authority) = request.header("host") else { return Ok(()) };
         let host = match authority.strip_prefix('[') {
             Some(bracketed) => bracketed.split(']').next(),
@@ -98,7 +101,7 @@ impl Guard {
     }
 }
 
-/// Browsers say where a request comes from. Other programs need not.
+/// Refuses cross-origin requests. Browsers say where a request comes from; other programs need not.
 fn check_origin(request: &Request) -> Result<(), Problem> {
     let is_own = match (request.header("sec-fetch-site"), request.header("origin")) {
         // The browser's own comparison also holds behind a proxy that rewrites the host.

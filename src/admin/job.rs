@@ -8,7 +8,8 @@ use super::response::Problem;
 use crate::broker::Broker;
 use crate::broker::manage::{BrokerView, Survey};
 
-/// Appends to the response's body. An error replaces the response, unless a part of it has left.
+/// A job appends to the response's body at each call. An error replaces the response, unless part of it has
+/// been sent.
 pub type Job = Box<dyn FnMut(&mut Broker, &mut Vec<u8>) -> Result<Step, Problem> + Send>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +41,7 @@ pub fn put_json(out: &mut impl Write, value: &(impl Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("plain values can be written to memory");
 }
 
-/// What one slice may spend: a few hundred rows, or fewer with long texts.
+/// The work that one slice may do: a few hundred rows, or fewer with long texts.
 pub struct Budget(usize);
 
 impl Budget {

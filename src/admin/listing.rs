@@ -18,7 +18,7 @@ use crate::broker::manage::Walk;
 
 const LIMIT_DEFAULT: usize = 100;
 const LIMIT_MAX: usize = 1000;
-/// Texts are sorted by this many bytes, so that a cursor fits into a URL.
+/// Texts are sorted by only this many leading bytes, so that a cursor fits into a URL.
 const KEY_LEN_MAX: usize = 256;
 
 pub fn limit(parameters: &Parameters<'_>) -> Result<usize, Problem> {
@@ -58,9 +58,9 @@ pub fn start<T: Row>(request: &Request) -> Result<Job, Problem> {
 struct Listing<T: 'static> {
     filter: Filter,
     search: String,
-    /// Without one, all rows are written as they are found.
+    /// The page being collected. Without one, all rows are written as they are found.
     page: Option<Page<T>>,
-    /// `None` once the pass is over.
+    /// The position of the pass over the rows, or `None` once the pass is over.
     walk: Option<Walk>,
     total: usize,
     written: usize,
@@ -127,14 +127,14 @@ impl<T: Row> Listing<T> {
     }
 }
 
-/// The rows that come first behind a cursor.
+/// The first rows that sort after a cursor.
 struct Page<T: 'static> {
     column: &'static Column<T>,
     descends: bool,
     after: Option<Key>,
     limit: usize,
     rows: BTreeMap<Key, T>,
-    /// How many rows are not behind the cursor.
+    /// The number of rows up to and including the cursor.
     offset: usize,
     last: Option<Key>,
 }
@@ -190,7 +190,7 @@ impl<T: Row> Page<T> {
     }
 }
 
-/// A row's rank. Its serial number breaks ties.
+/// A row's sort key. The row's serial number breaks ties.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Key {
     Rising((i64, String), u64),

@@ -8,7 +8,8 @@ use crate::command::Destination;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// A name without its prefix, what it measures, and how. A name that ends in `_total` is a counter's.
+/// A metric family: its name without the prefix, its help text, and the function that reads it. A name that
+/// ends in `_total` is a counter's.
 type Family<T> = (&'static str, &'static str, fn(&T) -> u64);
 
 const BROKER: &[Family<BrokerView>] = &[
@@ -97,12 +98,12 @@ fn put_broker(view: &BrokerView, out: &mut Vec<u8>) {
 struct Passes<T: 'static> {
     families: &'static [Family<T>],
     walk: Option<Walk>,
-    /// `None` leaves a row out.
+    /// Formats a row's labels, or returns `None` to leave the row out.
     label: fn(&T) -> Option<String>,
 }
 
 impl<T: Listed> Passes<T> {
-    /// Tells whether all is written.
+    /// Writes samples until the budget is spent, and returns whether all are written.
     fn write(&mut self, broker: &Broker, out: &mut Vec<u8>, budget: &mut Budget) -> bool {
         while let [(name, help, value), rest @ ..] = self.families
             && budget.is_left()
@@ -124,7 +125,8 @@ impl<T: Listed> Passes<T> {
     }
 }
 
-/// Temporary destinations and advisory topics come and go, and each would leave its series behind.
+/// Temporary destinations and advisory topics are left out: they come and go, and each would leave its series
+/// behind.
 fn label_destination(DestinationView { destination, .. }: &DestinationView) -> Option<String> {
     let is_lasting = |destination: &&Destination| !destination.is_temporary() && !destination.is_advisory();
     let destination = Some(destination).filter(is_lasting)?;

@@ -33,27 +33,27 @@ use crate::broker::{Broker, PeerId};
 use crate::command::Millis;
 use crate::config::Settings;
 
-/// Past this many connections the longest idle one makes room, so that a health check always gets in.
+/// Past this many connections the longest idle one is closed, so that a health check always gets in.
 const CONNECTIONS_KEPT: usize = Admin::CONNECTIONS_MAX - 32;
 
-/// What the caller is to do with a link.
+/// What the caller is to do with a peer's connection.
 #[derive(Debug, PartialEq)]
 pub enum Output {
     Bytes(Bytes),
     /// [`Admin::wants_input`] has turned true again.
     Resume,
-    /// Write what is pending, then close. The link is forgotten.
+    /// Write what is pending, then close. The admin port has dropped the session.
     Close,
-    /// Close at once. The link is forgotten.
+    /// Close at once. The admin port has dropped the session.
     Abort,
 }
 
 pub struct Admin {
     guard: Guard,
     sessions: HashMap<PeerId, Session>,
-    /// The sessions that can go on, each once.
+    /// The sessions that can make progress, each listed once.
     ready: VecDeque<PeerId>,
-    /// No session has an earlier alarm.
+    /// A lower bound on the timers of all sessions.
     alarm: Option<Millis>,
     output: VecDeque<(PeerId, Output)>,
     now: Millis,
@@ -91,7 +91,7 @@ impl Admin {
         self.wake(link, |_| {});
     }
 
-    /// If not, the link is to stay unread until [`Output::Resume`].
+    /// If this returns false, the caller must not read from the peer until [`Output::Resume`].
     pub fn wants_input(&self, link: PeerId) -> bool {
         self.sessions.get(&link).is_some_and(Session::wants_input)
     }
@@ -100,24 +100,25 @@ impl Admin {
         self.wake(link, |session| session.receive(bytes));
     }
 
-    /// The peer sends no more. What it has asked is still answered.
+    /// Reports that the peer will send no more. Its pending requests are still answered.
     pub fn end_of_input(&mut self, link: PeerId) {
         self.wake(link, Session::end_of_input);
     }
 
-    /// All of the link's output is written. The next part of a long response waits for this.
+    /// Reports that all of the peer's output is written. The next part of a long response waits for this.
     pub fn drained(&mut self, link: PeerId) {
         self.wake(link, Session::drained);
     }
 
-    /// A change that the link has begun is still carried through.
+    /// Reports that the peer is gone. A change that it has begun is still completed.
     pub fn disconnect(&mut self, link: PeerId) {
         if self.sessions.get_mut(&link).is_some_and(|session| !session.outlives_peer()) {
             self.sessions.remove(&link);
         }
     }
 
-    /// Does one slice of work. `broker` is the reason why there is none, on a standby or during recovery.
+    /// Does one slice of work. On a standby or during recovery, `broker` is an `Err` with the reason why
+    /// there is none.
     pub fn turn(&mut self, now: Millis, broker: Result<&mut Broker, &str>) {
         self.now = now;
         if self.alarm.is_some_and(|alarm| alarm <= now) {

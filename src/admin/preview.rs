@@ -1,4 +1,5 @@
-//! A message as JSON. Only its beginning is looked at, whatever its size, and an object's bytes stay bytes.
+//! Renders a message as JSON. Only its beginning is read, whatever its size, and a Java object is never
+//! deserialised.
 
 use std::borrow::Cow;
 
@@ -11,9 +12,9 @@ use crate::command::primitive::{Entries, Primitive, Values};
 use crate::command::{BodyKind, Destination, Malformed, Message, Text};
 
 const PREVIEW_LEN: usize = 160;
-/// What is shown of a body, and of the properties.
+/// The most bytes that are shown of a body, and of the properties.
 pub const SHOWN_LEN_MAX: usize = 256 * 1024;
-/// What a value counts for, beyond its bytes.
+/// The allowance that each value uses on top of its bytes.
 const VALUE_COST: usize = 64;
 /// JavaScript rounds integers beyond this.
 const EXACT_MAX: u64 = 1 << 53;
@@ -96,7 +97,8 @@ fn body(message: &Message) -> Value {
     json!({ name: value, "truncated": is_cut || reader.is_cut })
 }
 
-/// Up to `len` bytes of the content, inflated and without the count before a text, and whether there is more.
+/// Returns up to `len` bytes of the content, inflated and without a text's length prefix, and whether there
+/// is more.
 fn beginning(message: &Message, len: usize) -> Result<(Cow<'_, [u8]>, bool), String> {
     let content = message.content.as_deref().unwrap_or_default();
     let start = if message.kind == BodyKind::Text { size_of::<i32>() } else { 0 };
@@ -106,7 +108,7 @@ fn beginning(message: &Message, len: usize) -> Result<(Cow<'_, [u8]>, bool), Str
         let (range, is_cut) = cut(content);
         return Ok((Cow::Borrowed(&content[range]), is_cut));
     }
-    // Bytes have their length in front, and Java pads their stream.
+    // A compressed bytes message starts with its length, which is needed because Java pads the stream.
     let plain = match (message.kind, content.split_first_chunk()) {
         (BodyKind::Bytes, Some((stated, deflated))) => {
             inflate(deflated, (len + 1).min(u32::from_be_bytes(*stated) as usize))
@@ -119,7 +121,7 @@ fn beginning(message: &Message, len: usize) -> Result<(Cow<'_, [u8]>, bool), Str
 
 #[cfg(feature = "compression")]
 fn inflate(deflated: &[u8], len_max: usize) -> Result<Vec<u8>, String> {
-    // A stream can spend any number of bytes on nothing, so the input is bounded too.
+    // A deflate stream can consume any number of bytes without producing output, so the input is bounded too.
     let deflated = &deflated[..deflated.len().min(2 * len_max + 1024)];
     let mut plain = Vec::with_capacity(len_max);
     match flate2::Decompress::new(true).decompress_vec(deflated, &mut plain, flate2::FlushDecompress::None) {
@@ -133,7 +135,7 @@ fn inflate(_: &[u8], _: usize) -> Result<Vec<u8>, String> {
     Err("The body is compressed, and this build lacks the feature `compression`.".into())
 }
 
-/// Without the remains of a character that the cut went through.
+/// Decodes text. If it was truncated, drops the remains of a character that was cut in two.
 fn decode(text: &[u8], is_cut: bool) -> String {
     let text = Text::decode(text);
     if is_cut { text.trim_end_matches(char::REPLACEMENT_CHARACTER) } else { &text }.to_owned()
@@ -181,7 +183,7 @@ impl Reader {
         made
     }
 
-    /// Its Java type, and its value.
+    /// Returns the value's Java type and its JSON.
     fn value(&mut self, value: Primitive<'_>) -> (&'static str, Value) {
         let real = |value: f64| if value.is_finite() { json!(value) } else { json!(value.to_string()) };
         match value {
@@ -193,7 +195,7 @@ impl Reader {
             Primitive::Int(value) => ("int", value.into()),
             Primitive::Long(value) if value.unsigned_abs() < EXACT_MAX => ("long", value.into()),
             Primitive::Long(value) => ("long", value.to_string().into()),
-            // Through its text, or 0.1 would show as 0.10000000149011612.
+            // Convert through the decimal text, or 0.1 would show as 0.10000000149011612.
             Primitive::Float(value) => ("float", real(value.to_string().parse().unwrap_or(f64::NAN))),
             Primitive::Double(value) => ("double", real(value)),
             Primitive::String(text) => ("string", decode(self.take(text), self.is_cut).into()),

@@ -1,4 +1,4 @@
-//! HTTP requests, from bytes.
+//! Parses HTTP requests.
 
 use bytes::{Buf, BytesMut};
 use percent_encoding::percent_decode_str;
@@ -13,13 +13,13 @@ const CHUNK_LINE_LEN_MAX: usize = 1024;
 #[derive(Debug, PartialEq)]
 pub struct Request {
     pub method: String,
-    /// Still percent-encoded.
+    /// The path, still percent-encoded.
     pub path: String,
     pub query: Vec<(String, String)>,
-    /// HTTP/1.0 knows no chunks, and its connections serve one request.
+    /// True for HTTP/1.0, which has no chunked encoding and serves one request per connection.
     pub is_old: bool,
     pub framing: Framing,
-    /// Names are in lower case.
+    /// The headers, with their names in lower case.
     headers: Vec<(String, String)>,
 }
 
@@ -32,7 +32,7 @@ pub enum Framing {
 }
 
 impl Request {
-    /// The head at the start of `input` and its length, once it is all there.
+    /// Parses the head at the start of `input`. Returns it with its length, or `None` until it is complete.
     pub fn parse(input: &[u8]) -> Result<Option<(Self, usize)>, Problem> {
         let too_large = || {
             Status::HeadTooLarge
@@ -82,7 +82,7 @@ impl Request {
         !self.is_old && self.header("expect").is_some_and(|value| value.eq_ignore_ascii_case("100-continue"))
     }
 
-    /// Refuses whatever a proxy in front might read in another way.
+    /// Finds how the body is framed, and refuses whatever a proxy in front might read in another way.
     fn declared_framing(&self) -> Result<Framing, Problem> {
         let bad = |why: &str| Status::BadRequest.because(why);
         for name in ["host", "origin", "content-length", "transfer-encoding"] {
@@ -103,12 +103,12 @@ impl Request {
 }
 
 impl Framing {
-    /// As far as the head tells.
+    /// Returns false if the head already shows that the body is longer than `len_max`.
     pub fn fits(self, len_max: usize) -> bool {
         !matches!(self, Self::Length(len) if len > len_max)
     }
 
-    /// Moves what has arrived of the body from `input` to `body`, and tells whether that was all.
+    /// Moves what has arrived of the body from `input` to `body`, and returns whether the body is complete.
     pub fn take(
         &mut self,
         input: &mut BytesMut,
@@ -176,7 +176,7 @@ pub fn percent_decode(text: &str) -> Result<String, Problem> {
     }
 }
 
-/// A query's parameters, of which each is known. An empty one counts as absent.
+/// A query's parameters, checked against the names that the route knows. An empty one counts as absent.
 pub struct Parameters<'a>(&'a [(String, String)]);
 
 impl<'a> Parameters<'a> {

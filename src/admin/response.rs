@@ -1,4 +1,4 @@
-//! HTTP responses, to bytes.
+//! Encodes HTTP responses.
 
 use std::fmt;
 
@@ -7,7 +7,8 @@ use crate::command::{Failure, FailureKind};
 pub const JSON: &str = "application/json";
 pub const TEXT: &str = "text/plain; charset=utf-8";
 
-/// On every response: nothing is cached, sniffed, framed, or loaded from elsewhere, and no string becomes markup.
+/// These headers go on every response: nothing is cached, sniffed, framed, or loaded from elsewhere, and no
+/// string becomes markup.
 const PROTECTION: &str = "Cache-Control: no-store\r\n\
     X-Content-Type-Options: nosniff\r\n\
     Referrer-Policy: same-origin\r\n\
@@ -23,7 +24,7 @@ pub enum Status {
     Unauthorized,
     Forbidden,
     NotFound,
-    /// With the methods that the route has.
+    /// The route does not take this method. The text lists the methods that it does take.
     WrongMethod(&'static str),
     TimedOut,
     Conflict,
@@ -84,12 +85,12 @@ impl From<Failure> for Problem {
     }
 }
 
-/// How a request wants to be answered.
+/// The properties of a request that shape its response.
 #[derive(Clone, Copy, Default)]
 pub struct Manner {
     pub keeps_alive: bool,
     pub knows_chunks: bool,
-    /// It was a `HEAD`.
+    /// True for a `HEAD` request.
     pub omits_body: bool,
 }
 
@@ -99,7 +100,8 @@ impl Manner {
         [&head[..], if self.omits_body { &[] } else { body }].concat()
     }
 
-    /// The head of a response whose length is not known yet. Without chunks, closing ends it.
+    /// Encodes the head of a response whose length is not known yet. Without chunks, closing the connection
+    /// ends the response.
     pub fn opening(self, content_type: &str) -> Vec<u8> {
         self.head(
             Status::Ok,
@@ -108,7 +110,7 @@ impl Manner {
         )
     }
 
-    /// An empty part is the last.
+    /// Encodes one part of a streamed response. An empty part ends the response.
     pub fn part(self, part: &[u8]) -> Vec<u8> {
         match self {
             Self { omits_body: true, .. } => Vec::new(),

@@ -1,4 +1,4 @@
-//! Which method and path mean what.
+//! Maps a method and a path to a route.
 
 use super::console::Asset;
 use super::guard::{Caller, Guard};
@@ -23,7 +23,7 @@ pub enum Route {
 pub enum Target {
     Asset(&'static Asset),
     Metrics,
-    /// With the rest of the path, decoded.
+    /// A Jolokia request, with the rest of its path, decoded.
     Jolokia(String),
     Read(Read),
     Change(Change),
@@ -70,7 +70,7 @@ impl Route {
         {
             return only("GET, POST", Self::Guarded(Target::Jolokia(percent_decode(rest)?)));
         }
-        // The slashes of a scheme, as in topic://prices, do not part segments.
+        // The slashes of a scheme, as in topic://prices, do not separate segments.
         let path = request.path.replacen("://", ":%2F%2F", 1);
         let segments: Vec<&str> = path.trim_end_matches('/').split('/').skip(1).collect();
         match segments[..] {
@@ -158,7 +158,7 @@ pub fn parse_destination(text: &str) -> Result<Destination, Problem> {
     destination.map_err(|cause| Status::BadRequest.because(cause))
 }
 
-/// As in `temp-queue`.
+/// Returns the name of a kind of destination, such as `temp-queue`.
 pub fn kind_name(kind: DestinationKind) -> &'static str {
     kind.scheme().trim_end_matches("://")
 }

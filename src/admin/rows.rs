@@ -30,7 +30,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Whether a client of `theirs`, which may be a pattern or a composite, is wanted.
+    /// Returns true if a client of `theirs`, which may be a pattern or a composite, passes the filter.
     fn admits(&self, theirs: Option<&Destination>) -> bool {
         match (&self.destination, theirs) {
             (Some(wanted), Some(theirs)) => theirs.members().iter().any(|member| member.matches(wanted)),
@@ -41,10 +41,10 @@ impl Filter {
 }
 
 pub trait Row: Listed + Send + 'static {
-    /// The first is the default order.
+    /// The listing's columns. The first gives the default order.
     const COLUMNS: &[Column<Self>];
     const SEARCHED: &[&str];
-    /// The parameters that it takes from [`Filter`].
+    /// The query parameters that the listing takes for its [`Filter`].
     const FILTERS: &[&str] = &["destination", "advisories"];
 
     fn passes(&self, filter: &Filter, broker: &Broker) -> bool;

@@ -16,14 +16,14 @@ use crate::broker::{Broker, PeerId};
 use crate::command::Millis;
 use crate::store::Mark;
 
-/// From a request's first byte, or from the start of the connection, to its last.
+/// The time allowed for a whole request, counted from its first byte or from the start of the connection.
 pub const REQUEST_MILLIS_MAX: Millis = 10_000;
 pub const IDLE_MILLIS_MAX: Millis = 60_000;
-/// For the peer to take one part of a response.
+/// The time allowed for the peer to take one part of a response.
 pub const WRITE_MILLIS_MAX: Millis = 30_000;
-/// Between looks at a rationed login or at an unfinished sync.
+/// The pause between retries of a rate-limited login, and between checks on an unfinished sync.
 const RETRY_MILLIS: Millis = 5;
-/// A response that grows beyond this leaves in parts.
+/// A response that grows beyond this is sent in parts.
 const PART_LEN: usize = 64 * 1024;
 
 /// What a session needs in order to go on.
@@ -115,18 +115,18 @@ impl Session {
         self.is_writing = false;
     }
 
-    /// Notes that the peer is gone, and tells whether a change is under way that has to be finished.
+    /// Notes that the peer is gone, and returns whether a change is under way that has to be finished.
     pub fn outlives_peer(&mut self) -> bool {
         self.is_peer_gone = true;
         matches!(self.phase, Phase::Working(Work { changes: true, .. }))
     }
 
-    /// Since when it has been waiting for a request.
+    /// If the session is waiting for a request, returns when that wait began.
     pub fn waits_since(&self) -> Option<Millis> {
         matches!(self.phase, Phase::Idle | Phase::Head).then_some(self.since)
     }
 
-    /// Goes on until it has to wait, or has done one slice of a job.
+    /// Runs the session until it has to wait, or has done one slice of a job.
     pub fn advance(
         &mut self,
         now: Millis,
@@ -155,7 +155,7 @@ impl Session {
         need
     }
 
-    /// `None` has entered a phase that can begin at once.
+    /// Runs the current phase. Returns `None` if the next phase can begin at once.
     fn step(
         &mut self,
         now: Millis,
@@ -235,7 +235,8 @@ impl Session {
         };
         self.input.advance(len);
         self.manner = Manner {
-            // An unread body would be taken for the next request.
+            // Close after a request whose body may stay unread, or the body would be taken for the next
+            // request.
             keeps_alive: request.keeps_alive() && !request.has_body(),
             knows_chunks: !request.is_old,
             omits_body: request.method == "HEAD",
@@ -252,7 +253,8 @@ impl Session {
         Ok(Some(self.respond(now, status, TEXT, format!("{words}\n").as_bytes())))
     }
 
-    /// Comes before the body is read, so that a stranger cannot make the broker hold one.
+    /// Checks the login. This comes before the body is read, so that an unauthenticated peer cannot make the
+    /// broker hold one.
     fn log_in(
         &mut self,
         now: Millis,
@@ -329,7 +331,7 @@ impl Session {
         self.since = now;
         self.phase = if self.manner.keeps_alive { Phase::Idle } else { Phase::Finished };
         if self.input.is_empty() {
-            // The buffer never shrinks by itself.
+            // Free the buffer, since it never shrinks by itself.
             self.input = BytesMut::new();
         }
         Need::Turn

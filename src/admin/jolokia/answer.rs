@@ -14,13 +14,13 @@ pub struct Answer {
     stage: Stage,
     /// How many beans have been written.
     found: usize,
-    /// Whether a bean had the name, be it without the attributes.
+    /// True if a bean matched the name, even if it lacked the requested attributes.
     has_matched: bool,
 }
 
 enum Stage {
     Broker,
-    /// Inside the broker's bean, in the first of the attributes that list destinations.
+    /// Writing the broker's bean, inside the first of `lists`, the attributes that list destinations.
     Lists {
         lists: Vec<(&'static str, DestinationKind)>,
         walk: Walk,
@@ -53,7 +53,7 @@ impl Answer {
         Step::More
     }
 
-    /// What a step takes beyond its output, in the units of a budget.
+    /// The cost of a step apart from its output, in the units of a budget.
     pub fn step_cost(&self) -> usize {
         512 + 64 * self.name().map_or(0, ObjectName::wildcard_len)
     }
@@ -85,7 +85,8 @@ impl Answer {
         if name.matches(&own_name) {
             return self.put_broker(&own_name, view, out);
         }
-        // Most names can be looked up. One that had to be encoded is found by the search that follows.
+        // Most names can be looked up directly. One that had to be encoded is found by the search that
+        // follows.
         let kind = DestinationKind::ALL
             .into_iter()
             .find(|&kind| name.get("destinationType") == Some(beans::type_name(kind)));
@@ -146,7 +147,7 @@ impl Answer {
         Stage::Lists { lists, walk, is_empty }
     }
 
-    /// Tells whether the destination has the name.
+    /// Writes the destination's bean if it matches the requested name, and returns whether it matched.
     fn offer(&mut self, destination: &DestinationView, view: &BrokerView, out: &mut Vec<u8>) -> bool {
         let name = name_of(destination, view);
         if !self.name().is_some_and(|wanted| wanted.matches(&name)) {
@@ -165,7 +166,8 @@ impl Answer {
         self.reading().is_some_and(|reading| is_among(&reading.attributes))
     }
 
-    /// Writes a bean, if it has what was asked for. With `lists`, it is left open inside the first of them.
+    /// Writes a bean, and returns true, if it has the requested attributes. With `lists`, the JSON is left
+    /// open inside the first of them.
     fn put_bean(
         &mut self,
         name: &ObjectName,

@@ -66,7 +66,7 @@ pub fn type_name(kind: DestinationKind) -> &'static str {
     ["Queue", "Topic", "TempQueue", "TempTopic"][kind as usize]
 }
 
-/// The two largest units, as in `3 days 4 hours`.
+/// Formats a duration in its two largest units, as in `3 days 4 hours`.
 fn uptime(millis: i64) -> String {
     let counted = |count: i64, unit: &str| format!("{count} {unit}{}", if count == 1 { "" } else { "s" });
     match millis / 60_000 {

@@ -1,6 +1,6 @@
 //! Jolokia's protocol, read-only, for monitoring that was written for ActiveMQ.
 //!
-//! As there, a request's own outcome is the `status` in its answer, and HTTP says 200.
+//! As in Jolokia, a request's own outcome is the `status` in its answer, and the HTTP status is 200.
 
 mod answer;
 mod beans;
@@ -19,12 +19,12 @@ use super::response::{Problem, Status};
 use crate::broker::manage::BrokerView;
 
 const BULK_MAX: usize = 1000;
-/// Bounds the work of matching it against each bean.
+/// The longest object name, which bounds the work of matching it against each bean.
 const NAME_LEN_MAX: usize = 4096;
 
 /// One request.
 struct Query {
-    /// The request as its answer repeats it.
+    /// The request, in the form in which the answer echoes it.
     echo: Map<String, Value>,
     kind: Result<Kind, Fault>,
 }
@@ -37,9 +37,9 @@ enum Kind {
 
 struct Reading {
     name: ObjectName,
-    /// None at all stands for every one.
+    /// The requested attributes. An empty list requests all of them.
     attributes: Vec<String>,
-    /// One attribute was named outside a list, so its value comes without its name.
+    /// True if one attribute was named outside a list, so that its value is returned without its name.
     is_bare: bool,
     ignores_errors: bool,
 }
@@ -103,7 +103,7 @@ fn answer_all(mut queries: VecDeque<Query>, is_bulk: bool, view: BrokerView) -> 
     })
 }
 
-/// The JSON form of `/read/NAME/ATTRIBUTE,ATTRIBUTE` and the like. `!` escapes the character behind it.
+/// Converts a path such as `/read/NAME/ATTRIBUTE,ATTRIBUTE` to its JSON form. `!` escapes the next character.
 fn from_path(path: &str) -> Value {
     let (mut parts, mut part) = (Vec::new(), String::new());
     let mut characters = path.chars().chain(['/']);

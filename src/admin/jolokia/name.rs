@@ -7,9 +7,9 @@ const DOMAIN: &str = "org.apache.activemq";
 #[derive(Clone, Debug, PartialEq)]
 pub struct ObjectName {
     domain: String,
-    /// Sorted by key, which is the canonical form.
+    /// The properties are sorted by key, which is the canonical form.
     properties: Vec<(String, String)>,
-    /// It ends in `,*`, and so matches names with further keys.
+    /// True if the name ends in `,*`, and so matches names with further keys.
     is_open: bool,
 }
 
@@ -30,7 +30,7 @@ impl ObjectName {
         Some(name)
     }
 
-    /// The broker's bean or, with a type and a name, a destination's.
+    /// Returns the name of the broker's bean or, given a type and a name, of a destination's.
     pub fn of(broker: &str, destination: Option<(&str, &str)>) -> Self {
         let mut properties = vec![("brokerName".into(), encode(broker))];
         if let Some((kind, name)) = destination {
@@ -52,7 +52,7 @@ impl ObjectName {
             || self.properties.iter().any(|(_, value)| has_wildcard(value))
     }
 
-    /// The bytes that a match may have to try again at each character of a name.
+    /// The length of the parts with wildcards, which a match may have to retry at each character of a name.
     pub fn wildcard_len(&self) -> usize {
         let parts = self.properties.iter().map(|(_, value)| value).chain([&self.domain]);
         parts.filter(|part| part.contains('*')).map(String::len).sum()
@@ -80,7 +80,7 @@ impl fmt::Display for ObjectName {
     }
 }
 
-/// What ActiveMQ makes of the characters that an object name cannot hold.
+/// Replaces the characters that an object name cannot hold, as ActiveMQ does.
 fn encode(part: &str) -> String {
     let mut encoded = String::with_capacity(part.len());
     for character in part.chars() {
@@ -95,7 +95,7 @@ fn encode(part: &str) -> String {
     encoded
 }
 
-/// `*` is any text and `?` is one character. Only the latest `*` is ever tried again.
+/// Matches a pattern in which `*` is any text and `?` is one character. It backtracks only to the latest `*`.
 fn glob(pattern: &str, text: &str) -> bool {
     let (mut pattern, mut text) = (pattern.chars(), text.chars());
     let mut retry = None;

@@ -140,7 +140,8 @@ impl Rig {
         link
     }
 
-    /// Turns until nothing is left to do. Gives all that was written, and how the last link ended.
+    /// Runs turns until nothing is left to do. Returns all that was written, and how the last connection
+    /// ended.
     fn settle(&mut self) -> (String, Option<Output>) {
         let (mut written, mut end) = (Vec::new(), None);
         for _ in 0..10_000 {
