@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::compose::Draft;
+use super::compose::NewMessage;
 use super::guard::{Caller, Guard};
 use super::job::{Budget, Job, Step, after_survey, answer, put_json};
 use super::request::{Parameters, Request};
@@ -86,19 +86,19 @@ pub fn change(change: &Change, request: &Request, body: &[u8], broker: &mut Brok
             return sweep(broker, queue, Choice::All, Fate::Delete);
         }
         Change::Delete(queue) | Change::Move(queue) | Change::Retry(queue) => {
-            let mut order: Order = parse_body(body)?;
-            let fate = match (change, order.to.take()) {
+            let mut selection: Selection = parse_body(body)?;
+            let fate = match (change, selection.to.take()) {
                 (Change::Move(_), Some(to)) => Fate::Move(parse_destination(&to)?),
                 (Change::Delete(_), None) => Fate::Delete,
                 (Change::Retry(_), None) => Fate::Retry,
                 _ => return Err(Status::BadRequest.because("a move needs \"to\", and only a move takes it")),
             };
-            return sweep(broker, queue, order.into_choice()?, fate);
+            return sweep(broker, queue, selection.into_choice()?, fate);
         }
         Change::Send(destination) => {
-            let draft: Draft = parse_body(body)?;
+            let message: NewMessage = parse_body(body)?;
             let id = broker.next_message_id();
-            broker.send_as_operator(draft.into_message(destination, &id, broker.time())?)?;
+            broker.send_as_operator(message.into_message(destination, &id, broker.time())?)?;
             return Ok(answer(json!({ "id": id.to_string() })));
         }
         Change::Create(destination) => broker.open_as_operator(destination)?,
@@ -131,7 +131,7 @@ struct Nothing {}
 /// Which messages to delete, move or retry.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Order {
+struct Selection {
     sequences: Option<Vec<Seq>>,
     selector: Option<String>,
     #[serde(default)]
@@ -139,7 +139,7 @@ struct Order {
     to: Option<String>,
 }
 
-impl Order {
+impl Selection {
     fn into_choice(self) -> Result<Choice, Problem> {
         match (self.sequences, self.selector.filter(|text| !text.trim().is_empty()), self.all) {
             (Some(sequences), None, false) => Ok(Choice::Listed(sequences)),

@@ -17,7 +17,7 @@ const PROPERTIES_MAX: usize = 256;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Draft {
+pub struct NewMessage {
     text: Option<String>,
     base64: Option<String>,
     map: Option<Map<String, Json>>,
@@ -35,7 +35,7 @@ pub struct Draft {
     group: Option<String>,
 }
 
-impl Draft {
+impl NewMessage {
     pub fn into_message(
         self,
         destination: &command::Destination,

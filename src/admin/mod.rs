@@ -54,7 +54,7 @@ pub struct Admin {
     /// The sessions that can make progress, each listed once.
     ready: VecDeque<PeerId>,
     /// A lower bound on the timers of all sessions.
-    alarm: Option<Millis>,
+    timer: Option<Millis>,
     output: VecDeque<(PeerId, Output)>,
     now: Millis,
 }
@@ -68,7 +68,7 @@ impl Admin {
             guard: Guard::new(settings, bound.ip().to_canonical().is_loopback()),
             sessions: HashMap::new(),
             ready: VecDeque::new(),
-            alarm: None,
+            timer: None,
             output: VecDeque::new(),
             now,
         }
@@ -78,42 +78,42 @@ impl Admin {
         self.guard.access = settings.access.clone();
     }
 
-    pub fn open(&mut self, link: PeerId, peer: SocketAddr, now: Millis) {
+    pub fn open(&mut self, peer: PeerId, peer_address: SocketAddr, now: Millis) {
         self.now = now;
         if self.sessions.len() >= CONNECTIONS_KEPT {
             let idle =
-                self.sessions.iter().filter_map(|(link, session)| Some((session.waits_since()?, *link)));
-            if let Some((_, link)) = idle.min() {
-                self.forget(link, Output::Abort);
+                self.sessions.iter().filter_map(|(peer, session)| Some((session.waits_since()?, *peer)));
+            if let Some((_, peer)) = idle.min() {
+                self.forget(peer, Output::Abort);
             }
         }
-        self.sessions.insert(link, Session::new(link, peer, now));
-        self.wake(link, |_| {});
+        self.sessions.insert(peer, Session::new(peer, peer_address, now));
+        self.wake(peer, |_| {});
     }
 
     /// If this returns false, the caller must not read from the peer until [`Output::Resume`].
-    pub fn wants_input(&self, link: PeerId) -> bool {
-        self.sessions.get(&link).is_some_and(Session::wants_input)
+    pub fn wants_input(&self, peer: PeerId) -> bool {
+        self.sessions.get(&peer).is_some_and(Session::wants_input)
     }
 
-    pub fn receive(&mut self, link: PeerId, bytes: &[u8]) {
-        self.wake(link, |session| session.receive(bytes));
+    pub fn receive(&mut self, peer: PeerId, bytes: &[u8]) {
+        self.wake(peer, |session| session.receive(bytes));
     }
 
     /// Reports that the peer will send no more. Its pending requests are still answered.
-    pub fn end_of_input(&mut self, link: PeerId) {
-        self.wake(link, Session::end_of_input);
+    pub fn end_of_input(&mut self, peer: PeerId) {
+        self.wake(peer, Session::end_of_input);
     }
 
     /// Reports that all of the peer's output is written. The next part of a long response waits for this.
-    pub fn drained(&mut self, link: PeerId) {
-        self.wake(link, Session::drained);
+    pub fn drained(&mut self, peer: PeerId) {
+        self.wake(peer, Session::drained);
     }
 
     /// Reports that the peer is gone. A change that it has begun is still completed.
-    pub fn disconnect(&mut self, link: PeerId) {
-        if self.sessions.get_mut(&link).is_some_and(|session| !session.outlives_peer()) {
-            self.sessions.remove(&link);
+    pub fn disconnect(&mut self, peer: PeerId) {
+        if self.sessions.get_mut(&peer).is_some_and(|session| !session.outlives_peer()) {
+            self.sessions.remove(&peer);
         }
     }
 
@@ -121,25 +121,25 @@ impl Admin {
     /// there is none.
     pub fn turn(&mut self, now: Millis, broker: Result<&mut Broker, &str>) {
         self.now = now;
-        if self.alarm.is_some_and(|alarm| alarm <= now) {
-            self.ring_alarms();
+        if self.timer.is_some_and(|timer| timer <= now) {
+            self.fire_timers();
         }
-        let Some(link) = self.ready.pop_front() else { return };
-        let Some(session) = self.sessions.get_mut(&link) else { return };
+        let Some(peer) = self.ready.pop_front() else { return };
+        let Some(session) = self.sessions.get_mut(&peer) else { return };
         let was_full = !session.wants_input();
         let need = session.advance(now, &self.guard, broker, &mut self.output);
         if was_full && session.wants_input() {
-            self.output.push_back((link, Output::Resume));
+            self.output.push_back((peer, Output::Resume));
         }
         session.is_ready = need == Need::Turn;
         match need {
-            Need::Turn => self.ready.push_back(link),
+            Need::Turn => self.ready.push_back(peer),
             Need::Event { until } => {
-                session.alarm = until;
-                self.alarm = Some(self.alarm.map_or(until, |alarm| alarm.min(until)));
+                session.timer = until;
+                self.timer = Some(self.timer.map_or(until, |timer| timer.min(until)));
             }
-            Need::Close => self.forget(link, Output::Close),
-            Need::Abort => self.forget(link, Output::Abort),
+            Need::Close => self.forget(peer, Output::Close),
+            Need::Abort => self.forget(peer, Output::Abort),
         }
     }
 
@@ -148,30 +148,30 @@ impl Admin {
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
-        if self.ready.is_empty() && self.output.is_empty() { self.alarm } else { Some(self.now) }
+        if self.ready.is_empty() && self.output.is_empty() { self.timer } else { Some(self.now) }
     }
 
-    fn wake(&mut self, link: PeerId, event: impl FnOnce(&mut Session)) {
-        let Some(session) = self.sessions.get_mut(&link) else { return };
+    fn wake(&mut self, peer: PeerId, event: impl FnOnce(&mut Session)) {
+        let Some(session) = self.sessions.get_mut(&peer) else { return };
         event(session);
         if !std::mem::replace(&mut session.is_ready, true) {
-            self.ready.push_back(link);
+            self.ready.push_back(peer);
         }
     }
 
-    fn ring_alarms(&mut self) {
-        for (link, session) in &mut self.sessions {
-            if !session.is_ready && session.alarm <= self.now {
+    fn fire_timers(&mut self) {
+        for (peer, session) in &mut self.sessions {
+            if !session.is_ready && session.timer <= self.now {
                 session.is_ready = true;
-                self.ready.push_back(*link);
+                self.ready.push_back(*peer);
             }
         }
-        self.alarm =
-            self.sessions.values().filter(|session| !session.is_ready).map(|session| session.alarm).min();
+        self.timer =
+            self.sessions.values().filter(|session| !session.is_ready).map(|session| session.timer).min();
     }
 
-    fn forget(&mut self, link: PeerId, farewell: Output) {
-        self.sessions.remove(&link);
-        self.output.push_back((link, farewell));
+    fn forget(&mut self, peer: PeerId, output: Output) {
+        self.sessions.remove(&peer);
+        self.output.push_back((peer, output));
     }
 }

@@ -17,7 +17,7 @@ pub struct Request {
     pub path: String,
     pub query: Vec<(String, String)>,
     /// True for HTTP/1.0, which has no chunked encoding and serves one request per connection.
-    pub is_old: bool,
+    pub is_http_1_0: bool,
     pub framing: Framing,
     /// The headers, with their names in lower case.
     headers: Vec<(String, String)>,
@@ -57,7 +57,7 @@ impl Request {
             method: head.method.unwrap_or_default().to_owned(),
             path: path.to_owned(),
             query: parse_query(query)?,
-            is_old: head.version == Some(0),
+            is_http_1_0: head.version == Some(0),
             framing: Framing::Length(0),
             headers: head.headers.iter().map(header).collect(),
         };
@@ -71,7 +71,7 @@ impl Request {
 
     pub fn keeps_alive(&self) -> bool {
         let mut options = self.header("connection").unwrap_or_default().split(',');
-        !self.is_old && !options.any(|option| option.trim().eq_ignore_ascii_case("close"))
+        !self.is_http_1_0 && !options.any(|option| option.trim().eq_ignore_ascii_case("close"))
     }
 
     pub fn has_body(&self) -> bool {
@@ -79,7 +79,8 @@ impl Request {
     }
 
     pub fn expects_continue(&self) -> bool {
-        !self.is_old && self.header("expect").is_some_and(|value| value.eq_ignore_ascii_case("100-continue"))
+        !self.is_http_1_0
+            && self.header("expect").is_some_and(|value| value.eq_ignore_ascii_case("100-continue"))
     }
 
     /// Finds how the body is framed, and refuses whatever a proxy in front might read in another way.

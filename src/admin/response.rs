@@ -9,7 +9,7 @@ pub const TEXT: &str = "text/plain; charset=utf-8";
 
 /// These headers go on every response: nothing is cached, sniffed, framed, or loaded from elsewhere, and no
 /// string becomes markup.
-const PROTECTION: &str = "Cache-Control: no-store\r\n\
+const SECURITY_HEADERS: &str = "Cache-Control: no-store\r\n\
     X-Content-Type-Options: nosniff\r\n\
     Referrer-Policy: same-origin\r\n\
     Cross-Origin-Resource-Policy: same-origin\r\n\
@@ -87,14 +87,14 @@ impl From<Failure> for Problem {
 
 /// The properties of a request that shape its response.
 #[derive(Clone, Copy, Default)]
-pub struct Manner {
+pub struct ResponseMode {
     pub keeps_alive: bool,
-    pub knows_chunks: bool,
+    pub supports_chunks: bool,
     /// True for a `HEAD` request.
     pub omits_body: bool,
 }
 
-impl Manner {
+impl ResponseMode {
     pub fn whole(self, status: Status, content_type: &str, body: &[u8]) -> Vec<u8> {
         let head = self.head(status, content_type, &format!("Content-Length: {}\r\n", body.len()));
         [&head[..], if self.omits_body { &[] } else { body }].concat()
@@ -106,7 +106,7 @@ impl Manner {
         self.head(
             Status::Ok,
             content_type,
-            if self.knows_chunks { "Transfer-Encoding: chunked\r\n" } else { "" },
+            if self.supports_chunks { "Transfer-Encoding: chunked\r\n" } else { "" },
         )
     }
 
@@ -114,7 +114,7 @@ impl Manner {
     pub fn part(self, part: &[u8]) -> Vec<u8> {
         match self {
             Self { omits_body: true, .. } => Vec::new(),
-            Self { knows_chunks: true, .. } => {
+            Self { supports_chunks: true, .. } => {
                 [format!("{:x}\r\n", part.len()).as_bytes(), part, b"\r\n"].concat()
             }
             _ => part.to_vec(),
@@ -130,7 +130,7 @@ impl Manner {
         let closing = if self.keeps_alive { "" } else { "Connection: close\r\n" };
         let line = status.line();
         format!(
-            "HTTP/1.1 {line}\r\nContent-Type: {content_type}\r\n{framing}{advice}{closing}{PROTECTION}\r\n"
+            "HTTP/1.1 {line}\r\nContent-Type: {content_type}\r\n{framing}{advice}{closing}{SECURITY_HEADERS}\r\n"
         )
         .into_bytes()
     }

@@ -10,7 +10,7 @@ use super::Output;
 use super::guard::{Caller, Guard};
 use super::job::{Job, Step};
 use super::request::{HEAD_LEN_MAX, Request};
-use super::response::{JSON, Manner, Problem, Status, TEXT};
+use super::response::{JSON, Problem, ResponseMode, Status, TEXT};
 use super::route::{Route, Target};
 use crate::broker::{Broker, PeerId};
 use crate::command::Millis;
@@ -65,13 +65,13 @@ struct Work {
 
 pub struct Session {
     pub is_ready: bool,
-    pub alarm: Millis,
-    link: PeerId,
-    peer: SocketAddr,
+    pub timer: Millis,
+    peer: PeerId,
+    peer_address: SocketAddr,
     phase: Phase,
     /// When the present wait for the peer began.
     since: Millis,
-    manner: Manner,
+    mode: ResponseMode,
     input: BytesMut,
     has_input_ended: bool,
     unsent: Vec<u8>,
@@ -80,15 +80,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(link: PeerId, peer: SocketAddr, now: Millis) -> Self {
+    pub fn new(peer: PeerId, peer_address: SocketAddr, now: Millis) -> Self {
         Self {
             is_ready: false,
-            alarm: now,
-            link,
+            timer: now,
             peer,
+            peer_address,
             phase: Phase::Head,
             since: now,
-            manner: Manner::default(),
+            mode: ResponseMode::default(),
             input: BytesMut::new(),
             has_input_ended: false,
             unsent: Vec::new(),
@@ -150,7 +150,7 @@ impl Session {
         }
         if !self.unsent.is_empty() {
             self.is_writing = true;
-            output.push_back((self.link, Output::Bytes(mem::take(&mut self.unsent).into())));
+            output.push_back((self.peer, Output::Bytes(mem::take(&mut self.unsent).into())));
         }
         need
     }
@@ -177,7 +177,7 @@ impl Session {
                 )
             }
             (Phase::Idle, _) => {
-                (self.since, self.manner) = (now, Manner::default());
+                (self.since, self.mode) = (now, ResponseMode::default());
                 (Phase::Head, None)
             }
             (Phase::Head, _) => return self.read_head(now, unavailable),
@@ -190,12 +190,12 @@ impl Session {
             }
             (Phase::Body { mut request, target, caller, mut body }, Ok(broker)) => {
                 if request.framing.take(&mut self.input, &mut body, target.body_len_max())? {
-                    self.manner.keeps_alive = request.keeps_alive();
+                    self.mode.keeps_alive = request.keeps_alive();
                     let job = target.start(&request, &body, &caller, guard, broker)?;
                     if target.changes() {
                         let user = caller.user.as_ref().map_or("anonymous", |user| &user.name);
                         let path = request.path.escape_debug();
-                        log::info!("admin: {} {path} by {user:?} from {}", request.method, self.peer);
+                        log::info!("admin: {} {path} by {user:?} from {}", request.method, self.peer_address);
                     }
                     let (content_type, changes) = (target.content_type(), target.changes());
                     (
@@ -234,11 +234,11 @@ impl Session {
             };
         };
         self.input.advance(len);
-        self.manner = Manner {
+        self.mode = ResponseMode {
             // Close after a request whose body may stay unread, or the body would be taken for the next
             // request.
             keeps_alive: request.keeps_alive() && !request.has_body(),
-            knows_chunks: !request.is_old,
+            supports_chunks: !request.is_http_1_0,
             omits_body: request.method == "HEAD",
         };
         let (status, words) = match (Route::of(&request)?, unavailable) {
@@ -265,8 +265,8 @@ impl Session {
     ) -> Result<(Phase, Option<Need>), Problem> {
         let admitted = guard.admit(&request, target.changes(), broker).inspect_err(|problem| {
             if problem.status == Status::Unauthorized && request.header("authorization").is_some() {
-                log::warn!("admin: a login from {} was refused", self.peer);
-                self.manner.keeps_alive = false;
+                log::warn!("admin: a login from {} was refused", self.peer_address);
+                self.mode.keeps_alive = false;
             }
         });
         Ok(match admitted? {
@@ -301,13 +301,13 @@ impl Session {
         }
         if work.body.len() >= PART_LEN || (is_done && !work.body.is_empty()) {
             if !mem::replace(&mut work.has_begun_response, true) {
-                self.unsent.extend(self.manner.opening(work.content_type));
+                self.unsent.extend(self.mode.opening(work.content_type));
             }
-            self.unsent.extend(self.manner.part(&mem::take(&mut work.body)));
+            self.unsent.extend(self.mode.part(&mem::take(&mut work.body)));
             self.since = now;
         }
         if is_done {
-            self.unsent.extend(self.manner.part(&[]));
+            self.unsent.extend(self.mode.part(&[]));
             return Ok(self.finish(now));
         }
         self.phase = Phase::Working(work);
@@ -323,13 +323,13 @@ impl Session {
     }
 
     fn respond(&mut self, now: Millis, status: Status, content_type: &str, body: &[u8]) -> Need {
-        self.unsent.extend(self.manner.whole(status, content_type, body));
+        self.unsent.extend(self.mode.whole(status, content_type, body));
         self.finish(now)
     }
 
     fn finish(&mut self, now: Millis) -> Need {
         self.since = now;
-        self.phase = if self.manner.keeps_alive { Phase::Idle } else { Phase::Finished };
+        self.phase = if self.mode.keeps_alive { Phase::Idle } else { Phase::Finished };
         if self.input.is_empty() {
             // Free the buffer, since it never shrinks by itself.
             self.input = BytesMut::new();

@@ -30,7 +30,7 @@ impl Host {
 impl Dial for Host {
     fn dial(&mut self) -> Result<Box<dyn Wire>, Error> {
         Ok(Box::new(Link {
-            id: lock(&self.0).open_link(),
+            id: lock(&self.0).open_local_peer(),
             host: self.clone(),
             output: Vec::new(),
             output_len: 0,
@@ -65,7 +65,7 @@ impl Link {
                 .get_or_insert(ErrorKind::Disconnected.because(format!("the broker has stopped: {cause}")));
         }
         self.input.extend(std::iter::from_fn(|| server.take_output(self.id)));
-        if !server.is_link_open(self.id) {
+        if !server.is_local_peer_open(self.id) {
             self.failure.get_or_insert(ErrorKind::Disconnected.because("the broker has closed the link"));
         }
         self.refused = server.unsubmitted(self.id);
@@ -120,6 +120,6 @@ impl Wire for Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        lock(&self.host.0).close_link(self.id);
+        lock(&self.host.0).close_local_peer(self.id);
     }
 }

@@ -8,9 +8,9 @@ use mio::net::TcpStream;
 use rustix::process::{Resource, getrlimit};
 
 use super::Server;
-use super::clock::{Alarm, Tick};
+use super::clock::{Tick, Timer};
 use super::connection::Connection;
-use super::links::{LINKS_MAX, Link, link_token};
+use super::peers::{PEERS_MAX, Peer, peer_token};
 use super::protocol::{OpenWire, Protocol, Service, Stomp};
 
 const ACCEPTS_PER_TURN_MAX: usize = 128;
@@ -25,14 +25,14 @@ const DESCRIPTORS_FOR_ADMIN: usize = 16;
 pub fn sockets_max() -> usize {
     let limit =
         getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
-    (limit - DESCRIPTORS_KEPT.min(limit / 2)).min(LINKS_MAX)
+    (limit - DESCRIPTORS_KEPT.min(limit / 2)).min(PEERS_MAX)
 }
 
 impl Server {
     pub(super) fn accept(&mut self) {
-        for number in 0..self.links.cx.listeners.len() {
+        for number in 0..self.peers.cx.listeners.len() {
             for _ in 0..ACCEPTS_PER_TURN_MAX {
-                if !self.links.cx.listeners[number].is_ready {
+                if !self.peers.cx.listeners[number].is_ready {
                     break;
                 }
                 self.accept_one(number);
@@ -41,32 +41,34 @@ impl Server {
     }
 
     fn accept_one(&mut self, number: usize) {
-        let cx = &mut self.links.cx;
+        let cx = &mut self.peers.cx;
         let listener = &mut cx.listeners[number];
         let url = listener.url.clone();
         match listener.socket.accept() {
-            Ok((stream, peer)) => {
+            Ok((stream, peer_address)) => {
                 listener.is_failing = false;
                 // A dual-stack socket shows its IPv4 peers as mapped addresses.
-                let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-                if let Err(cause) = self.check_room(number).and_then(|()| self.open(number, stream, peer)) {
-                    self.links.cx.complain(format_args!("refused {peer} on {url}: {cause}"));
+                let peer_address = SocketAddr::new(peer_address.ip().to_canonical(), peer_address.port());
+                if let Err(cause) =
+                    self.check_room(number).and_then(|()| self.open(number, stream, peer_address))
+                {
+                    self.peers.cx.log_failure(format_args!("refused {peer_address} on {url}: {cause}"));
                 }
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => listener.is_ready = false,
             Err(error) if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::Interrupted) => {}
             Err(error) => {
                 listener.is_ready = false;
-                cx.alarms.set((cx.clock.now() + 1).next_multiple_of(RETRY_DELAY), Alarm::Accept);
+                cx.timers.set((cx.clock.now() + 1).next_multiple_of(RETRY_DELAY), Timer::Accept);
                 if !std::mem::replace(&mut listener.is_failing, true) {
-                    cx.complain(format_args!("cannot accept on {url} for now: {error}"));
+                    cx.log_failure(format_args!("cannot accept on {url} for now: {error}"));
                 }
             }
         }
     }
 
     fn check_room(&self, number: usize) -> io::Result<()> {
-        let listener = &self.links.cx.listeners[number];
+        let listener = &self.peers.cx.listeners[number];
         let maximum = listener.uri.as_ref().and_then(|uri| uri.maximum_connections);
         let sockets_max = match listener.service {
             #[cfg(feature = "admin")]
@@ -82,7 +84,7 @@ impl Server {
         };
         let cause = match maximum {
             Some(maximum) if listener.connections >= maximum => format!("maximumConnections is {maximum}"),
-            _ if self.links.len() >= sockets_max => {
+            _ if self.peers.len() >= sockets_max => {
                 format!("{sockets_max} connections are all that the limit on open files allows (ulimit -n)")
             }
             _ => return Ok(()),
@@ -90,31 +92,31 @@ impl Server {
         Err(io::Error::other(cause))
     }
 
-    fn open(&mut self, number: usize, mut stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
-        let id = self.links.next_id();
+    fn open(&mut self, number: usize, mut stream: TcpStream, peer_address: SocketAddr) -> io::Result<()> {
+        let id = self.peers.next_id();
         self.poll.registry().register(
             &mut stream,
-            link_token(id),
+            peer_token(id),
             Interest::READABLE | Interest::WRITABLE,
         )?;
-        let cx = &mut self.links.cx;
+        let cx = &mut self.peers.cx;
         let listener = &cx.listeners[number];
         let mut transport = listener.transport(stream)?;
         let protocol = match &listener.service {
-            Service::OpenWire(terms) => {
+            Service::OpenWire(settings) => {
                 transport.output = cx.output.lend();
-                Protocol::OpenWire(OpenWire::new(terms, &mut transport))
+                Protocol::OpenWire(OpenWire::new(settings, &mut transport))
             }
             Service::Stomp(options) => Protocol::Stomp(Stomp::new(self.ids.connection(), options)),
             #[cfg(feature = "admin")]
             Service::Admin => {
-                self.core.admin.iter_mut().for_each(|admin| admin.open(id, peer, cx.clock.wall()));
+                self.core.admin.iter_mut().for_each(|admin| admin.open(id, peer_address, cx.clock.wall()));
                 Protocol::Http
             }
         };
-        log::debug!("accepted {peer} on {}", listener.url);
-        let connection = Connection::new(id, number, peer, transport, protocol, cx);
-        self.links.insert(Link::Remote(connection));
+        log::debug!("accepted {peer_address} on {}", listener.url);
+        let connection = Connection::new(id, number, peer_address, transport, protocol, cx);
+        self.peers.insert(Peer::Remote(connection));
         Ok(())
     }
 }

@@ -53,20 +53,20 @@ impl InputBudget {
     /// Returns true if `peer`, which holds `held` bytes, may read more. Otherwise the peer is queued, and
     /// [`Self::next_served`] returns it later.
     #[inline]
-    pub fn admits(&mut self, link: PeerId, held: usize) -> bool {
-        if held < ALLOWANCE || !self.is_spent() || self.overdraft.is_some_and(|(holder, _)| holder == link) {
+    pub fn admits(&mut self, peer: PeerId, held: usize) -> bool {
+        if held < ALLOWANCE || !self.is_spent() || self.overdraft.is_some_and(|(holder, _)| holder == peer) {
             return true;
         }
-        self.waiting.push_back(link);
+        self.waiting.push_back(peer);
         false
     }
 
     /// Records that `peer` holds `after` bytes where it held `before`.
     #[inline]
-    pub fn charge(&mut self, link: PeerId, before: usize, after: usize) {
+    pub fn charge(&mut self, peer: PeerId, before: usize, after: usize) {
         self.held = self.held - before + after;
         if let Some((holder, held)) = &mut self.overdraft
-            && *holder == link
+            && *holder == peer
         {
             *held = after;
             if after < ALLOWANCE {
@@ -76,8 +76,8 @@ impl InputBudget {
     }
 
     /// Takes the overdraft from a peer that cannot use it now.
-    pub fn release(&mut self, link: PeerId) {
-        self.overdraft.take_if(|(holder, _)| *holder == link);
+    pub fn release(&mut self, peer: PeerId) {
+        self.overdraft.take_if(|(holder, _)| *holder == peer);
     }
 
     pub fn can_serve(&self) -> bool {
@@ -88,12 +88,12 @@ impl InputBudget {
     /// connection holds, or `None` if it is gone.
     pub fn next_served(&mut self, held_by: impl Fn(PeerId) -> Option<usize>) -> Option<PeerId> {
         while self.can_serve() {
-            let link = self.waiting.pop_front()?;
-            let Some(held) = held_by(link) else { continue };
+            let peer = self.waiting.pop_front()?;
+            let Some(held) = held_by(peer) else { continue };
             if self.is_spent() {
-                self.overdraft = Some((link, held));
+                self.overdraft = Some((peer, held));
             }
-            return Some(link);
+            return Some(peer);
         }
         None
     }
@@ -159,33 +159,33 @@ mod tests {
 
     const MIB: usize = 1 << 20;
 
-    fn link(index: u32) -> PeerId {
+    fn peer(index: u32) -> PeerId {
         PeerId { index, generation: 1 }
     }
 
     #[test]
     fn a_spent_budget_lets_small_frames_pass_and_large_ones_take_turns() {
         let mut budget = InputBudget::new(4 * MIB);
-        (0..4).for_each(|index| budget.charge(link(index), 0, 3 * MIB));
-        assert!(budget.admits(link(9), ALLOWANCE - 1));
-        assert!((0..3).all(|index| !budget.admits(link(index), 3 * MIB)));
+        (0..4).for_each(|index| budget.charge(peer(index), 0, 3 * MIB));
+        assert!(budget.admits(peer(9), ALLOWANCE - 1));
+        assert!((0..3).all(|index| !budget.admits(peer(index), 3 * MIB)));
 
-        let held_by = |waiter| (waiter != link(0)).then_some(3 * MIB);
-        assert_eq!(budget.next_served(held_by), Some(link(1)), "the first one is gone");
+        let held_by = |waiter| (waiter != peer(0)).then_some(3 * MIB);
+        assert_eq!(budget.next_served(held_by), Some(peer(1)), "the first one is gone");
         assert_eq!(budget.next_served(held_by), None);
-        budget.charge(link(1), 3 * MIB, 90 * MIB);
-        assert!(budget.admits(link(1), 90 * MIB));
-        budget.charge(link(1), 90 * MIB, 0);
-        assert_eq!(budget.next_served(held_by), Some(link(2)));
+        budget.charge(peer(1), 3 * MIB, 90 * MIB);
+        assert!(budget.admits(peer(1), 90 * MIB));
+        budget.charge(peer(1), 90 * MIB, 0);
+        assert_eq!(budget.next_served(held_by), Some(peer(2)));
     }
 
     #[test]
     fn one_frame_beyond_the_limit_holds_up_nobody() {
         let mut budget = InputBudget::new(4 * MIB);
-        budget.charge(link(0), 0, 5 * MIB);
-        assert!(!budget.admits(link(0), 5 * MIB));
-        assert_eq!(budget.next_served(|_| Some(5 * MIB)), Some(link(0)));
-        assert!(!budget.is_spent() && budget.admits(link(1), MIB));
+        budget.charge(peer(0), 0, 5 * MIB);
+        assert!(!budget.admits(peer(0), 5 * MIB));
+        assert_eq!(budget.next_served(|_| Some(5 * MIB)), Some(peer(0)));
+        assert!(!budget.is_spent() && budget.admits(peer(1), MIB));
     }
 
     #[test]

@@ -25,9 +25,9 @@ pub fn wall_time() -> Millis {
 /// A time on a clock that stops while the loop is stalled. Peers' timeouts use it, so that a stall of the
 /// broker never times a peer out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Fair(Tick);
+pub struct ActiveTime(Tick);
 
-impl Fair {
+impl ActiveTime {
     pub fn plus(self, span: Tick) -> Self {
         Self(self.0.saturating_add(span))
     }
@@ -54,12 +54,12 @@ impl Clock {
         self.wall
     }
 
-    pub fn fair(&self) -> Fair {
-        Fair(self.now - self.stalled)
+    pub fn active_time(&self) -> ActiveTime {
+        ActiveTime(self.now - self.stalled)
     }
 
     /// Returns the tick at which `moment` comes, unless the loop stalls before then.
-    pub fn tick_of(&self, moment: Fair) -> Tick {
+    pub fn tick_of(&self, moment: ActiveTime) -> Tick {
         moment.0.saturating_add(self.stalled)
     }
 
@@ -91,38 +91,38 @@ impl Clock {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Alarm {
+pub enum Timer {
     /// The connection in this slot has a deadline to check.
     Connection(u32),
     /// A listener ran out of descriptors.
     Accept,
     Announce(usize),
-    Complaints,
+    FailureLog,
     /// The buffers are over their budget.
     Sweep,
     TakeOver,
 }
 
 #[derive(Default)]
-pub struct Alarms(BTreeSet<(Tick, Alarm)>);
+pub struct Timers(BTreeSet<(Tick, Timer)>);
 
-impl Alarms {
-    pub fn set(&mut self, at: Tick, alarm: Alarm) {
+impl Timers {
+    pub fn set(&mut self, at: Tick, timer: Timer) {
         if at != NEVER {
-            self.0.insert((at, alarm));
+            self.0.insert((at, timer));
         }
     }
 
-    pub fn cancel(&mut self, at: Tick, alarm: Alarm) {
-        self.0.remove(&(at, alarm));
+    pub fn cancel(&mut self, at: Tick, timer: Timer) {
+        self.0.remove(&(at, timer));
     }
 
     pub fn next(&self) -> Tick {
         self.0.first().map_or(NEVER, |(at, _)| *at)
     }
 
-    pub fn pop_due(&mut self, now: Tick) -> Option<Alarm> {
-        if self.next() <= now { self.0.pop_first().map(|(_, alarm)| alarm) } else { None }
+    pub fn pop_due(&mut self, now: Tick) -> Option<Timer> {
+        if self.next() <= now { self.0.pop_first().map(|(_, timer)| timer) } else { None }
     }
 }
 
@@ -139,7 +139,7 @@ mod tests {
     #[test]
     fn a_stall_postpones_the_deadlines_of_peers_by_its_length() {
         let mut clock = Clock::new();
-        let deadline = clock.fair().plus(30_000);
+        let deadline = clock.active_time().plus(30_000);
         assert_eq!(clock.advance_to(1_010, 1_000), None);
         assert_eq!(clock.tick_of(deadline), 30_000);
         assert_eq!(clock.advance_to(61_010, 1_010), Some(Duration::from_secs(60)));
@@ -151,7 +151,7 @@ mod tests {
         let mut clock = Clock::new();
         assert_eq!(clock.advance_to(5_000, NEVER), None);
         assert!(clock.advance_to(9_000, 5_000).is_some());
-        assert_eq!(clock.advance_to(9_001, 6_000), None, "the alarm at 6 s fell within the stall");
+        assert_eq!(clock.advance_to(9_001, 6_000), None, "the timer at 6 s fell within the stall");
     }
 
     #[test]

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use super::budget::{InputBudget, OutputBudget};
-use super::clock::{Alarms, Clock};
-use super::complaints::Complaints;
+use super::clock::{Clock, Timers};
+use super::failure_log::FailureLog;
 use super::listener::Listener;
 use super::pacer::Pacer;
-use super::transport::Ending;
+use super::transport::CloseReason;
 use crate::broker::PeerId;
 use crate::config::Settings;
 
@@ -20,8 +20,8 @@ pub struct Context {
     /// The peers to read from. One that has used up its share of reads goes to the back.
     pub scheduled: VecDeque<PeerId>,
     /// The connections that have output to write.
-    pub touched: Vec<PeerId>,
-    pub endings: Vec<(PeerId, Ending)>,
+    pub dirty: Vec<PeerId>,
+    pub ended: Vec<(PeerId, CloseReason)>,
     pub dead: Vec<PeerId>,
     /// The number of writes in this turn so far.
     pub writes: usize,
@@ -31,11 +31,11 @@ pub struct Context {
     pub listeners: Vec<Listener>,
     pub needs_login: bool,
     pub clock: Clock,
-    pub alarms: Alarms,
+    pub timers: Timers,
     pub pacer: Pacer,
     pub input: InputBudget,
     pub output: OutputBudget,
-    pub complaints: Complaints,
+    pub failure_log: FailureLog,
 }
 
 impl Context {
@@ -43,19 +43,19 @@ impl Context {
         let budget = settings.limits.memory.try_into().unwrap_or(usize::MAX);
         Self {
             scheduled: VecDeque::new(),
-            touched: Vec::new(),
-            endings: Vec::new(),
+            dirty: Vec::new(),
+            ended: Vec::new(),
             dead: Vec::new(),
             writes: 0,
             spare_reads: 0,
             listeners: Vec::new(),
             needs_login: settings.access.anonymous().is_none(),
             clock: Clock::new(),
-            alarms: Alarms::default(),
+            timers: Timers::default(),
             pacer: Pacer::default(),
             input: InputBudget::new(budget),
             output: OutputBudget::new(budget),
-            complaints: Complaints::default(),
+            failure_log: FailureLog::default(),
         }
     }
 
@@ -67,13 +67,13 @@ impl Context {
 
     pub fn has_work(&self) -> bool {
         !self.scheduled.is_empty()
-            || !self.touched.is_empty()
-            || !self.endings.is_empty()
+            || !self.dirty.is_empty()
+            || !self.ended.is_empty()
             || self.input.can_serve()
             || self.listeners.iter().any(|listener| listener.is_ready)
     }
 
-    pub fn complain(&mut self, line: fmt::Arguments<'_>) {
-        self.complaints.log(self.clock.now(), &mut self.alarms, line);
+    pub fn log_failure(&mut self, line: fmt::Arguments<'_>) {
+        self.failure_log.log(self.clock.now(), &mut self.timers, line);
     }
 }

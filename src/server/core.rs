@@ -16,39 +16,39 @@ pub struct Core {
 
 impl Core {
     #[inline]
-    pub fn accepts_input(&self, link: PeerId, protocol: &Protocol) -> bool {
+    pub fn accepts_input(&self, peer: PeerId, protocol: &Protocol) -> bool {
         match protocol {
             Protocol::OpenWire(_) | Protocol::Stomp(_) => {
-                self.broker.as_ref().is_some_and(|broker| broker.accepts_input(link))
+                self.broker.as_ref().is_some_and(|broker| broker.accepts_input(peer))
             }
             #[cfg(feature = "admin")]
-            Protocol::Http => self.admin.as_ref().is_some_and(|admin| admin.wants_input(link)),
+            Protocol::Http => self.admin.as_ref().is_some_and(|admin| admin.wants_input(peer)),
         }
     }
 
-    pub fn decongest(&mut self, link: PeerId) {
+    pub fn decongest(&mut self, peer: PeerId) {
         if let Some(broker) = &mut self.broker {
-            broker.decongest(link);
+            broker.decongest(peer);
         }
     }
 
     /// Reports that all of the peer's output has been written.
     #[inline]
     #[cfg_attr(not(feature = "admin"), expect(unused_variables, reason = "only the admin port streams"))]
-    pub fn drained(&mut self, link: PeerId, protocol: &Protocol) {
+    pub fn drained(&mut self, peer: PeerId, protocol: &Protocol) {
         #[cfg(feature = "admin")]
         if let (Protocol::Http, Some(admin)) = (protocol, &mut self.admin) {
-            admin.drained(link);
+            admin.drained(peer);
         }
     }
 
-    pub fn disconnect(&mut self, link: PeerId) {
+    pub fn disconnect(&mut self, peer: PeerId) {
         if let Some(broker) = &mut self.broker {
-            broker.disconnect(link);
+            broker.disconnect(peer);
         }
         #[cfg(feature = "admin")]
         if let Some(admin) = &mut self.admin {
-            admin.disconnect(link);
+            admin.disconnect(peer);
         }
     }
 

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
 use socket2::SockRef;
 
-use super::clock::{Alarm, ticks};
+use super::clock::{Timer, ticks};
 use super::context::Context;
 use crate::config::Discovery;
 
@@ -43,7 +43,7 @@ impl Announcer {
         }
         self.is_failing = sent.is_err();
         let period = ticks(self.settings.keep_alive_interval).max(1);
-        cx.alarms.set(cx.clock.now().saturating_add(period), Alarm::Announce(number));
+        cx.timers.set(cx.clock.now().saturating_add(period), Timer::Announce(number));
     }
 
     fn send(&mut self, state: &str) -> io::Result<usize> {

@@ -77,7 +77,7 @@ impl Subscription {
 /// A consumer in the host program. It lasts until [`Server::unsubscribe`], even if this handle is dropped.
 #[derive(Debug)]
 pub struct HostConsumer {
-    link: PeerId,
+    peer: PeerId,
     id: ConsumerId,
     /// The sequence of the last message that the host has seen. Later messages are not marked as redelivered
     /// when the consumer closes.
@@ -110,14 +110,14 @@ impl Server {
         if self.host.unconfirmed.len() >= UNCONFIRMED_MAX {
             self.turn(Some(Duration::ZERO))?;
         }
-        let (link, producer) = match &self.host.producer {
+        let (peer, producer) = match &self.host.producer {
             Some(producer) => producer.clone(),
             None => {
-                let (link, connection) = self.connect(None)?;
-                self.host.producer.insert((link, connection.producer(SESSION, 1))).clone()
+                let (peer, connection) = self.connect(None)?;
+                self.host.producer.insert((peer, connection.producer(SESSION, 1))).clone()
             }
         };
-        if self.unsubmitted(link) > 0 || self.host.unconfirmed.len() >= UNCONFIRMED_MAX {
+        if self.unsubmitted(peer) > 0 || self.host.unconfirmed.len() >= UNCONFIRMED_MAX {
             return Err(
                 ServerErrorKind::Full.because("the broker is full, and is holding back earlier sends")
             );
@@ -135,7 +135,7 @@ impl Server {
         self.host.unconfirmed.push_back((message.header.command_id, outcome.clone()));
         // Update the broker's time, since the host may have slept for hours since the last turn.
         self.core.broker.iter_mut().for_each(|broker| broker.set_time(now));
-        self.submit(link, Command::Message(message));
+        self.submit(peer, Command::Message(message));
         Ok(Receipt(outcome))
     }
 
@@ -153,7 +153,7 @@ impl Server {
             (None, false, Some(_)) => 100,
             (None, false, None) => i16::MAX.into(),
         };
-        let (link, connection) = self.connect(client_id)?;
+        let (peer, connection) = self.connect(client_id)?;
         let id = connection.consumer(SESSION, 1);
         let info = ConsumerInfo {
             consumer_id: Some(id.clone()),
@@ -163,8 +163,8 @@ impl Server {
             prefetch_size,
             ..ConsumerInfo::default()
         };
-        self.request(link, info.into()).inspect_err(|_| self.close_link(link))?;
-        Ok(HostConsumer { link, id, last_sequence: RemoveInfo::NONE_DELIVERED })
+        self.request(peer, info.into()).inspect_err(|_| self.close_local_peer(peer))?;
+        Ok(HostConsumer { peer, id, last_sequence: RemoveInfo::NONE_DELIVERED })
     }
 
     /// Returns the next message that has been dispatched to the consumer. Call it after each turn until it
@@ -175,7 +175,7 @@ impl Server {
     /// [`Closed`](ServerErrorKind::Closed) if the consumer no longer exists, for example because an operator
     /// has closed it.
     pub fn receive(&mut self, consumer: &mut HostConsumer) -> Result<Option<Message>, ServerError> {
-        while let Some(command) = self.take_output(consumer.link) {
+        while let Some(command) = self.take_output(consumer.peer) {
             match command {
                 Command::MessageDispatch(dispatch) => {
                     let Some(message) = dispatch.message else { continue };
@@ -183,14 +183,14 @@ impl Server {
                     if message.expiration == 0 || !message.is_expired(wall_time()) {
                         return Ok(Some(Message::from_wire(message)));
                     }
-                    self.submit(consumer.link, ack(consumer, &message, MessageAck::EXPIRED));
+                    self.submit(consumer.peer, ack(consumer, &message, MessageAck::EXPIRED));
                 }
-                Command::ConsumerControl(control) if control.close => self.close_link(consumer.link),
+                Command::ConsumerControl(control) if control.close => self.close_local_peer(consumer.peer),
                 Command::ConnectionError(error) => return Err(refusal(error.exception.as_deref())),
                 _ => {}
             }
         }
-        self.check_open(consumer.link).map(|()| None)
+        self.check_open(consumer.peer).map(|()| None)
     }
 
     /// Removes a message that the consumer has received from its queue or subscription. Messages may be
@@ -198,8 +198,8 @@ impl Server {
     ///
     /// The ack is written in the next turn. If the process dies before that, the message is delivered again.
     pub fn acknowledge(&mut self, consumer: &HostConsumer, message: &Message) -> Result<(), ServerError> {
-        self.check_open(consumer.link)?;
-        self.submit(consumer.link, ack(consumer, message.wire(), MessageAck::INDIVIDUAL));
+        self.check_open(consumer.peer)?;
+        self.submit(consumer.peer, ack(consumer, message.wire(), MessageAck::INDIVIDUAL));
         Ok(())
     }
 
@@ -211,55 +211,55 @@ impl Server {
             last_delivered_sequence_id: consumer.last_sequence,
             ..Default::default()
         };
-        self.submit(consumer.link, info.into());
-        self.close_link(consumer.link);
+        self.submit(consumer.peer, info.into());
+        self.close_local_peer(consumer.peer);
     }
 
     /// Deletes a durable subscription that has no consumer, with its messages.
     pub fn delete_subscription(&mut self, client_id: &str, name: &str) -> Result<(), ServerError> {
-        let (link, connection) = self.connect(Some(client_id.into()))?;
+        let (peer, connection) = self.connect(Some(client_id.into()))?;
         let info = RemoveSubscriptionInfo {
             connection_id: Some(connection),
             client_id: Some(client_id.into()),
             subscription_name: Some(name.into()),
             ..Default::default()
         };
-        let outcome = self.request(link, info.into());
-        self.close_link(link);
+        let outcome = self.request(peer, info.into());
+        self.close_local_peer(peer);
         outcome
     }
 
     pub(super) fn settle_receipts(&mut self) {
-        let Some((link, _)) = self.host.producer else { return };
-        while let Some(command) = self.take_output(link) {
+        let Some((peer, _)) = self.host.producer else { return };
+        while let Some(command) = self.take_output(peer) {
             let Some((command_id, result)) = answer(&command) else { continue };
-            let place = self.host.unconfirmed.iter().position(|(id, _)| *id == command_id);
-            if let Some((_, outcome)) = place.and_then(|place| self.host.unconfirmed.remove(place)) {
+            let index = self.host.unconfirmed.iter().position(|(id, _)| *id == command_id);
+            if let Some((_, outcome)) = index.and_then(|index| self.host.unconfirmed.remove(index)) {
                 outcome.get_or_init(|| result);
             }
         }
-        if let Err(closed) = self.check_open(link) {
+        if let Err(closed) = self.check_open(peer) {
             self.host.fail(&closed);
-            self.close_link(link);
+            self.close_local_peer(peer);
         }
     }
 
     fn connect(&mut self, client_id: Option<Text>) -> Result<(PeerId, ConnectionId), ServerError> {
         self.core.broker.iter_mut().for_each(|broker| broker.set_time(wall_time()));
-        let (link, id) = (self.open_link(), self.ids.connection());
+        let (peer, id) = (self.open_local_peer(), self.ids.connection());
         let client_id = client_id.or_else(|| Some(id.name().clone()));
         let info = ConnectionInfo { connection_id: Some(id.clone()), client_id, ..Default::default() };
-        self.request(link, info.into()).inspect_err(|_| self.close_link(link))?;
-        Ok((link, id))
+        self.request(peer, info.into()).inspect_err(|_| self.close_local_peer(peer))?;
+        Ok((peer, id))
     }
 
     /// Sends a command and waits for its answer. Deliveries that come before the answer stay queued.
-    fn request(&mut self, link: PeerId, mut command: Command) -> Result<(), ServerError> {
+    fn request(&mut self, peer: PeerId, mut command: Command) -> Result<(), ServerError> {
         command.header_mut().into_iter().for_each(|header| header.response_required = true);
-        self.submit(link, command);
+        self.submit(peer, command);
         self.dispatch();
         loop {
-            let Some(local) = self.links.local(link) else { return self.check_open(link) };
+            let Some(local) = self.peers.local(peer) else { return self.check_open(peer) };
             if let Some((_, result)) = local.take_first(answer) {
                 return result;
             }
@@ -270,9 +270,9 @@ impl Server {
         }
     }
 
-    fn check_open(&self, link: PeerId) -> Result<(), ServerError> {
+    fn check_open(&self, peer: PeerId) -> Result<(), ServerError> {
         match &self.stage {
-            Stage::Serving if self.is_link_open(link) => Ok(()),
+            Stage::Serving if self.is_local_peer_open(peer) => Ok(()),
             Stage::Serving => Err(closed()),
             Stage::Standby | Stage::Recovering { .. } => {
                 Err(ServerErrorKind::Closed.because(format_args!("the server is not ready ({})", self.stage)))

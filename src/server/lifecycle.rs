@@ -7,13 +7,13 @@ use std::{fmt, io, thread};
 use mio::{Events, Interest, Poll};
 
 use super::accept::sockets_max;
-use super::clock::{Alarm, Tick, wall_time};
+use super::clock::{Tick, Timer, wall_time};
 use super::connection::SCRATCH_LEN;
 use super::context::Context;
 use super::discovery::Announcer;
-use super::links::{Links, listener_token};
 use super::listener::Listener;
-use super::transport::Ending;
+use super::peers::{Peers, listener_token};
+use super::transport::CloseReason;
 use super::{Core, Server, ServerError, ServerErrorKind, Stage};
 use crate::broker::Broker;
 use crate::command::ConnectionId;
@@ -73,9 +73,9 @@ impl Server {
             events: Events::with_capacity(EVENTS_PER_TURN_MAX),
             has_more_events: false,
             is_interrupted: false,
-            has_news: false,
+            has_host_changes: false,
             scratch: vec![0; SCRATCH_LEN].into(),
-            links: Links::new(Context::new(&settings)),
+            peers: Peers::new(Context::new(&settings)),
             sockets_max: sockets_max(),
             next_sweep: None,
             announcers: Vec::new(),
@@ -92,7 +92,7 @@ impl Server {
             Err(locked @ StoreError::Locked { .. }) if may_stand_by => {
                 log::info!("{locked}: waiting on standby, with the messaging ports closed");
                 admin_port.unwrap_or_else(|error| log::warn!("{error}; it will be opened at the take-over"));
-                server.links.cx.alarms.set(TAKE_OVER_PERIOD, Alarm::TakeOver);
+                server.peers.cx.timers.set(TAKE_OVER_PERIOD, Timer::TakeOver);
             }
             Err(error) => return Err(ServerError::of_store(error)),
         }
@@ -103,17 +103,17 @@ impl Server {
         match self.open_broker() {
             Ok(()) => log::info!("the data directory is free: taking over"),
             Err(StoreError::Locked { .. }) => {
-                let cx = &mut self.links.cx;
-                cx.alarms.set(cx.clock.now() + TAKE_OVER_PERIOD, Alarm::TakeOver);
+                let cx = &mut self.peers.cx;
+                cx.timers.set(cx.clock.now() + TAKE_OVER_PERIOD, Timer::TakeOver);
                 return Ok(());
             }
             Err(error) => return Err(ServerError::of_store(error)),
         }
-        let patience = Instant::now() + PORT_RELEASE_TIME;
-        self.open_listeners(patience)?;
+        let retry_until = Instant::now() + PORT_RELEASE_TIME;
+        self.open_listeners(retry_until)?;
         // Only log a failure: messaging matters more than the admin port.
-        self.open_admin_port(patience).unwrap_or_else(|error| log::error!("{error}"));
-        self.links.cx.clock.advance(0);
+        self.open_admin_port(retry_until).unwrap_or_else(|error| log::error!("{error}"));
+        self.peers.cx.clock.advance(0);
         Ok(())
     }
 
@@ -127,7 +127,7 @@ impl Server {
         };
         let fresh_id = self.ids.connection().name().clone();
         self.core.broker = Some(Broker::open(&self.settings, store, wall_time(), fresh_id)?);
-        (self.stage, self.has_news) = (Stage::Serving, true);
+        (self.stage, self.has_host_changes) = (Stage::Serving, true);
         Ok(())
     }
 
@@ -143,15 +143,15 @@ impl Server {
         }
     }
 
-    fn open_listeners(&mut self, patience: Instant) -> Result<(), ServerError> {
+    fn open_listeners(&mut self, retry_until: Instant) -> Result<(), ServerError> {
         for uri in self.settings.listen.clone() {
-            let listener = self.add_listener(&uri, patience, || Listener::bind(&uri))?;
+            let listener = self.add_listener(&uri, retry_until, || Listener::bind(&uri))?;
             log::info!("listening on {}", listener.url);
             if let (Some(discovery), address) = (&uri.discovery, listener.address) {
                 let announcer = Announcer::new(discovery, uri.scheme, address);
                 self.announcers
                     .push(announcer.map_err(|error| system_error(format_args!("announce {uri}"), error))?);
-                self.links.cx.alarms.set(0, Alarm::Announce(self.announcers.len() - 1));
+                self.peers.cx.timers.set(0, Timer::Announce(self.announcers.len() - 1));
                 log::info!("announcing it at {} in the group {}", discovery.address, discovery.group);
             }
         }
@@ -159,12 +159,12 @@ impl Server {
     }
 
     #[cfg(feature = "admin")]
-    fn open_admin_port(&mut self, patience: Instant) -> Result<(), ServerError> {
+    fn open_admin_port(&mut self, retry_until: Instant) -> Result<(), ServerError> {
         let Some(admin) = self.settings.admin.clone().filter(|_| self.core.admin.is_none()) else {
             return Ok(());
         };
         let name = format!("the admin port {}", admin.address);
-        let listener = self.add_listener(&name, patience, || Listener::bind_admin(&admin))?;
+        let listener = self.add_listener(&name, retry_until, || Listener::bind_admin(&admin))?;
         log::info!("admin on {}", listener.url);
         let address = listener.address;
         self.core.admin = Some(crate::admin::Admin::new(&self.settings, address, wall_time()));
@@ -179,13 +179,13 @@ impl Server {
     fn add_listener(
         &mut self,
         name: &dyn fmt::Display,
-        patience: Instant,
+        retry_until: Instant,
         bind: impl Fn() -> io::Result<Listener>,
     ) -> Result<&Listener, ServerError> {
         let failed = |error| system_error(format_args!("listen on {name}"), error);
         let mut listener = loop {
             match bind() {
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < patience => {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < retry_until => {
                     thread::sleep(Duration::from_millis(10));
                 }
                 bound => break bound.map_err(failed)?,
@@ -195,7 +195,7 @@ impl Server {
         {
             listener.tls = tls_of(&self.settings, listener.uri.as_ref())?;
         }
-        let listeners = &mut self.links.cx.listeners;
+        let listeners = &mut self.peers.cx.listeners;
         let token = listener_token(listeners.len());
         self.poll.registry().register(&mut listener.socket, token, Interest::READABLE).map_err(failed)?;
         Ok(listeners.push_mut(listener))
@@ -221,7 +221,7 @@ impl Server {
         }
         #[cfg(feature = "tls")]
         {
-            let listeners = &mut self.links.cx.listeners;
+            let listeners = &mut self.peers.cx.listeners;
             let configs = listeners.iter().map(|listener| tls_of(&merged, listener.uri.as_ref()));
             let configs: Vec<_> = configs.collect::<Result<_, _>>()?;
             listeners.iter_mut().zip(configs).for_each(|(listener, config)| listener.tls = config);
@@ -234,8 +234,8 @@ impl Server {
             admin.reload(&merged);
         }
         merged.warnings().iter().for_each(|warning| log::warn!("{warning}"));
-        self.links.cx.needs_login = merged.access.anonymous().is_none();
-        (self.settings, self.has_news) = (merged, true);
+        self.peers.cx.needs_login = merged.access.anonymous().is_none();
+        (self.settings, self.has_host_changes) = (merged, true);
         Ok(())
     }
 
@@ -261,8 +261,8 @@ impl Server {
         }
         // The broker is not told that the connections close, or it would count their messages as redelivered.
         let broker = self.core.broker.take();
-        self.links.for_each_connection(|connection, cx| connection.end(Ending::Finished, cx));
-        self.links.reap(&mut self.core, self.poll.registry());
+        self.peers.for_each_connection(|connection, cx| connection.end(CloseReason::Finished, cx));
+        self.peers.reap(&mut self.core, self.poll.registry());
         // Free the ports before the lock, so that a standby on this machine can bind them.
         self.abort(ServerErrorKind::Closed.because("the server has stopped"));
         broker.map_or(Ok(()), Broker::close).map_err(ServerError::of_store)
@@ -271,7 +271,7 @@ impl Server {
     /// Releases the sockets and the store, and writes nothing more.
     pub(super) fn abort(&mut self, why: ServerError) {
         self.announcers.clear();
-        self.links.clear();
+        self.peers.clear();
         self.core = Core::default();
         self.host.fail(&why);
         self.stage = Stage::Stopped(why);

@@ -109,7 +109,7 @@ impl Listener {
         })
     }
 
-    pub fn peer(&self, address: SocketAddr) -> PeerInfo {
+    pub fn peer_info(&self, address: SocketAddr) -> PeerInfo {
         PeerInfo { address: format!("tcp://{address}").into(), listener: self.url.clone(), is_trusted: false }
     }
 

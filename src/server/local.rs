@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use super::Server;
-use super::links::Link;
+use super::peers::Peer;
 use crate::broker::{Broker, Flow, PeerId, PeerInfo};
 use crate::command::{Command, Delivery, MessageDispatch};
 
@@ -52,9 +52,9 @@ impl Local {
 
     /// Removes the first command for which `pick` returns a value, leaving any deliveries before it queued.
     pub fn take_first<T>(&mut self, pick: impl Fn(&Command) -> Option<T>) -> Option<T> {
-        let (place, picked) =
+        let (index, picked) =
             self.output.iter().enumerate().find_map(|(at, (command, _))| Some((at, pick(command)?)))?;
-        self.output_len -= self.output.remove(place).map_or(0, |(_, len)| len);
+        self.output_len -= self.output.remove(index).map_or(0, |(_, len)| len);
         Some(picked)
     }
 
@@ -67,12 +67,12 @@ impl Local {
 impl Server {
     /// Opens a local peer, which needs no password. Its first output is `BrokerInfo`, and its first command
     /// must be `ConnectionInfo`.
-    pub(crate) fn open_link(&mut self) -> PeerId {
-        let id = self.links.next_id();
+    pub(crate) fn open_local_peer(&mut self) -> PeerId {
+        let id = self.peers.next_id();
         if let Some(broker) = &mut self.core.broker {
             let (input, output) = Default::default();
             let local = Local { id, input, output, output_len: 0, is_congested: false, is_open: true };
-            self.links.insert(Link::Local(local));
+            self.peers.insert(Peer::Local(local));
             broker.connect(
                 id,
                 PeerInfo { address: "vm://host".into(), listener: "vm://host".into(), is_trusted: true },
@@ -84,11 +84,11 @@ impl Server {
     /// Passes a command to the broker without a system call. While the broker accepts no input from the peer,
     /// its commands wait in order.
     #[inline]
-    pub(crate) fn submit(&mut self, link: PeerId, command: Command) {
-        let (Some(local), Some(broker)) = (self.links.local(link), &mut self.core.broker) else { return };
-        self.has_news = true;
-        if local.is_open && local.input.is_empty() && broker.accepts_input(link) {
-            broker.handle(link, command);
+    pub(crate) fn submit(&mut self, peer: PeerId, command: Command) {
+        let (Some(local), Some(broker)) = (self.peers.local(peer), &mut self.core.broker) else { return };
+        self.has_host_changes = true;
+        if local.is_open && local.input.is_empty() && broker.accepts_input(peer) {
+            broker.handle(peer, command);
         } else if local.is_open {
             local.input.push_back(command);
         }
@@ -96,39 +96,39 @@ impl Server {
 
     /// Returns how many of the peer's commands are waiting. The caller must keep that number bounded.
     #[inline]
-    pub(crate) fn unsubmitted(&self, link: PeerId) -> usize {
-        self.links.peek_local(link).map_or(0, |local| local.input.len())
+    pub(crate) fn unsubmitted(&self, peer: PeerId) -> usize {
+        self.peers.peek_local(peer).map_or(0, |local| local.input.len())
     }
 
     /// Produces the output that needs neither the disk nor a timer, without a system call.
     #[inline]
     pub(super) fn dispatch(&mut self) {
         if let Some(broker) = &mut self.core.broker {
-            broker.dispatch(&mut self.links);
+            broker.dispatch(&mut self.peers);
         }
     }
 
     /// Takes the peer's next output. A delivery is a `MessageDispatch`, as on the wire.
     #[inline]
-    pub(crate) fn take_output(&mut self, link: PeerId) -> Option<Command> {
-        let local = self.links.local(link)?;
+    pub(crate) fn take_output(&mut self, peer: PeerId) -> Option<Command> {
+        let local = self.peers.local(peer)?;
         let (command, len) = local.output.pop_front()?;
         local.output_len -= len;
         if local.is_congested && local.output_len < WATERMARK / 2 {
             local.is_congested = false;
-            self.core.decongest(link);
+            self.core.decongest(peer);
         }
         Some(command)
     }
 
     /// Returns false once the broker has closed the peer and its last output has been taken.
-    pub(crate) fn is_link_open(&self, link: PeerId) -> bool {
-        self.links.peek_local(link).is_some_and(|local| local.is_open || !local.output.is_empty())
+    pub(crate) fn is_local_peer_open(&self, peer: PeerId) -> bool {
+        self.peers.peek_local(peer).is_some_and(|local| local.is_open || !local.output.is_empty())
     }
 
-    pub(crate) fn close_link(&mut self, link: PeerId) {
-        self.links.remove_local(link);
-        self.core.disconnect(link);
-        self.has_news = true;
+    pub(crate) fn close_local_peer(&mut self, peer: PeerId) {
+        self.peers.remove_local(peer);
+        self.core.disconnect(peer);
+        self.has_host_changes = true;
     }
 }

@@ -7,18 +7,18 @@ mod budget;
 #[cfg(feature = "tls")]
 mod certificates;
 mod clock;
-mod complaints;
 mod connection;
 mod context;
 mod core;
 mod discovery;
 mod error;
+mod failure_log;
 mod host;
 mod lifecycle;
-mod links;
 mod listener;
 mod local;
 mod pacer;
+mod peers;
 mod protocol;
 mod test_broker;
 #[cfg(test)]
@@ -87,12 +87,12 @@ pub struct Server {
     has_more_events: bool,
     is_interrupted: bool,
     /// True if the host has changed something since the last turn, which the next turn must write.
-    has_news: bool,
+    has_host_changes: bool,
     /// The read buffer that all connections share.
     scratch: Box<[u8]>,
-    links: links::Links,
+    peers: peers::Peers,
     sockets_max: usize,
-    next_sweep: Option<clock::Fair>,
+    next_sweep: Option<clock::ActiveTime>,
     announcers: Vec<discovery::Announcer>,
     core: Core,
     host: host::Host,
@@ -132,7 +132,7 @@ impl Server {
 
     /// The bound address of the admin port, if it is open.
     pub fn admin_address(&self) -> Option<SocketAddr> {
-        self.links
+        self.peers
             .cx
             .listeners
             .iter()
@@ -146,13 +146,13 @@ impl Server {
     }
 
     fn listeners(&self) -> impl Iterator<Item = &listener::Listener> {
-        self.links.cx.listeners.iter().filter(|listener| listener.uri.is_some())
+        self.peers.cx.listeners.iter().filter(|listener| listener.uri.is_some())
     }
 
     /// Returns the registry and token for a source whose events end the wait in [`Self::turn`], which saves a
     /// second `Poll`.
     pub(crate) fn interrupter(&self) -> (&Registry, Token) {
-        (self.poll.registry(), links::INTERRUPT)
+        (self.poll.registry(), peers::INTERRUPT)
     }
 
     /// Returns true if the source registered through [`Self::interrupter`] has had an event since the last

@@ -13,7 +13,7 @@ const BATCH_BYTES: usize = 32 << 10;
 /// off.
 const RUN_TO_TRY: u64 = 2;
 const RUN_TO_GO_ON: u64 = 6;
-const ABSTENTIONS_MAX: u32 = 4096;
+const SKIPS_MAX: u32 = 4096;
 
 #[derive(Default)]
 pub struct Pacer {
@@ -21,8 +21,8 @@ pub struct Pacer {
     longest_run: u64,
     has_napped: bool,
     /// How many chances for a nap are still to be skipped, and how many will be after the next useless nap.
-    abstentions: u32,
-    penalty: u32,
+    skips: u32,
+    backoff: u32,
 }
 
 impl Pacer {
@@ -47,16 +47,16 @@ impl Pacer {
     pub fn naps(&mut self, may_nap: bool) -> bool {
         let (bytes, run) = (std::mem::take(&mut self.bytes), std::mem::take(&mut self.longest_run));
         match (self.has_napped, run >= RUN_TO_GO_ON) {
-            (true, true) => self.penalty /= 2,
+            (true, true) => self.backoff /= 2,
             (true, false) => {
-                self.abstentions = self.penalty;
-                self.penalty = (2 * self.penalty + 1).min(ABSTENTIONS_MAX);
+                self.skips = self.backoff;
+                self.backoff = (2 * self.backoff + 1).min(SKIPS_MAX);
             }
             (false, _) => {}
         }
         let is_trickle = may_nap && run >= RUN_TO_TRY && bytes < BATCH_BYTES;
-        self.has_napped = is_trickle && self.abstentions == 0;
-        self.abstentions = self.abstentions.saturating_sub(is_trickle.into());
+        self.has_napped = is_trickle && self.skips == 0;
+        self.skips = self.skips.saturating_sub(is_trickle.into());
         self.has_napped
     }
 }

@@ -3,10 +3,10 @@
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use super::clock::{Alarm, NEVER, Tick, wall_time};
+use super::clock::{NEVER, Tick, Timer, wall_time};
 use super::connection::Connection;
-use super::links::INTERRUPT;
 use super::pacer::NAP;
+use super::peers::INTERRUPT;
 use super::{Server, ServerError, ServerErrorKind, Stage};
 use crate::broker::Broker;
 use crate::store::StoreError;
@@ -34,14 +34,14 @@ impl Server {
     pub(super) fn run_turn(&mut self, timeout: Option<Duration>) -> Result<(), ServerError> {
         self.wait(timeout)?;
 
-        for _ in 0..self.links.cx.scheduled.len() {
-            self.links.read_next(&mut self.core, &mut self.scratch);
+        for _ in 0..self.peers.cx.scheduled.len() {
+            self.peers.read_next(&mut self.core, &mut self.scratch);
             self.dispatch();
         }
         // Accept after the reads, which may have found that a full listener has room again.
         self.accept();
 
-        self.ring_alarms()?;
+        self.fire_timers()?;
         self.with_broker(Broker::work)?;
         #[cfg(feature = "admin")]
         self.serve_admin();
@@ -51,8 +51,8 @@ impl Server {
         self.with_broker(Broker::commit)?;
         self.dispatch_and_write();
 
-        self.links.reap(&mut self.core, self.poll.registry());
-        self.tend_budgets();
+        self.peers.reap(&mut self.core, self.poll.registry());
+        self.check_budgets();
         self.settle_receipts();
         self.with_broker(Broker::maintain)?;
         self.note_stall();
@@ -68,14 +68,14 @@ impl Server {
         if matches!(self.stage, Stage::Stopped(_)) {
             return None;
         }
-        let cx = &self.links.cx;
-        if self.has_news || self.has_more_events || cx.has_work() {
+        let cx = &self.peers.cx;
+        if self.has_host_changes || self.has_more_events || cx.has_work() {
             return Some(Duration::ZERO);
         }
-        let alarm =
-            Some(cx.alarms.next()).filter(|at| *at != NEVER).map(|at| at.saturating_sub(cx.clock.peek()));
+        let timer =
+            Some(cx.timers.next()).filter(|at| *at != NEVER).map(|at| at.saturating_sub(cx.clock.peek()));
         let deadline = self.core.next_deadline().map(|at| at.saturating_sub(wall_time()).max(0) as u64);
-        alarm.into_iter().chain(deadline).min().map(Duration::from_millis)
+        timer.into_iter().chain(deadline).min().map(Duration::from_millis)
     }
 
     /// Polls, and notes what is ready.
@@ -85,7 +85,7 @@ impl Server {
             _ => timeout.into_iter().chain(self.next_timeout()).min(),
         };
         let is_awaited = self.core.broker.as_mut().is_none_or(Broker::take_urgency);
-        if self.links.cx.pacer.naps(!is_awaited && timeout != Some(Duration::ZERO)) {
+        if self.peers.cx.pacer.naps(!is_awaited && timeout != Some(Duration::ZERO)) {
             std::thread::sleep(NAP);
         }
         match self.poll.poll(&mut self.events, timeout) {
@@ -94,8 +94,8 @@ impl Server {
             }
             _ => {}
         }
-        let cx = &mut self.links.cx;
-        cx.clock.advance(cx.alarms.next());
+        let cx = &mut self.peers.cx;
+        cx.clock.advance(cx.timers.next());
         cx.begin_turn();
         if let Some(broker) = &mut self.core.broker {
             broker.set_time(cx.clock.wall());
@@ -103,11 +103,11 @@ impl Server {
         let mut count = 0;
         for event in &self.events {
             self.is_interrupted |= event.token() == INTERRUPT;
-            self.links.note(event);
+            self.peers.note(event);
             count += 1;
         }
         self.has_more_events = count == self.events.capacity();
-        self.has_news = false;
+        self.has_host_changes = false;
         Ok(())
     }
 
@@ -121,48 +121,48 @@ impl Server {
 
     fn dispatch_and_write(&mut self) {
         self.dispatch();
-        self.links.write_touched(&mut self.core);
+        self.peers.write_dirty(&mut self.core);
     }
 
-    fn ring_alarms(&mut self) -> Result<(), ServerError> {
-        let now = self.links.cx.clock.now();
-        while let Some(alarm) = self.links.cx.alarms.pop_due(now) {
-            match alarm {
-                Alarm::Connection(index) => self.links.ring(index),
-                Alarm::Accept => {
-                    self.links.cx.listeners.iter_mut().for_each(|listener| listener.is_ready = true)
+    fn fire_timers(&mut self) -> Result<(), ServerError> {
+        let now = self.peers.cx.clock.now();
+        while let Some(timer) = self.peers.cx.timers.pop_due(now) {
+            match timer {
+                Timer::Connection(index) => self.peers.fire_timer(index),
+                Timer::Accept => {
+                    self.peers.cx.listeners.iter_mut().for_each(|listener| listener.is_ready = true)
                 }
-                Alarm::Announce(number) => self.announcers[number].announce(number, &mut self.links.cx),
-                Alarm::Complaints => self.links.cx.complaints.sum_up(now),
-                Alarm::Sweep => self.sweep(),
-                Alarm::TakeOver => self.try_to_take_over()?,
+                Timer::Announce(number) => self.announcers[number].announce(number, &mut self.peers.cx),
+                Timer::FailureLog => self.peers.cx.failure_log.sum_up(now),
+                Timer::Sweep => self.sweep(),
+                Timer::TakeOver => self.try_to_take_over()?,
             }
         }
         Ok(())
     }
 
-    fn tend_budgets(&mut self) {
-        self.links.serve_waiting();
-        let cx = &mut self.links.cx;
+    fn check_budgets(&mut self) {
+        self.peers.serve_waiting();
+        let cx = &mut self.peers.cx;
         if self.next_sweep.is_none() && (cx.input.is_contended() || cx.output.is_spent()) {
-            let at = *self.next_sweep.insert(cx.clock.fair().plus(SWEEP_PERIOD));
-            cx.alarms.set(cx.clock.tick_of(at), Alarm::Sweep);
+            let at = *self.next_sweep.insert(cx.clock.active_time().plus(SWEEP_PERIOD));
+            cx.timers.set(cx.clock.tick_of(at), Timer::Sweep);
         }
     }
 
     fn sweep(&mut self) {
-        let cx = &mut self.links.cx;
+        let cx = &mut self.peers.cx;
         match self.next_sweep {
-            Some(at) if at > cx.clock.fair() => cx.alarms.set(cx.clock.tick_of(at), Alarm::Sweep),
+            Some(at) if at > cx.clock.active_time() => cx.timers.set(cx.clock.tick_of(at), Timer::Sweep),
             _ => {
                 self.next_sweep = None;
-                self.links.for_each_connection(Connection::sweep);
+                self.peers.for_each_connection(Connection::sweep);
             }
         }
     }
 
     fn note_stall(&mut self) {
-        if let Some(stall) = self.links.cx.clock.advance(0).filter(|stall| *stall >= STALL_WORTH_LOGGING) {
+        if let Some(stall) = self.peers.cx.clock.advance(0).filter(|stall| *stall >= STALL_WORTH_LOGGING) {
             log::warn!(
                 "the broker was stalled for {:.1} s, most likely by the disk; no client is dropped for that",
                 stall.as_secs_f32()

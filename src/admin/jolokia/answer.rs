@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::name::ObjectName;
-use super::{Fault, Kind, Query, Reading, beans};
+use super::{Fault, Kind, Query, ReadRequest, beans};
 use crate::admin::job::{Step, put_json};
 use crate::broker::Broker;
 use crate::broker::manage::{BrokerView, DestinationView, Listed, Walk};
@@ -60,21 +60,21 @@ impl Answer {
 
     fn name(&self) -> Option<&ObjectName> {
         match &self.query.kind {
-            Ok(Kind::Search(name) | Kind::Read(Reading { name, .. })) => Some(name),
+            Ok(Kind::Search(name) | Kind::Read(ReadRequest { name, .. })) => Some(name),
             _ => None,
         }
     }
 
-    fn reading(&self) -> Option<&Reading> {
-        if let Ok(Kind::Read(reading)) = &self.query.kind { Some(reading) } else { None }
+    fn read_request(&self) -> Option<&ReadRequest> {
+        if let Ok(Kind::Read(read_request)) = &self.query.kind { Some(read_request) } else { None }
     }
 
     fn is_plural(&self) -> bool {
-        self.reading().is_none_or(|reading| reading.name.is_pattern())
+        self.read_request().is_none_or(|read_request| read_request.name.is_pattern())
     }
 
     fn is_bare(&self) -> bool {
-        !self.is_plural() && self.reading().is_some_and(|reading| reading.is_bare)
+        !self.is_plural() && self.read_request().is_some_and(|read_request| read_request.is_bare)
     }
 
     fn begin(&mut self, broker: &Broker, view: &BrokerView, out: &mut Vec<u8>) -> Stage {
@@ -163,7 +163,7 @@ impl Answer {
         let is_among = |asked: &[String]| {
             asked.is_empty() || asked.binary_search_by(|name| name.as_str().cmp(attribute)).is_ok()
         };
-        self.reading().is_some_and(|reading| is_among(&reading.attributes))
+        self.read_request().is_some_and(|read_request| is_among(&read_request.attributes))
     }
 
     /// Writes a bean, and returns true, if it has the requested attributes. With `lists`, the JSON is left
@@ -176,7 +176,7 @@ impl Answer {
         out: &mut Vec<u8>,
     ) -> bool {
         self.has_matched = true;
-        let Some(reading) = self.reading() else {
+        let Some(read_request) = self.read_request() else {
             out.extend_from_slice(if self.found == 0 { b",\"value\":[" } else { b"," });
             put_json(out, &name.to_string());
             self.found += 1;
@@ -184,11 +184,11 @@ impl Answer {
         };
         if !self.is_plural() {
             for attribute in
-                reading.attributes.iter().filter(|attribute| !lists.contains(&attribute.as_str()))
+                read_request.attributes.iter().filter(|attribute| !lists.contains(&attribute.as_str()))
             {
                 match values.entry(attribute) {
                     serde_json::map::Entry::Occupied(_) => {}
-                    _ if !reading.ignores_errors || reading.is_bare => return false,
+                    _ if !read_request.ignores_errors || read_request.is_bare => return false,
                     missing => _ = missing.or_insert(format!("ERROR: No such attribute: {attribute}").into()),
                 }
             }
@@ -224,13 +224,16 @@ impl Answer {
             }
             Ok(Kind::Search(_)) => (if self.found == 0 { r#","value":[]"# } else { "]" }, None),
             Ok(Kind::Read(_)) if self.found > 0 => (if self.is_plural() { "}" } else { "" }, None),
-            Ok(Kind::Read(reading)) if self.has_matched => {
-                let message =
-                    format!("{} lacks an attribute among {}", reading.name, reading.attributes.join(", "));
+            Ok(Kind::Read(read_request)) if self.has_matched => {
+                let message = format!(
+                    "{} lacks an attribute among {}",
+                    read_request.name,
+                    read_request.attributes.join(", ")
+                );
                 ("", missing("javax.management.AttributeNotFoundException", message))
             }
-            Ok(Kind::Read(reading)) => {
-                ("", missing("javax.management.InstanceNotFoundException", reading.name.to_string()))
+            Ok(Kind::Read(read_request)) => {
+                ("", missing("javax.management.InstanceNotFoundException", read_request.name.to_string()))
             }
             Err(_) => ("", None),
         };

@@ -32,10 +32,10 @@ struct Query {
 enum Kind {
     Version,
     Search(ObjectName),
-    Read(Reading),
+    Read(ReadRequest),
 }
 
-struct Reading {
+struct ReadRequest {
     name: ObjectName,
     /// The requested attributes. An empty list requests all of them.
     attributes: Vec<String>,
@@ -136,7 +136,7 @@ impl Query {
             ["mbean", "attribute", "type"].map(|key| Some((key.to_owned(), asked.get(key)?.clone())));
         let mut echo: Map<String, Value> = repeated.into_iter().flatten().collect();
         // Metricbeat looks its mappings up by the canonical name.
-        if let Ok(Kind::Search(name) | Kind::Read(Reading { name, .. })) = &kind {
+        if let Ok(Kind::Search(name) | Kind::Read(ReadRequest { name, .. })) = &kind {
             echo.insert("mbean".into(), name.to_string().into());
         }
         Self { echo, kind }
@@ -169,7 +169,7 @@ impl Kind {
                 attributes.dedup();
                 let option = &asked["config"]["ignoreErrors"];
                 let ignores_errors = ignores_errors || option == true || option == "true";
-                Ok(Self::Read(Reading {
+                Ok(Self::Read(ReadRequest {
                     name: name()?,
                     attributes,
                     is_bare: attribute.is_string(),

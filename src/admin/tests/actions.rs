@@ -25,9 +25,9 @@ fn a_purge_runs_in_slices_and_spares_what_is_in_flight_or_comes_later() {
 fn a_purge_goes_on_when_its_caller_is_gone() {
     let mut rig = Rig::new();
     rig.fill("q", 10_000);
-    let link = rig.begin("POST /api/destinations/q/purge", &[], "");
+    let peer = rig.begin("POST /api/destinations/q/purge", &[], "");
     rig.turn();
-    rig.admin.disconnect(link);
+    rig.admin.disconnect(peer);
     assert_eq!(rig.settle().0, "");
     assert_eq!(rig.depth("q"), 0);
 }
@@ -45,7 +45,7 @@ fn a_purge_reaches_messages_that_wait_for_their_groups_owner() {
 }
 
 #[test]
-fn an_unclear_order_touches_nothing() {
+fn an_ambiguous_selection_touches_nothing() {
     let mut rig = Rig::new();
     rig.fill("q", 3);
     for (action, body) in [

@@ -6,8 +6,8 @@ const CHUNKED_SEND: &str = "POST /api/destinations/q/messages HTTP/1.1\r\nTransf
     8;note\r\n{\"text\":\r\n5\r\n\"hi\"}\r\n0\r\nTrailer: x\r\n\r\n";
 
 fn exchange(rig: &mut Rig, request: &str) -> (String, Option<Output>) {
-    let link = rig.open();
-    rig.admin.receive(link, request.as_bytes());
+    let peer = rig.open();
+    rig.admin.receive(peer, request.as_bytes());
     rig.settle()
 }
 
@@ -28,10 +28,10 @@ fn requests_cut_anywhere_get_the_same_answers_in_order() {
     let requests = format!("{CHUNKED_SEND}GET /health/live HTTP/1.1\r\nConnection: close\r\n\r\n");
     let mut rig = Rig::new();
     for cut in 0..requests.len() {
-        let link = rig.open();
-        rig.admin.receive(link, &requests.as_bytes()[..cut]);
+        let peer = rig.open();
+        rig.admin.receive(peer, &requests.as_bytes()[..cut]);
         let (early, _) = rig.settle();
-        rig.admin.receive(link, &requests.as_bytes()[cut..]);
+        rig.admin.receive(peer, &requests.as_bytes()[cut..]);
         let (late, end) = rig.settle();
         assert_eq!((early.clone() + &late).matches("HTTP/1.1 200").count(), 2, "cut at {cut}: {early}{late}");
         assert!(late.ends_with("live\n") && end == Some(Output::Close));
@@ -54,9 +54,9 @@ fn damaged_requests_end_in_a_close_and_never_in_a_panic() {
             bytes[at] = if random.bool() { random.u8(..) } else { random.choice(*b"%/!,*0f\r\n").unwrap() };
         }
         let _ = Request::parse(&bytes[..random.usize(..bytes.len())]);
-        let link = rig.open();
-        rig.admin.receive(link, &bytes);
-        rig.admin.end_of_input(link);
+        let peer = rig.open();
+        rig.admin.receive(peer, &bytes);
+        rig.admin.end_of_input(peer);
         assert_eq!(rig.settle().1, Some(Output::Close), "{}", bytes.escape_ascii());
     }
 }
@@ -87,10 +87,10 @@ fn a_client_that_expects_continue_is_told_to() {
 #[test]
 fn a_trickling_request_and_an_idle_connection_time_out() {
     let mut rig = Rig::new();
-    let link = rig.open();
+    let peer = rig.open();
     for (wait, bytes) in [(0, b"GE"), (REQUEST_MILLIS_MAX - 1, b"T ")] {
         rig.now += wait;
-        rig.admin.receive(link, bytes);
+        rig.admin.receive(peer, bytes);
         assert_eq!(rig.settle(), (String::new(), None));
     }
     rig.now += 1;
@@ -105,12 +105,12 @@ fn a_trickling_request_and_an_idle_connection_time_out() {
 fn a_peer_that_does_not_read_gets_one_part_and_is_then_dropped() {
     let mut rig = Rig::new();
     (0..1000).for_each(|n| rig.send(&format!("q{n}"), crate::Message::text("")));
-    let link = rig.begin("GET /metrics", &[], "");
+    let peer = rig.begin("GET /metrics", &[], "");
     (0..100).for_each(|_| rig.turn());
     assert!(matches!(rig.admin.poll_output(), Some((_, Output::Bytes(part))) if part.len() < 256 << 10));
     assert_eq!(rig.admin.poll_output(), None);
-    rig.admin.receive(link, &[b'x'; 64 << 10]);
-    assert!(!rig.admin.wants_input(link));
+    rig.admin.receive(peer, &[b'x'; 64 << 10]);
+    assert!(!rig.admin.wants_input(peer));
     rig.now += WRITE_MILLIS_MAX;
     assert_eq!(rig.settle().1, Some(Output::Abort));
 }
@@ -118,8 +118,8 @@ fn a_peer_that_does_not_read_gets_one_part_and_is_then_dropped() {
 #[test]
 fn idle_connections_make_room_for_new_ones() {
     let mut rig = Rig::new();
-    let links: Vec<_> = (0..=CONNECTIONS_KEPT).map(|_| rig.open()).collect();
-    assert_eq!(rig.admin.poll_output(), Some((links[0], Output::Abort)));
+    let peers: Vec<_> = (0..=CONNECTIONS_KEPT).map(|_| rig.open()).collect();
+    assert_eq!(rig.admin.poll_output(), Some((peers[0], Output::Abort)));
 }
 
 #[test]

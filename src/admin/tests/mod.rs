@@ -52,8 +52,8 @@ impl OutputSink for Inbox {
 
     fn resume(&mut self, _: PeerId) {}
 
-    fn close(&mut self, link: PeerId, _: Closing) {
-        self.closed.push(link);
+    fn close(&mut self, peer: PeerId, _: Closing) {
+        self.closed.push(peer);
     }
 }
 
@@ -135,9 +135,9 @@ impl Rig {
     }
 
     fn open(&mut self) -> PeerId {
-        let link = PeerId { index: self.next_number(), generation: 0 };
-        self.admin.open(link, SocketAddr::from(([127, 0, 0, 1], 40000)), self.now);
-        link
+        let peer = PeerId { index: self.next_number(), generation: 0 };
+        self.admin.open(peer, SocketAddr::from(([127, 0, 0, 1], 40000)), self.now);
+        peer
     }
 
     /// Runs turns until nothing is left to do. Returns all that was written, and how the last connection
@@ -146,11 +146,11 @@ impl Rig {
         let (mut written, mut end) = (Vec::new(), None);
         for _ in 0..10_000 {
             self.turn();
-            while let Some((link, output)) = self.admin.poll_output() {
+            while let Some((peer, output)) = self.admin.poll_output() {
                 match output {
                     Output::Bytes(bytes) => {
                         written.extend(bytes);
-                        self.admin.drained(link);
+                        self.admin.drained(peer);
                     }
                     Output::Resume => {}
                     Output::Close | Output::Abort => end = Some(output),
@@ -165,16 +165,16 @@ impl Rig {
 
     fn begin(&mut self, line: &str, headers: &[&str], body: &str) -> PeerId {
         let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
-        let link = self.open();
+        let peer = self.open();
         let request = format!("{line} HTTP/1.1\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
-        self.admin.receive(link, request.as_bytes());
-        link
+        self.admin.receive(peer, request.as_bytes());
+        peer
     }
 
     fn ask(&mut self, line: &str, headers: &[&str], body: &str) -> Reply {
-        let link = self.begin(line, headers, body);
+        let peer = self.begin(line, headers, body);
         let (written, _) = self.settle();
-        self.admin.disconnect(link);
+        self.admin.disconnect(peer);
         Reply::parse(&written)
     }
 

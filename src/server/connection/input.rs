@@ -13,8 +13,8 @@ use crate::broker::Broker;
 use crate::server::Core;
 use crate::server::budget::ALLOWANCE;
 use crate::server::context::Context;
-use crate::server::protocol::{Line, Protocol, Stop};
-use crate::server::transport::Ending;
+use crate::server::protocol::{Protocol, SessionIo, Stop};
+use crate::server::transport::CloseReason;
 
 const READ_LEN: usize = 128 << 10;
 /// After this many reads from one connection, the others have their turn.
@@ -38,23 +38,28 @@ impl Connection {
             Phase::Opening | Phase::Open => {
                 let commands = |core: &Core| core.broker.as_ref().map_or(0, Broker::commands_handled);
                 let before = commands(core);
-                let outcome = self.take_in(core, cx, scratch);
+                let outcome = self.read_input(core, cx, scratch);
                 cx.pacer.note_run(commands(core) - before);
                 self.settle_input(cx);
                 self.note_replies(cx);
-                self.adopt_pulse(cx);
-                if let Err(ending) = outcome {
-                    self.end(self.with_cut_frame(ending), cx);
+                self.adopt_heartbeat(cx);
+                if let Err(close_reason) = outcome {
+                    self.end(self.check_truncated_frame(close_reason), cx);
                 }
             }
             Phase::Closing | Phase::Draining => self.discard_input(cx, scratch),
-            Phase::Ending | Phase::Dead => {}
+            Phase::Ended | Phase::Dead => {}
         }
     }
 
-    fn take_in(&mut self, core: &mut Core, cx: &mut Context, scratch: &mut [u8]) -> Result<(), Ending> {
+    fn read_input(
+        &mut self,
+        core: &mut Core,
+        cx: &mut Context,
+        scratch: &mut [u8],
+    ) -> Result<(), CloseReason> {
         if self.pause.take_if(|pause| matches!(pause, Pause::Refused | Pause::Replies)).is_some() {
-            self.watch.hear(0, &cx.clock);
+            self.timeouts.note_input(0, &cx.clock);
         }
         if self.has_leftovers || self.protocol.has_commands() {
             self.consume_held(core, cx)?;
@@ -75,7 +80,7 @@ impl Connection {
         match self.pause {
             // The pause may never end, so close a broken connection now.
             Some(_) if self.transport.socket.is_broken() => {
-                return Err(Ending::Lost(std::io::ErrorKind::ConnectionReset.into()));
+                return Err(CloseReason::Lost(std::io::ErrorKind::ConnectionReset.into()));
             }
             Some(Pause::Memory) => {}
             Some(_) => cx.input.release(self.id),
@@ -110,7 +115,7 @@ impl Connection {
     /// Resumes a connection for which the input budget has room again.
     pub fn serve(&mut self, cx: &mut Context) {
         if self.pause.take_if(|pause| *pause == Pause::Memory).is_some() {
-            self.watch.hear(0, &cx.clock);
+            self.timeouts.note_input(0, &cx.clock);
         }
         self.schedule(cx);
     }
@@ -121,30 +126,30 @@ impl Connection {
     }
 
     /// Makes one read, and hands over the frames that it completes.
-    fn receive(&mut self, core: &mut Core, cx: &mut Context, scratch: &mut [u8]) -> Result<(), Ending> {
+    fn receive(&mut self, core: &mut Core, cx: &mut Context, scratch: &mut [u8]) -> Result<(), CloseReason> {
         let room = if cx.input.is_spent() { ALLOWANCE } else { READ_LEN };
         #[cfg(feature = "admin")]
         if let (Protocol::Http, Some(admin)) = (&self.protocol, &mut core.admin) {
             match self.transport.read(&mut scratch[..room]) {
                 Ok(count) => admin.receive(self.id, &scratch[..count]),
-                Err(Ending::Finished) => {
+                Err(CloseReason::Finished) => {
                     admin.end_of_input(self.id);
                     self.pause = Some(Pause::Answers);
                 }
-                Err(ending) => return Err(ending),
+                Err(close_reason) => return Err(close_reason),
             }
             return Ok(());
         }
         if self.expected_len >= LARGE_FRAME_LEN {
             self.grow_input(2 * room);
             let count = self.transport.read_spare(&mut self.input, scratch)?;
-            self.watch.hear(count, &cx.clock);
+            self.timeouts.note_input(count, &cx.clock);
             cx.pacer.note_bytes(count);
             return self.consume_held(core, cx);
         }
         let held = self.input.len();
         let count = self.transport.read(&mut scratch[held..held + room])?;
-        self.watch.hear(count, &cx.clock);
+        self.timeouts.note_input(count, &cx.clock);
         cx.pacer.note_bytes(count);
         if count > 0 {
             scratch[..held].copy_from_slice(&self.input);
@@ -164,7 +169,7 @@ impl Connection {
         }
     }
 
-    fn consume_held(&mut self, core: &mut Core, cx: &mut Context) -> Result<(), Ending> {
+    fn consume_held(&mut self, core: &mut Core, cx: &mut Context) -> Result<(), CloseReason> {
         let mut input = mem::take(&mut self.input);
         if let (Protocol::OpenWire(session), Some(broker)) = (&mut self.protocol, &mut core.broker)
             && let Some(len) = session.whole_frame_len(&input)
@@ -173,8 +178,13 @@ impl Connection {
         {
             let rest = input.split_off(len);
             let listener = &mut cx.listeners[self.listener];
-            let line = Line { link: self.id, peer: self.peer, listener, transport: &mut self.transport };
-            session.consume_shared(&Bytes::from(mem::replace(&mut input, rest)), &line, broker)?;
+            let io = SessionIo {
+                peer: self.id,
+                peer_address: self.peer_address,
+                listener,
+                transport: &mut self.transport,
+            };
+            session.consume_shared(&Bytes::from(mem::replace(&mut input, rest)), &io, broker)?;
             self.expected_len = len;
         }
         let used = self.consume(&input, core, cx)?;
@@ -182,11 +192,16 @@ impl Connection {
         Ok(())
     }
 
-    fn consume(&mut self, input: &[u8], core: &mut Core, cx: &mut Context) -> Result<usize, Ending> {
-        let Some(broker) = &mut core.broker else { return Err(Ending::Finished) };
+    fn consume(&mut self, input: &[u8], core: &mut Core, cx: &mut Context) -> Result<usize, CloseReason> {
+        let Some(broker) = &mut core.broker else { return Err(CloseReason::Finished) };
         let listener = &mut cx.listeners[self.listener];
-        let mut line = Line { link: self.id, peer: self.peer, listener, transport: &mut self.transport };
-        let (used, stop) = self.protocol.consume(input, &mut line, broker, cx.clock.wall())?;
+        let mut io = SessionIo {
+            peer: self.id,
+            peer_address: self.peer_address,
+            listener,
+            transport: &mut self.transport,
+        };
+        let (used, stop) = self.protocol.consume(input, &mut io, broker, cx.clock.wall())?;
         self.has_leftovers = !matches!(stop, Stop::Incomplete(_));
         match stop {
             Stop::Incomplete(Some(len)) => self.expected_len = len,
@@ -199,7 +214,7 @@ impl Connection {
 
     /// Passes on STOMP's automatic acks for what was written. They must reach the broker before it learns
     /// that the peer is gone.
-    pub(super) fn hand_over_last_commands(&mut self, core: &mut Core, cx: &mut Context) {
+    pub(super) fn forward_last_commands(&mut self, core: &mut Core, cx: &mut Context) {
         if self.protocol.has_commands() {
             // Empty input cannot be malformed, so there is no error to handle.
             let _ = self.consume(&[], core, cx);
@@ -213,7 +228,7 @@ impl Connection {
         }
         self.charge_input(cx);
         if self.charged_input < ALLOWANCE && self.charged_output == 0 || self.pause == Some(Pause::Memory) {
-            self.watch.progress = None;
+            self.timeouts.progress = None;
         }
     }
 
@@ -227,13 +242,13 @@ impl Connection {
         cx.input.charge(self.id, mem::take(&mut self.charged_input), 0);
     }
 
-    fn with_cut_frame(&self, ending: Ending) -> Ending {
+    fn check_truncated_frame(&self, close_reason: CloseReason) -> CloseReason {
         let is_in_frame = !self.has_leftovers && (!self.input.is_empty() || self.protocol.buffered() > 0);
-        match ending {
-            Ending::Finished | Ending::Lost(_) if is_in_frame => {
-                Ending::Fault("the connection ended in the middle of a frame".into())
+        match close_reason {
+            CloseReason::Finished | CloseReason::Lost(_) if is_in_frame => {
+                CloseReason::Fault("the connection ended in the middle of a frame".into())
             }
-            ending => ending,
+            close_reason => close_reason,
         }
     }
 
@@ -241,7 +256,7 @@ impl Connection {
         let socket = &mut self.transport.socket;
         socket.discard(scratch);
         if socket.is_at_end() && (self.phase == Phase::Draining || socket.is_broken()) {
-            self.die(cx);
+            self.mark_dead(cx);
         } else if socket.is_readable() {
             self.schedule(cx);
         }

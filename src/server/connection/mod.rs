@@ -2,19 +2,19 @@
 
 mod input;
 mod output;
-mod watch;
+mod timeouts;
 
 use std::net::SocketAddr;
 
 use mio::event::Event;
 
 pub use self::input::SCRATCH_LEN;
-use self::watch::Watch;
+use self::timeouts::Timeouts;
 use super::Core;
-use super::clock::{Alarm, NEVER};
+use super::clock::{NEVER, Timer};
 use super::context::Context;
 use super::protocol::Protocol;
-use super::transport::{Ending, Transport};
+use super::transport::{CloseReason, Transport};
 use crate::broker::PeerId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,7 @@ enum Phase {
     Opening,
     Open,
     /// No more input is taken. The broker is told at the end of the turn, after it has answered what came before.
-    Ending,
+    Ended,
     /// The last output is being written.
     Closing,
     /// Our side is shut down, and input is discarded. Closing with input unread would reset the connection,
@@ -50,11 +50,11 @@ enum Pause {
 pub struct Connection {
     pub id: PeerId,
     listener: usize,
-    peer: SocketAddr,
+    peer_address: SocketAddr,
     pub transport: Transport,
     protocol: Protocol,
     phase: Phase,
-    watch: Watch,
+    timeouts: Timeouts,
 
     /// The start of a frame, or complete frames that could not be passed on yet.
     input: Vec<u8>,
@@ -71,14 +71,14 @@ pub struct Connection {
     replies_len: usize,
     is_congested: bool,
     /// True while the connection is in the list of connections to write.
-    is_touched: bool,
+    is_dirty: bool,
 }
 
 impl Connection {
     pub fn new(
         id: PeerId,
         listener: usize,
-        peer: SocketAddr,
+        peer_address: SocketAddr,
         transport: Transport,
         protocol: Protocol,
         cx: &mut Context,
@@ -86,11 +86,11 @@ impl Connection {
         let mut connection = Self {
             id,
             listener,
-            peer,
+            peer_address,
             transport,
             protocol,
             phase: Phase::Opening,
-            watch: Watch::new(&cx.clock),
+            timeouts: Timeouts::new(&cx.clock),
             input: Vec::new(),
             has_leftovers: false,
             expected_len: 0,
@@ -100,11 +100,11 @@ impl Connection {
             charged_output: 0,
             replies_len: 0,
             is_congested: false,
-            is_touched: false,
+            is_dirty: false,
         };
         cx.listeners[listener].connections += 1;
         connection.note_replies(cx);
-        connection.arm(cx);
+        connection.arm_timer(cx);
         connection
     }
 
@@ -114,7 +114,7 @@ impl Connection {
         if self.transport.socket.is_readable() || self.transport.socket.is_broken() {
             self.schedule(cx);
         }
-        self.touch_if_writable(cx);
+        self.mark_dirty_if_writable(cx);
     }
 
     /// Schedules the connection to be read in the next turn.
@@ -134,47 +134,50 @@ impl Connection {
 
     /// Ends the connection. Only the first reason counts. A connection that is already closing is dropped at
     /// once if it is lost or stuck.
-    pub fn end(&mut self, ending: Ending, cx: &mut Context) {
-        match (self.phase, &ending) {
+    pub fn end(&mut self, close_reason: CloseReason, cx: &mut Context) {
+        match (self.phase, &close_reason) {
             (Phase::Opening | Phase::Open, _) => {
-                self.phase = Phase::Ending;
+                self.phase = Phase::Ended;
                 cx.listeners[self.listener].connections -= 1;
-                cx.endings.push((self.id, ending));
+                cx.ended.push((self.id, close_reason));
             }
-            (Phase::Closing | Phase::Draining, Ending::Lost(_) | Ending::Stuck(_)) => self.die(cx),
+            (Phase::Closing | Phase::Draining, CloseReason::Lost(_) | CloseReason::Stuck(_)) => {
+                self.mark_dead(cx)
+            }
             _ => {}
         }
     }
 
     /// Disconnects an ended connection from the broker, and starts to close it.
-    pub fn conclude(&mut self, ending: Ending, core: &mut Core, cx: &mut Context) {
-        self.hand_over_last_commands(core, cx);
+    pub fn begin_close(&mut self, close_reason: CloseReason, core: &mut Core, cx: &mut Context) {
+        self.forward_last_commands(core, cx);
         core.disconnect(self.id);
         self.drop_input(cx);
-        let (peer, url) = (self.peer, cx.listeners[self.listener].url.clone());
-        match &ending {
-            Ending::Finished => log::debug!("{peer} has left {url}"),
-            Ending::Lost(error) => log::debug!("lost {peer} on {url}: {error}"),
-            Ending::Fault(cause) | Ending::Dismissed(cause) | Ending::Stuck(cause) => {
-                cx.complain(format_args!("closed {peer} on {url}: {cause}"));
+        let (peer_address, url) = (self.peer_address, cx.listeners[self.listener].url.clone());
+        match &close_reason {
+            CloseReason::Finished => log::debug!("{peer_address} has left {url}"),
+            CloseReason::Lost(error) => log::debug!("lost {peer_address} on {url}: {error}"),
+            CloseReason::Fault(cause) | CloseReason::Dismissed(cause) | CloseReason::Stuck(cause) => {
+                cx.log_failure(format_args!("closed {peer_address} on {url}: {cause}"));
             }
         }
-        match ending {
-            Ending::Lost(_) | Ending::Stuck(_) => return self.die(cx),
-            Ending::Fault(cause) => self.protocol.dismiss(&cause, &mut self.transport),
-            Ending::Finished | Ending::Dismissed(_) => {}
+        match close_reason {
+            CloseReason::Lost(_) | CloseReason::Stuck(_) => return self.mark_dead(cx),
+            CloseReason::Fault(cause) => self.protocol.dismiss(&cause, &mut self.transport),
+            CloseReason::Finished | CloseReason::Dismissed(_) => {}
         }
-        self.transport.say_goodbye();
+        self.transport.queue_close();
         self.phase = Phase::Closing;
-        self.watch.phase_start = cx.clock.fair();
+        self.timeouts.phase_start = cx.clock.active_time();
         self.note_replies(cx);
-        self.touch(cx);
-        self.arm(cx);
+        self.mark_dirty(cx);
+        self.arm_timer(cx);
     }
 
-    fn die(&mut self, cx: &mut Context) {
+    fn mark_dead(&mut self, cx: &mut Context) {
         self.phase = Phase::Dead;
-        cx.alarms.cancel(std::mem::replace(&mut self.watch.alarm, NEVER), Alarm::Connection(self.id.index));
+        cx.timers
+            .cancel(std::mem::replace(&mut self.timeouts.timer, NEVER), Timer::Connection(self.id.index));
         self.drop_output(cx);
         cx.dead.push(self.id);
     }

@@ -8,7 +8,7 @@ use crate::broker::Flow;
 use crate::command::{Command, Delivery};
 use crate::server::Core;
 use crate::server::context::Context;
-use crate::server::protocol::Line;
+use crate::server::protocol::SessionIo;
 
 /// After this many bytes to one connection the others have their turn, however fast its peer reads.
 const WRITE_BYTES_PER_TURN_MAX: usize = 4 << 20;
@@ -16,18 +16,23 @@ const WRITE_BYTES_PER_TURN_MAX: usize = 4 << 20;
 impl Connection {
     #[inline]
     pub fn send(&mut self, command: Command, cx: &mut Context) {
-        if self.phase > Phase::Ending || self.transport.socket.is_broken() {
+        if self.phase > Phase::Ended || self.transport.socket.is_broken() {
             return;
         }
         self.borrow_buffer(cx);
         let listener = &mut cx.listeners[self.listener];
-        let mut line = Line { link: self.id, peer: self.peer, listener, transport: &mut self.transport };
-        let outcome = self.protocol.send(command, &mut line);
+        let mut io = SessionIo {
+            peer: self.id,
+            peer_address: self.peer_address,
+            listener,
+            transport: &mut self.transport,
+        };
+        let outcome = self.protocol.send(command, &mut io);
         self.note_replies(cx);
         self.follow_up(cx);
-        self.adopt_pulse(cx);
-        if let Err(ending) = outcome {
-            self.end(ending, cx);
+        self.adopt_heartbeat(cx);
+        if let Err(close_reason) = outcome {
+            self.end(close_reason, cx);
         }
     }
 
@@ -40,10 +45,15 @@ impl Connection {
         }
         self.borrow_buffer(cx);
         let listener = &mut cx.listeners[self.listener];
-        let mut line = Line { link: self.id, peer: self.peer, listener, transport: &mut self.transport };
-        self.protocol.deliver(delivery, &mut line);
+        let mut io = SessionIo {
+            peer: self.id,
+            peer_address: self.peer_address,
+            listener,
+            transport: &mut self.transport,
+        };
+        self.protocol.deliver(delivery, &mut io);
         self.charge_output(cx);
-        self.touch(cx);
+        self.mark_dirty(cx);
         self.follow_up(cx);
         self.is_congested |= self.charged_output >= cx.output.watermark();
         if self.is_congested { Flow::Congested } else { Flow::Open }
@@ -51,11 +61,11 @@ impl Connection {
 
     #[cfg(feature = "admin")]
     pub fn send_bytes(&mut self, bytes: &bytes::Bytes, cx: &mut Context) {
-        if self.phase <= Phase::Ending {
+        if self.phase <= Phase::Ended {
             self.borrow_buffer(cx);
             self.transport.output.put_body(bytes);
             self.note_replies(cx);
-            self.touch(cx);
+            self.mark_dirty(cx);
         }
     }
 
@@ -69,7 +79,7 @@ impl Connection {
     fn borrow_buffer(&mut self, cx: &mut Context) {
         if self.transport.output.bytes.capacity() == 0 && self.transport.output.is_empty() {
             self.transport.output = cx.output.lend();
-            self.touch(cx);
+            self.mark_dirty(cx);
         }
     }
 
@@ -78,7 +88,7 @@ impl Connection {
     pub(super) fn note_replies(&mut self, cx: &mut Context) {
         self.replies_len += self.transport.output.len() - self.charged_output;
         self.charge_output(cx);
-        self.touch_if_writable(cx);
+        self.mark_dirty_if_writable(cx);
     }
 
     #[inline]
@@ -95,21 +105,21 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn touch_if_writable(&mut self, cx: &mut Context) {
+    pub(super) fn mark_dirty_if_writable(&mut self, cx: &mut Context) {
         if self.transport.wants_write() && !self.transport.socket.is_blocked() {
-            self.touch(cx);
+            self.mark_dirty(cx);
         }
     }
 
     #[inline]
-    pub(super) fn touch(&mut self, cx: &mut Context) {
-        if !mem::replace(&mut self.is_touched, true) {
-            cx.touched.push(self.id);
+    pub(super) fn mark_dirty(&mut self, cx: &mut Context) {
+        if !mem::replace(&mut self.is_dirty, true) {
+            cx.dirty.push(self.id);
         }
     }
 
     pub fn write(&mut self, core: &mut Core, cx: &mut Context) {
-        self.is_touched = false;
+        self.is_dirty = false;
         if self.phase > Phase::Closing {
             return;
         }
@@ -120,11 +130,11 @@ impl Connection {
         }
         self.charge_output(cx);
         self.replies_len = self.replies_len.min(self.charged_output);
-        self.watch_write(count, cx);
+        self.note_write(count, cx);
         cx.pacer.note_write(count);
         self.protocol.written(&self.transport);
         self.follow_up(cx);
-        self.touch_if_writable(cx);
+        self.mark_dirty_if_writable(cx);
 
         if self.is_congested && self.charged_output < cx.output.watermark() / 2 {
             self.is_congested = false;
@@ -169,7 +179,7 @@ impl Connection {
         if self.phase != Phase::Closing {
             core.drained(self.id, &self.protocol);
         } else if self.transport.socket.is_at_end() {
-            self.die(cx);
+            self.mark_dead(cx);
         } else {
             self.transport.socket.shut_down();
             self.phase = Phase::Draining;

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use super::clock::{NEVER, Tick};
 use super::listener::Listener;
-use super::transport::{Ending, Transport};
+use super::transport::{CloseReason, Transport};
 use crate::broker::{Broker, PeerId};
 use crate::command::{Command, Delivery, Described, Millis};
 use crate::config::{self, ListenerUri};
@@ -18,7 +18,7 @@ pub use self::stomp::Stomp;
 
 /// The protocol that a listener serves, with its options.
 pub enum Service {
-    OpenWire(openwire::Terms),
+    OpenWire(openwire::HandshakeSettings),
     Stomp(crate::stomp::Options),
     #[cfg(feature = "admin")]
     Admin,
@@ -27,7 +27,7 @@ pub enum Service {
 impl Service {
     pub fn of(uri: &ListenerUri) -> Self {
         match uri.protocol {
-            config::Protocol::OpenWire => Self::OpenWire(openwire::Terms::of(uri)),
+            config::Protocol::OpenWire => Self::OpenWire(openwire::HandshakeSettings::of(uri)),
             config::Protocol::Stomp | config::Protocol::WebSocket => Self::Stomp(stomp::options(uri)),
         }
     }
@@ -35,14 +35,14 @@ impl Service {
 
 /// The heartbeat intervals that the two sides have agreed on.
 #[derive(Clone, Copy)]
-pub struct Pulse {
+pub struct Heartbeat {
     pub write_every: Tick,
     pub silence_max: Tick,
     /// Extra time that is allowed for the first silence.
     pub initial_delay: Tick,
 }
 
-impl Pulse {
+impl Heartbeat {
     pub const NONE: Self = Self { write_every: NEVER, silence_max: NEVER, initial_delay: 0 };
 }
 
@@ -58,25 +58,25 @@ pub enum Stop {
 }
 
 /// The parts of a connection that a protocol session works with.
-pub struct Line<'a> {
-    pub link: PeerId,
-    pub peer: SocketAddr,
+pub struct SessionIo<'a> {
+    pub peer: PeerId,
+    pub peer_address: SocketAddr,
     pub listener: &'a mut Listener,
     pub transport: &'a mut Transport,
 }
 
-impl Line<'_> {
+impl SessionIo<'_> {
     #[inline]
-    fn hand_over(&self, command: Command, broker: &mut Broker) {
+    fn forward(&self, command: Command, broker: &mut Broker) {
         if self.listener.traces() {
             self.trace("received", &Described(&command));
         }
-        broker.handle(self.link, command);
+        broker.handle(self.peer, command);
     }
 
     #[cold]
     fn trace(&self, direction: &str, what: &dyn fmt::Display) {
-        log::info!(target: "wireloop::trace", "{}: {direction} {what}", self.peer);
+        log::info!(target: "wireloop::trace", "{}: {direction} {what}", self.peer_address);
     }
 }
 
@@ -93,13 +93,13 @@ impl Protocol {
     pub fn consume(
         &mut self,
         input: &[u8],
-        line: &mut Line<'_>,
+        io: &mut SessionIo<'_>,
         broker: &mut Broker,
         now: Millis,
-    ) -> Result<(usize, Stop), Ending> {
+    ) -> Result<(usize, Stop), CloseReason> {
         match self {
-            Self::OpenWire(session) => session.consume(input, line, broker),
-            Self::Stomp(session) => session.consume(input, line, broker, now),
+            Self::OpenWire(session) => session.consume(input, io, broker),
+            Self::Stomp(session) => session.consume(input, io, broker, now),
             #[cfg(feature = "admin")]
             Self::Http => Ok((input.len(), Stop::Incomplete(None))),
         }
@@ -118,13 +118,13 @@ impl Protocol {
     }
 
     #[inline]
-    pub fn send(&mut self, command: Command, line: &mut Line<'_>) -> Result<(), Ending> {
-        if line.listener.traces() {
-            line.trace("sent", &Described(&command));
+    pub fn send(&mut self, command: Command, io: &mut SessionIo<'_>) -> Result<(), CloseReason> {
+        if io.listener.traces() {
+            io.trace("sent", &Described(&command));
         }
         match self {
-            Self::OpenWire(session) => session.send(&command, line.transport),
-            Self::Stomp(session) => session.send(command, line.transport)?,
+            Self::OpenWire(session) => session.send(&command, io.transport),
+            Self::Stomp(session) => session.send(command, io.transport)?,
             #[cfg(feature = "admin")]
             Self::Http => {}
         }
@@ -132,13 +132,13 @@ impl Protocol {
     }
 
     #[inline]
-    pub fn deliver(&mut self, delivery: Delivery<'_>, line: &mut Line<'_>) {
-        if line.listener.traces() {
-            line.trace("sent", &format_args!("to {}: {}", delivery.consumer, Described(delivery.message)));
+    pub fn deliver(&mut self, delivery: Delivery<'_>, io: &mut SessionIo<'_>) {
+        if io.listener.traces() {
+            io.trace("sent", &format_args!("to {}: {}", delivery.consumer, Described(delivery.message)));
         }
         match self {
-            Self::OpenWire(session) => session.deliver(delivery, line),
-            Self::Stomp(stomp) => line.transport.put_frame(|out| stomp.session.deliver(delivery, out)),
+            Self::OpenWire(session) => session.deliver(delivery, io),
+            Self::Stomp(stomp) => io.transport.put_frame(|out| stomp.session.deliver(delivery, out)),
             #[cfg(feature = "admin")]
             Self::Http => {}
         }
@@ -160,10 +160,10 @@ impl Protocol {
 
     /// Returns the agreed heartbeat, once, as soon as it is known.
     #[inline]
-    pub fn take_pulse(&mut self) -> Option<Pulse> {
+    pub fn take_heartbeat(&mut self) -> Option<Heartbeat> {
         match self {
-            Self::OpenWire(session) => session.pulse.take().map(|pulse| *pulse),
-            Self::Stomp(session) => session.take_pulse(),
+            Self::OpenWire(session) => session.heartbeat.take().map(|heartbeat| *heartbeat),
+            Self::Stomp(session) => session.take_heartbeat(),
             #[cfg(feature = "admin")]
             Self::Http => None,
         }

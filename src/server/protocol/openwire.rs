@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Line, Pulse, Service, Stop};
+use super::{Heartbeat, Service, SessionIo, Stop};
 use crate::broker::Broker;
 use crate::command::{Command, ConnectionError, Delivery, Described, FailureKind, Malformed, WireFormatInfo};
 use crate::config::ListenerUri;
 use crate::openwire::{Decoder, Encoder, Format, Offer, SIZE_PREFIX_LEN, WireError, frame_len};
 use crate::server::clock::{NEVER, ticks};
-use crate::server::transport::{Ending, Transport};
+use crate::server::transport::{CloseReason, Transport};
 
 /// The limit on frames until the client has logged in.
-const STRANGER_FRAME_SIZE_MAX: usize = 64 << 10;
+const PRE_LOGIN_FRAME_SIZE_MAX: usize = 64 << 10;
 /// Headroom for the differences in a dispatch's size between consumers: their ids, and what their caches
 /// lack.
 const DISPATCH_SLACK: usize = 4096;
 
 /// A listener's settings for every OpenWire handshake.
-pub struct Terms {
+pub struct HandshakeSettings {
     offer: Offer,
     version_min: u8,
     /// The largest frame that clients may send. The offer's limit is raised above this once a dispatch needs
@@ -28,7 +28,7 @@ pub struct Terms {
     sends_keep_alives: bool,
 }
 
-impl Terms {
+impl HandshakeSettings {
     pub fn of(uri: &ListenerUri) -> Self {
         let offer = Offer {
             format: Format {
@@ -55,7 +55,7 @@ impl Terms {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Handshake,
-    Stranger,
+    BeforeLogin,
     Admitted,
 }
 
@@ -67,21 +67,21 @@ pub struct OpenWire {
     /// The client's frame size limit, which binds our frames too. Until the handshake is over, it holds the
     /// limit that we offered.
     peer_frame_size_max: usize,
-    pub(super) pulse: Option<Box<Pulse>>,
+    pub(super) heartbeat: Option<Box<Heartbeat>>,
 }
 
 impl OpenWire {
     /// Starts a session by queueing our offer.
-    pub fn new(terms: &Terms, transport: &mut Transport) -> Self {
+    pub fn new(settings: &HandshakeSettings, transport: &mut Transport) -> Self {
         let mut encoder = Encoder::new(Format::HANDSHAKE);
-        encoder.encode(&terms.offer.to_info(), &mut transport.output);
+        encoder.encode(&settings.offer.to_info(), &mut transport.output);
         Self {
             stage: Stage::Handshake,
             decoder: Decoder::new(Format::HANDSHAKE),
             encoder,
-            frame_size_max: terms.frame_size_max,
-            peer_frame_size_max: terms.offer.max_frame_size,
-            pulse: None,
+            frame_size_max: settings.frame_size_max,
+            peer_frame_size_max: settings.offer.max_frame_size,
+            heartbeat: None,
         }
     }
 
@@ -96,11 +96,11 @@ impl OpenWire {
     pub(super) fn consume(
         &mut self,
         input: &[u8],
-        line: &mut Line<'_>,
+        io: &mut SessionIo<'_>,
         broker: &mut Broker,
-    ) -> Result<(usize, Stop), Ending> {
+    ) -> Result<(usize, Stop), CloseReason> {
         if self.stage != Stage::Admitted {
-            return self.consume_from_stranger(input, line, broker);
+            return self.consume_before_login(input, io, broker);
         }
         let mut rest = input;
         let stop = loop {
@@ -108,14 +108,14 @@ impl OpenWire {
             let Some((frame, tail)) = len.and_then(|len| rest.split_at_checked(len)) else {
                 break Stop::Incomplete(len);
             };
-            if !broker.accepts_input(line.link) {
+            if !broker.accepts_input(io.peer) {
                 break Stop::Refused;
             }
-            if Decoder::is_message(frame) && !line.listener.traces() {
+            if Decoder::is_message(frame) && !io.listener.traces() {
                 let message = self.decoder.decode_message(frame).map_err(|cause| fault(cause.into()))?;
-                broker.handle_message(line.link, message);
+                broker.handle_message(io.peer, message);
             } else {
-                Self::pass_on(self.decoder.decode(frame), line, broker)?;
+                Self::pass_on(self.decoder.decode(frame), io, broker)?;
             }
             rest = tail;
         };
@@ -133,46 +133,46 @@ impl OpenWire {
     pub fn consume_shared(
         &mut self,
         frame: &Bytes,
-        line: &Line<'_>,
+        io: &SessionIo<'_>,
         broker: &mut Broker,
-    ) -> Result<(), Ending> {
-        Self::pass_on(self.decoder.decode_shared(frame), line, broker)
+    ) -> Result<(), CloseReason> {
+        Self::pass_on(self.decoder.decode_shared(frame), io, broker)
     }
 
     #[inline]
     fn pass_on(
         decoded: Result<Option<Command>, Malformed>,
-        line: &Line<'_>,
+        io: &SessionIo<'_>,
         broker: &mut Broker,
-    ) -> Result<(), Ending> {
+    ) -> Result<(), CloseReason> {
         match decoded {
             Ok(Some(Command::WireFormatInfo(_)) | None) => {}
-            Ok(Some(command)) => line.hand_over(command, broker),
+            Ok(Some(command)) => io.forward(command, broker),
             Err(cause) => return Err(fault(cause.into())),
         }
         Ok(())
     }
 
     #[cold]
-    fn consume_from_stranger(
+    fn consume_before_login(
         &mut self,
         input: &[u8],
-        line: &mut Line<'_>,
+        io: &mut SessionIo<'_>,
         broker: &mut Broker,
-    ) -> Result<(usize, Stop), Ending> {
+    ) -> Result<(usize, Stop), CloseReason> {
         let mut rest = input;
         let stop = loop {
             let size_max = match self.stage {
                 Stage::Handshake => {
-                    Offer::check_opening(rest).map_err(|_| foreign(rest))?;
-                    STRANGER_FRAME_SIZE_MAX
+                    Offer::check_opening(rest).map_err(|_| wrong_protocol(rest))?;
+                    PRE_LOGIN_FRAME_SIZE_MAX
                 }
                 // A login may be waiting for its check, and the limit is not known before that.
-                _ if !broker.accepts_input(line.link) => break Stop::Refused,
-                _ => STRANGER_FRAME_SIZE_MAX.min(self.frame_size_max),
+                _ if !broker.accepts_input(io.peer) => break Stop::Refused,
+                _ => PRE_LOGIN_FRAME_SIZE_MAX.min(self.frame_size_max),
             };
             let len = frame_len(rest, size_max).map_err(|error| match error {
-                WireError::FrameTooLarge { size, .. } if size <= self.frame_size_max => Ending::Fault(
+                WireError::FrameTooLarge { size, .. } if size <= self.frame_size_max => CloseReason::Fault(
                     format!("a frame of {size} bytes is over the limit of {size_max} before login"),
                 ),
                 WireError::FrameTooLarge { size, .. } => {
@@ -183,35 +183,35 @@ impl OpenWire {
             let Some(frame) = len.and_then(|len| rest.split_off(..len)) else { break Stop::Incomplete(len) };
             match (self.decoder.decode(frame), self.stage) {
                 (Ok(Some(Command::WireFormatInfo(theirs))), Stage::Handshake) => {
-                    self.shake_hands(&theirs, line).map_err(fault)?;
-                    broker.connect(line.link, line.listener.peer(line.peer));
+                    self.shake_hands(&theirs, io).map_err(fault)?;
+                    broker.connect(io.peer, io.listener.peer_info(io.peer_address));
                 }
                 (Ok(_), Stage::Handshake) => return Err(fault(WireError::NotOpenWire)),
                 (Ok(Some(login @ Command::ConnectionInfo(_))), _) => {
-                    line.hand_over(login, broker);
+                    io.forward(login, broker);
                     break Stop::Login;
                 }
-                (decoded, _) => Self::pass_on(decoded, line, broker)?,
+                (decoded, _) => Self::pass_on(decoded, io, broker)?,
             }
         };
         Ok((input.len() - rest.len(), stop))
     }
 
-    fn shake_hands(&mut self, theirs: &WireFormatInfo, line: &Line<'_>) -> Result<(), WireError> {
-        let Service::OpenWire(terms) = &line.listener.service else { return Err(WireError::NotOpenWire) };
-        if line.listener.traces() {
-            line.trace("received", &Described(theirs));
+    fn shake_hands(&mut self, theirs: &WireFormatInfo, io: &SessionIo<'_>) -> Result<(), WireError> {
+        let Service::OpenWire(settings) = &io.listener.service else { return Err(WireError::NotOpenWire) };
+        if io.listener.traces() {
+            io.trace("received", &Described(theirs));
         }
-        let ours = Offer { max_frame_size: self.peer_frame_size_max, ..terms.offer.clone() };
-        let agreed = ours.agree(theirs, terms.version_min)?;
-        self.stage = Stage::Stranger;
+        let ours = Offer { max_frame_size: self.peer_frame_size_max, ..settings.offer.clone() };
+        let agreed = ours.agree(theirs, settings.version_min)?;
+        self.stage = Stage::BeforeLogin;
         (self.decoder, self.encoder) = (Decoder::new(agreed.format), Encoder::new(agreed.format));
         self.frame_size_max = self.frame_size_max.min(agreed.max_frame_size);
         self.peer_frame_size_max = agreed.max_frame_size;
-        self.pulse = Some(Box::new(match ticks(agreed.max_inactivity) {
-            0 => Pulse::NONE,
-            period => Pulse {
-                write_every: if terms.sends_keep_alives { (period / 3).max(1) } else { NEVER },
+        self.heartbeat = Some(Box::new(match ticks(agreed.max_inactivity) {
+            0 => Heartbeat::NONE,
+            period => Heartbeat {
+                write_every: if settings.sends_keep_alives { (period / 3).max(1) } else { NEVER },
                 // Allow a period and a half. The clients' own monitors allow between one period and three.
                 silence_max: period.saturating_add(period / 2),
                 initial_delay: ticks(agreed.inactivity_initial_delay),
@@ -226,12 +226,12 @@ impl OpenWire {
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, delivery: Delivery<'_>, line: &mut Line<'_>) {
-        let before = line.transport.output.len();
-        self.encoder.encode_delivery(delivery, &mut line.transport.output);
-        let size = line.transport.output.len() - before - SIZE_PREFIX_LEN;
+    pub(super) fn deliver(&mut self, delivery: Delivery<'_>, io: &mut SessionIo<'_>) {
+        let before = io.transport.output.len();
+        self.encoder.encode_delivery(delivery, &mut io.transport.output);
+        let size = io.transport.output.len() - before - SIZE_PREFIX_LEN;
         if size > self.peer_frame_size_max {
-            self.note_oversized(size, line);
+            self.note_oversized(size, io);
         }
     }
 
@@ -239,18 +239,21 @@ impl OpenWire {
     /// brought its message, so an accepted message may not fit. A client that enforces the limit drops the
     /// connection, and would do so for ever unless its next handshake allowed more.
     #[cold]
-    fn note_oversized(&mut self, size: usize, line: &mut Line<'_>) {
-        let Service::OpenWire(Terms { offer, .. }) = &mut line.listener.service else { return };
+    fn note_oversized(&mut self, size: usize, io: &mut SessionIo<'_>) {
+        let Service::OpenWire(HandshakeSettings { offer, .. }) = &mut io.listener.service else { return };
         let size_max = std::mem::replace(&mut self.peer_frame_size_max, usize::MAX);
         if size > offer.max_frame_size {
             offer.max_frame_size = size + DISPATCH_SLACK;
             log::warn!(
                 "a dispatch of {size} bytes to {} is over the agreed wireFormat.maxFrameSize of {size_max}; \
                  if the client refuses it, it will fit after a reconnection, unless the client's own limit is lower",
-                line.peer
+                io.peer_address
             );
         } else {
-            log::debug!("a dispatch of {size} bytes to {} is over its frame size of {size_max}", line.peer);
+            log::debug!(
+                "a dispatch of {size} bytes to {} is over its frame size of {size_max}",
+                io.peer_address
+            );
         }
     }
 
@@ -263,13 +266,13 @@ impl OpenWire {
 }
 
 #[cold]
-fn fault(error: WireError) -> Ending {
-    Ending::Fault(error.to_string())
+fn fault(error: WireError) -> CloseReason {
+    CloseReason::Fault(error.to_string())
 }
 
 /// Returns the reason for closing a peer that does not speak OpenWire, naming the protocols that are most
 /// often pointed at the wrong port.
-fn foreign(opening: &[u8]) -> Ending {
+fn wrong_protocol(opening: &[u8]) -> CloseReason {
     let guess = match opening {
         [0x16, 0x03, ..] => "; it seems to speak TLS, which needs an ssl:// listener",
         [b'C', b'O', b'N', b'N', ..] | [b'S', b'T', b'O', b'M', ..] => {
@@ -279,5 +282,5 @@ fn foreign(opening: &[u8]) -> Ending {
         [b'A', b'M', b'Q', b'P', ..] => "; it seems to speak AMQP",
         _ => "",
     };
-    Ending::Dismissed(format!("{}{guess}", WireError::NotOpenWire))
+    CloseReason::Dismissed(format!("{}{guess}", WireError::NotOpenWire))
 }

@@ -1,11 +1,11 @@
 //! A STOMP session between its connection and the broker.
 
-use super::{Line, Pulse, Stop};
+use super::{Heartbeat, SessionIo, Stop};
 use crate::broker::Broker;
 use crate::command::{Command, ConnectionId, Millis};
 use crate::config::ListenerUri;
 use crate::server::clock::{NEVER, ticks};
-use crate::server::transport::{Ending, Transport};
+use crate::server::transport::{CloseReason, Transport};
 use crate::stomp::{Fatal, Options, Session};
 
 pub fn options(uri: &ListenerUri) -> Options {
@@ -21,59 +21,63 @@ pub struct Stomp {
     pub(super) session: Session,
     /// The broker is told of the peer at its first STOMP bytes, so it never sees one that fails in TLS or
     /// WebSocket.
-    is_linked: bool,
-    has_told_pulse: bool,
+    is_connected: bool,
+    has_reported_heartbeat: bool,
 }
 
 impl Stomp {
     pub fn new(id: ConnectionId, options: &Options) -> Box<Self> {
-        Box::new(Self { session: Session::new(id, options), is_linked: false, has_told_pulse: false })
+        Box::new(Self {
+            session: Session::new(id, options),
+            is_connected: false,
+            has_reported_heartbeat: false,
+        })
     }
 
     pub(super) fn consume(
         &mut self,
         input: &[u8],
-        line: &mut Line<'_>,
+        io: &mut SessionIo<'_>,
         broker: &mut Broker,
         now: Millis,
-    ) -> Result<(usize, Stop), Ending> {
-        if !self.is_linked && !input.is_empty() {
-            self.is_linked = true;
-            broker.connect(line.link, line.listener.peer(line.peer));
+    ) -> Result<(usize, Stop), CloseReason> {
+        if !self.is_connected && !input.is_empty() {
+            self.is_connected = true;
+            broker.connect(io.peer, io.listener.peer_info(io.peer_address));
         }
         let mut used = 0;
         loop {
             if !self.session.has_commands() && used == input.len() {
                 return Ok((used, Stop::Incomplete(None)));
             }
-            if !broker.accepts_input(line.link) {
+            if !broker.accepts_input(io.peer) {
                 return Ok((used, Stop::Refused));
             }
             match self.session.poll_command() {
                 Some(login @ Command::ConnectionInfo(_)) => {
-                    line.hand_over(login, broker);
+                    io.forward(login, broker);
                     return Ok((used, Stop::Login));
                 }
-                Some(command) => line.hand_over(command, broker),
+                Some(command) => io.forward(command, broker),
                 None => {
-                    let fed = line.transport.put_frame(|out| self.session.feed(&input[used..], now, out));
+                    let fed = io.transport.put_frame(|out| self.session.feed(&input[used..], now, out));
                     used += fed.map_err(dismissed)?;
                 }
             }
         }
     }
 
-    pub(super) fn send(&mut self, command: Command, transport: &mut Transport) -> Result<(), Ending> {
+    pub(super) fn send(&mut self, command: Command, transport: &mut Transport) -> Result<(), CloseReason> {
         transport.put_frame(|out| self.session.send(command, out)).map_err(dismissed)
     }
 
-    pub(super) fn take_pulse(&mut self) -> Option<Pulse> {
+    pub(super) fn take_heartbeat(&mut self) -> Option<Heartbeat> {
         let beats = self.session.heart_beats();
-        if self.has_told_pulse || beats.write_every.is_none() && beats.silence_max.is_none() {
+        if self.has_reported_heartbeat || beats.write_every.is_none() && beats.silence_max.is_none() {
             return None;
         }
-        self.has_told_pulse = true;
-        Some(Pulse {
+        self.has_reported_heartbeat = true;
+        Some(Heartbeat {
             write_every: beats.write_every.map_or(NEVER, |period| ticks(period).max(1)),
             silence_max: beats.silence_max.map_or(NEVER, ticks),
             initial_delay: 0,
@@ -81,6 +85,6 @@ impl Stomp {
     }
 }
 
-fn dismissed(Fatal(reason): Fatal) -> Ending {
-    Ending::Dismissed(reason)
+fn dismissed(Fatal(reason): Fatal) -> CloseReason {
+    CloseReason::Dismissed(reason)
 }

@@ -19,7 +19,7 @@ fn a_bad_frame_closes_its_connection_alone_and_is_told_why() {
         wire.output.put(bytes);
         wire.flush();
         wire.stream.shutdown(Shutdown::Write).unwrap();
-        let told = rig.closing_words(&mut wire);
+        let told = rig.close_reason(&mut wire);
         assert!(told.contains(reason), "{told:?} should name {reason:?}");
         assert_eq!(rig.open_count(), 1);
     }
@@ -34,7 +34,7 @@ fn a_foreign_protocol_is_closed_at_its_first_bytes() {
     for opening in openings {
         let mut wire = rig.dial();
         wire.output.put(opening);
-        rig.closing_words(&mut wire);
+        rig.close_reason(&mut wire);
         assert_eq!(rig.open_count(), 0);
     }
 }
@@ -49,7 +49,7 @@ fn what_came_before_a_bad_frame_or_the_end_is_still_answered() {
         wire.output.put(tail);
         wire.flush();
         wire.stream.shutdown(Shutdown::Write).unwrap();
-        rig.closing_words(&mut wire);
+        rig.close_reason(&mut wire);
         assert!(matches!(wire.inbox[0], Command::Response(_)), "{:?}", wire.inbox);
     }
 }
@@ -61,7 +61,7 @@ fn the_reason_reaches_a_peer_that_is_still_sending() {
     let message = wire.message(&Destination::queue("q"), vec![0; 16 << 20]);
     wire.put(message);
     rig.until(|_| wire.flush().then_some(()));
-    assert!(rig.closing_words(&mut wire).contains("wireFormat.maxFrameSize"));
+    assert!(rig.close_reason(&mut wire).contains("wireFormat.maxFrameSize"));
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn sends_of_a_peer_that_resets_its_connection_are_still_taken() {
     let mut consumer = rig.log_in();
     rig.subscribe(&mut consumer, &queue);
     assert_eq!(rig.next_body(&mut consumer), "last");
-    rig.until(|rig| (rig.server.links.len() == 1).then_some(()));
+    rig.until(|rig| (rig.server.peers.len() == 1).then_some(()));
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn noise_leaves_nothing_behind() {
         wire.flush();
     }
     rig.assert_serves();
-    rig.until(|rig| (rig.server.links.len() == 0).then_some(()));
-    let cx = &rig.server.links.cx;
+    rig.until(|rig| (rig.server.peers.len() == 0).then_some(()));
+    let cx = &rig.server.peers.cx;
     assert_eq!((cx.input.held(), cx.output.pending(), rig.open_count()), (0, 0, 0));
 }

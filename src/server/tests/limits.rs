@@ -10,9 +10,9 @@ fn with_budget(options: &str) -> Rig {
 #[test]
 fn frames_are_small_until_the_login() {
     let (mut rig, queue) = (Rig::new(""), Destination::queue("q"));
-    let mut stranger = rig.greet(Offer::default());
-    stranger.output.put(&(65_u32 << 10).to_be_bytes());
-    assert!(rig.closing_words(&mut stranger).contains("limit of 65536 before login"));
+    let mut anonymous = rig.greet(Offer::default());
+    anonymous.output.put(&(65_u32 << 10).to_be_bytes());
+    assert!(rig.close_reason(&mut anonymous).contains("limit of 65536 before login"));
 
     let mut eager = rig.greet(Offer::default());
     let (login, message) = (eager.login(), eager.message(&queue, vec![7; MIB]));
@@ -59,7 +59,7 @@ fn an_idle_connection_is_small_and_holds_no_buffer() {
     let message = wire.message(&queue, vec![0; MIB]);
     wire.put(message);
     rig.next_body(&mut wire);
-    assert_eq!(rig.server.links.cx.input.held(), 0);
+    assert_eq!(rig.server.peers.cx.input.held(), 0);
     assert_eq!(rig.survey(|connection| connection.transport.output.bytes.capacity()), [0]);
 }
 
@@ -74,7 +74,7 @@ fn memory_follows_the_bytes_that_arrive_and_not_those_announced() {
         }
         rig.assert_serves();
     }
-    assert!((200 * 104..5 * MIB).contains(&rig.server.links.cx.input.held()));
+    assert!((200 * 104..5 * MIB).contains(&rig.server.peers.cx.input.held()));
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn large_frames_beyond_the_budget_all_finish_within_it() {
     }
     let mut peak = 0;
     rig.until(|rig| {
-        peak = peak.max(rig.server.links.cx.input.held());
+        peak = peak.max(rig.server.peers.cx.input.held());
         wires.iter_mut().for_each(Wire::exchange);
         wires.iter().all(|wire| !wire.inbox.is_empty()).then_some(())
     });
@@ -105,7 +105,7 @@ fn peers_that_stall_in_large_frames_stop_no_small_one_and_are_closed() {
     }
     rig.until(|rig| {
         stallers.iter_mut().for_each(Wire::exchange);
-        let budget = &rig.server.links.cx.input;
+        let budget = &rig.server.peers.cx.input;
         (budget.is_spent() && budget.held() > 9 * MIB).then_some(())
     });
     rig.assert_serves();
@@ -138,7 +138,7 @@ fn a_peer_that_never_reads_its_answers_is_left_unread_and_is_not_inactive() {
     (0..4000).for_each(|_| wire.put_request(request.clone()));
     rig.until(|rig| {
         wire.flush();
-        (rig.server.links.cx.output.pending() > 2 * WATERMARK
+        (rig.server.peers.cx.output.pending() > 2 * WATERMARK
             && rig.server.next_timeout() != Some(Duration::ZERO))
         .then_some(())
     });
@@ -146,7 +146,7 @@ fn a_peer_that_never_reads_its_answers_is_left_unread_and_is_not_inactive() {
         wire.flush();
         rig.pass(MINUTE);
     }
-    assert!(rig.server.links.cx.output.pending() < 4 * WATERMARK);
+    assert!(rig.server.peers.cx.output.pending() < 4 * WATERMARK);
     rig.assert_serves();
     let mut answers = 0;
     rig.expect(&mut wire, |command| {
@@ -164,7 +164,7 @@ fn a_consumer_that_stops_reading_holds_up_nobody_and_is_still_read() {
         let message = producer.message(&queue, vec![0; 20_000]);
         rig.request(&mut producer, message);
     }
-    assert!((WATERMARK / 2..WATERMARK + 30_000).contains(&rig.server.links.cx.output.pending()));
+    assert!((WATERMARK / 2..WATERMARK + 30_000).contains(&rig.server.peers.cx.output.pending()));
 
     let last = stuck.message(&queue, b"from the stuck one".to_vec());
     stuck.put(last);
@@ -183,7 +183,7 @@ fn pending_output_is_bounded_across_connections() {
         let message = producer.message(&topic, vec![0; 10_000]);
         rig.request(&mut producer, message);
     }
-    let pending = rig.server.links.cx.output.pending();
+    let pending = rig.server.peers.cx.output.pending();
     assert!((3 * MIB..4 * MIB + 40 * (ALLOWANCE + 11_000)).contains(&pending), "{pending}");
     assert!((0..100).all(|_| rig.next_body(&mut stuck[0]).len() == 10_000));
 }
@@ -208,7 +208,7 @@ fn a_dispatch_over_the_frame_size_fits_after_a_reconnection() {
     let mut again = rig.log_in_with(plain);
     assert!(again.agreed.as_ref().unwrap().max_frame_size > 100_400);
     again.output.put(&100_001_i32.to_be_bytes());
-    assert!(rig.closing_words(&mut again).contains("limit of 100000"), "what clients may send is unchanged");
+    assert!(rig.close_reason(&mut again).contains("limit of 100000"), "what clients may send is unchanged");
 }
 
 #[test]
@@ -222,9 +222,9 @@ fn a_consumer_that_sits_on_large_output_is_dropped_while_memory_is_short() {
     }
     let message = producer.message(&topic, vec![0; 3 * MIB]);
     rig.request(&mut producer, message);
-    assert!(rig.server.links.cx.output.is_spent());
+    assert!(rig.server.peers.cx.output.is_spent());
     rig.pass(MINUTE);
-    assert!(!rig.server.links.cx.output.is_spent() && rig.open_count() < 4);
+    assert!(!rig.server.peers.cx.output.is_spent() && rig.open_count() < 4);
     let another = producer.message(&topic, Vec::new());
     rig.request(&mut producer, another);
 }

@@ -49,22 +49,22 @@ impl Rig {
 
     /// Lets time pass, with a turn at each timer.
     fn pass(&mut self, span: Tick) {
-        let end = self.server.links.cx.clock.peek() + span;
-        while self.server.links.cx.clock.now() < end {
-            let cx = &mut self.server.links.cx;
-            cx.clock.skip(cx.alarms.next().min(end).saturating_sub(cx.clock.peek()));
+        let end = self.server.peers.cx.clock.peek() + span;
+        while self.server.peers.cx.clock.now() < end {
+            let cx = &mut self.server.peers.cx;
+            cx.clock.skip(cx.timers.next().min(end).saturating_sub(cx.clock.peek()));
             self.server.turn(Some(Duration::ZERO)).unwrap();
         }
     }
 
     /// The connections that have not ended.
     fn open_count(&self) -> usize {
-        self.server.links.cx.listeners[0].connections
+        self.server.peers.cx.listeners[0].connections
     }
 
     fn survey<T>(&mut self, mut look: impl FnMut(&Connection) -> T) -> Vec<T> {
         let mut found = Vec::new();
-        self.server.links.for_each_connection(|connection, _| found.push(look(connection)));
+        self.server.peers.for_each_connection(|connection, _| found.push(look(connection)));
         found
     }
 
@@ -149,7 +149,7 @@ impl Rig {
 
     /// Waits for the end of the connection, and returns the reason that was given.
     #[track_caller]
-    fn closing_words(&mut self, wire: &mut Wire) -> String {
+    fn close_reason(&mut self, wire: &mut Wire) -> String {
         self.until(|_| {
             wire.exchange();
             wire.is_closed.then_some(())

@@ -12,7 +12,7 @@ fn maximum_connections_refuses_one_more_until_one_leaves() {
     let mut rig = Rig::new("maximumConnections=2");
     let (first, _second) = (rig.log_in(), rig.log_in());
     let mut third = rig.dial();
-    rig.closing_words(&mut third);
+    rig.close_reason(&mut third);
     assert!(third.agreed.is_none());
     drop(first);
     rig.until(|rig| (rig.open_count() == 1).then_some(()));
@@ -50,7 +50,7 @@ fn a_version_below_the_minimum_is_closed() {
     let offer = |version| Offer { format: Format { version, ..Offer::default().format }, ..Offer::default() };
     let mut old = rig.dial();
     old.put(offer(9).to_info());
-    rig.closing_words(&mut old);
+    rig.close_reason(&mut old);
     assert!(old.inbox.is_empty());
     assert_eq!(rig.log_in_with(offer(10)).agreed.unwrap().format.version, 10);
 }
@@ -75,7 +75,7 @@ fn a_silent_client_is_closed_after_the_agreed_time_and_not_before() {
     rig.pass(10_000 + 30_000);
     assert_eq!(rig.open_count(), 1);
     rig.pass(30_000);
-    assert!(rig.closing_words(&mut wire).contains("silent"));
+    assert!(rig.close_reason(&mut wire).contains("silent"));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_stall_of_the_loop_is_no_silence_of_the_client() {
     let mut rig = Rig::new("");
     let (_logged_in, _in_handshake) = (rig.log_in(), rig.dial());
     rig.until(|rig| (rig.open_count() == 2).then_some(()));
-    rig.server.links.cx.clock.skip(10 * MINUTE);
+    rig.server.peers.cx.clock.skip(10 * MINUTE);
     rig.pass(1_000);
     assert_eq!(rig.open_count(), 2);
     rig.pass(2 * MINUTE);
@@ -108,7 +108,7 @@ fn without_keep_alives_silence_is_still_watched() {
     let mut rig = Rig::new("transport.useKeepAlive=false");
     let mut wire = rig.log_in();
     rig.pass(2 * MINUTE);
-    assert!(rig.closing_words(&mut wire).contains("silent"));
+    assert!(rig.close_reason(&mut wire).contains("silent"));
     assert_eq!(keep_alives(&mut wire), 0);
 }
 
@@ -137,11 +137,11 @@ fn a_login_may_come_late_and_only_has_a_deadline_if_it_is_needed() {
     open.request(&mut lazy, login);
 
     let mut secured = Rig::with(Settings::default().user("ada", "secret", ["staff"]), "");
-    let mut stranger = secured.greet(offer);
+    let mut anonymous = secured.greet(offer);
     secured.pass(4 * MINUTE);
     assert_eq!(secured.open_count(), 1);
     secured.pass(2 * MINUTE);
-    assert!(secured.closing_words(&mut stranger).contains("no login"));
+    assert!(secured.close_reason(&mut anonymous).contains("no login"));
 }
 
 #[test]
@@ -188,11 +188,11 @@ fn so_linger_bounds_the_wait_for_a_peer_that_does_not_close() {
     let mut rig = Rig::new("soLinger=600");
     let mut wire = rig.log_in();
     wire.put(ShutdownInfo::default());
-    rig.closing_words(&mut wire);
+    rig.close_reason(&mut wire);
     rig.pass(5 * MINUTE);
-    assert_eq!(rig.server.links.len(), 1);
+    assert_eq!(rig.server.peers.len(), 1);
     rig.pass(6 * MINUTE);
-    assert_eq!(rig.server.links.len(), 0);
+    assert_eq!(rig.server.peers.len(), 0);
 }
 
 #[test]

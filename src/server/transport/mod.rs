@@ -14,7 +14,7 @@ use crate::command::Outbound;
 
 /// Why a connection closes.
 #[derive(Debug)]
-pub enum Ending {
+pub enum CloseReason {
     /// The peer said goodbye, or has closed its side.
     Finished,
     Lost(io::Error),
@@ -53,10 +53,12 @@ impl Transport {
     }
 
     /// Reads the available bytes. A count of 0 means that there are none for now.
-    pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Ending> {
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, CloseReason> {
         #[cfg(feature = "websocket")]
-        if let Some(ending) = self.websocket.as_mut().and_then(|websocket| websocket.take_ending()) {
-            return Err(ending);
+        if let Some(close_reason) =
+            self.websocket.as_mut().and_then(|websocket| websocket.take_close_reason())
+        {
+            return Err(close_reason);
         }
         let count = self.read_stream(buffer)?;
         #[cfg(feature = "websocket")]
@@ -66,7 +68,7 @@ impl Transport {
         Ok(count)
     }
 
-    fn read_stream(&mut self, buffer: &mut [u8]) -> Result<usize, Ending> {
+    fn read_stream(&mut self, buffer: &mut [u8]) -> Result<usize, CloseReason> {
         #[cfg(feature = "tls")]
         if let Some(tls) = &mut self.tls {
             return tls.read(&mut self.socket, buffer);
@@ -75,7 +77,7 @@ impl Transport {
     }
 
     /// Reads into the spare capacity of `frame`: straight from the socket, or else by way of `scratch`.
-    pub fn read_spare(&mut self, frame: &mut Vec<u8>, scratch: &mut [u8]) -> Result<usize, Ending> {
+    pub fn read_spare(&mut self, frame: &mut Vec<u8>, scratch: &mut [u8]) -> Result<usize, CloseReason> {
         if !self.is_encrypted() {
             return count_of(self.socket.read_spare(frame));
         }
@@ -133,7 +135,7 @@ impl Transport {
     }
 
     /// Queues the WebSocket and TLS close messages, after all other output.
-    pub fn say_goodbye(&mut self) {
+    pub fn queue_close(&mut self) {
         #[cfg(feature = "websocket")]
         if let Some(websocket) = &mut self.websocket {
             websocket.close(&mut self.output);
@@ -147,16 +149,16 @@ impl Transport {
 
 /// Maps the result of a read to a count, which is 0 if nothing is available now, or to the end of the
 /// connection.
-fn count_of(read: io::Result<usize>) -> Result<usize, Ending> {
+fn count_of(read: io::Result<usize>) -> Result<usize, CloseReason> {
     match read {
-        Ok(0) => Err(Ending::Finished),
+        Ok(0) => Err(CloseReason::Finished),
         Ok(count) => Ok(count),
         Err(error) => match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(0),
             // The peer closed TLS without a `close_notify`, which is common. The protocols notice if that
             // cuts a frame.
-            io::ErrorKind::UnexpectedEof => Err(Ending::Finished),
-            _ => Err(Ending::Lost(error)),
+            io::ErrorKind::UnexpectedEof => Err(CloseReason::Finished),
+            _ => Err(CloseReason::Lost(error)),
         },
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustls::{ServerConfig, ServerConnection};
 
-use super::{Ending, Socket, count_of};
+use super::{CloseReason, Socket, count_of};
 use crate::command::Outbound;
 use crate::config::explain_tls;
 
@@ -30,7 +30,7 @@ impl Tls {
         self.has_plaintext
     }
 
-    pub fn read(&mut self, socket: &mut Socket, buffer: &mut [u8]) -> Result<usize, Ending> {
+    pub fn read(&mut self, socket: &mut Socket, buffer: &mut [u8]) -> Result<usize, CloseReason> {
         let (mut filled, mut received) = (0, 0);
         loop {
             let step = count_of(self.session.reader().read(&mut buffer[filled..])).and_then(|count| {
@@ -40,7 +40,9 @@ impl Tls {
             });
             match step {
                 Ok(count @ 1..) => received += count,
-                Err(ending) if filled == 0 || matches!(ending, Ending::Dismissed(_)) => return Err(ending),
+                Err(close_reason) if filled == 0 || matches!(close_reason, CloseReason::Dismissed(_)) => {
+                    return Err(close_reason);
+                }
                 // Return the plaintext first. The next read will find the end again.
                 Ok(0) | Err(_) => {
                     self.has_plaintext = step.is_err() || !self.session.wants_read() && filled > 0;
@@ -50,10 +52,10 @@ impl Tls {
         }
     }
 
-    fn receive(&mut self, socket: &mut Socket) -> Result<usize, Ending> {
+    fn receive(&mut self, socket: &mut Socket) -> Result<usize, CloseReason> {
         let count = count_of(self.session.read_tls(socket))?;
         self.session.process_new_packets().map_err(|error| {
-            Ending::Dismissed(match error {
+            CloseReason::Dismissed(match error {
                 rustls::Error::InvalidMessage(_) if self.session.protocol_version().is_none() => {
                     "the peer does not speak TLS".to_owned()
                 }

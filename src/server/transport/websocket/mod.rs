@@ -14,7 +14,7 @@ use handshake::Refusal;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
 
-use super::Ending;
+use super::CloseReason;
 use crate::command::Outbound;
 
 /// Leaves room for the cookies that a browser sends along.
@@ -28,7 +28,7 @@ pub struct WebSocket {
     held: Vec<u8>,
     is_in_message: bool,
     /// The reason to close, which is reported only once the payload before it has been passed on.
-    ending: Option<Ending>,
+    close_reason: Option<CloseReason>,
     close_code: CloseCode,
 }
 
@@ -45,24 +45,24 @@ impl WebSocket {
             state: State::Handshake(origins),
             held: Vec::new(),
             is_in_message: false,
-            ending: None,
+            close_reason: None,
             close_code: CloseCode::Normal,
         })
     }
 
     pub fn has_ended(&self) -> bool {
-        self.ending.is_some()
+        self.close_reason.is_some()
     }
 
-    pub fn take_ending(&mut self) -> Option<Ending> {
-        self.ending.take()
+    pub fn take_close_reason(&mut self) -> Option<CloseReason> {
+        self.close_reason.take()
     }
 
     /// Strips the framing from `bytes`, moves the payload to the front, and returns its length. Replies go to
     /// `out`.
     pub fn unwrap(&mut self, bytes: &mut [u8], out: &mut Outbound) -> usize {
         let (mut read, mut payload_len) = (0, 0);
-        while read < bytes.len() && self.ending.is_none() {
+        while read < bytes.len() && self.close_reason.is_none() {
             let rest = &mut bytes[read..];
             read += match &mut self.state {
                 State::Handshake(origins) => {
@@ -110,7 +110,7 @@ impl WebSocket {
             Err(refusal) => refusal,
         };
         out.put(refusal.to_response().as_bytes());
-        (self.state, self.ending) = (State::Closed, Some(Ending::Dismissed(refusal.reason)));
+        (self.state, self.close_reason) = (State::Closed, Some(CloseReason::Dismissed(refusal.reason)));
         bytes.len()
     }
 
@@ -127,7 +127,7 @@ impl WebSocket {
         };
         if let Err(cause) = begun {
             self.close_code = CloseCode::Protocol;
-            self.ending = Some(Ending::Fault(format!("bad WebSocket frame: {cause}")));
+            self.close_reason = Some(CloseReason::Fault(format!("bad WebSocket frame: {cause}")));
         }
         self.held.clear();
         header_len.saturating_sub(before)
@@ -156,7 +156,7 @@ impl WebSocket {
     fn finish_frame(&mut self, control: Option<Control>, out: &mut Outbound) {
         match control {
             Some(Control::Ping) => put_frame(OpCode::Control(Control::Pong), &self.held, out),
-            Some(Control::Close) => self.ending = Some(Ending::Finished),
+            Some(Control::Close) => self.close_reason = Some(CloseReason::Finished),
             _ => {}
         }
         self.held.clear();

@@ -82,7 +82,7 @@ fn a_stream_cut_anywhere_gives_the_same_payload_and_answers() {
         }
         assert!(payload == [b"SEND\n", &long[..301], &long].concat(), "{piece_len}");
         assert!(out.bytes.ends_with(b"\r\n\r\n\x8A\x04ping"));
-        assert!(matches!(websocket.take_ending(), Some(Ending::Finished)));
+        assert!(matches!(websocket.take_close_reason(), Some(CloseReason::Finished)));
     }
 }
 
@@ -95,7 +95,7 @@ fn frames_that_break_the_protocol_end_it_with_code_1002() {
     for mut bytes in bad.into_iter().chain([unmasked, interleaved]) {
         let (mut websocket, mut out) = (opened(), Outbound::default());
         websocket.unwrap(&mut bytes, &mut out);
-        assert!(matches!(websocket.take_ending(), Some(Ending::Fault(_))));
+        assert!(matches!(websocket.take_close_reason(), Some(CloseReason::Fault(_))));
         websocket.close(&mut out);
         assert_eq!(out.bytes, [0x88, 2, 0x03, 0xEA]);
     }

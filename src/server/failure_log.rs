@@ -2,19 +2,19 @@
 
 use std::fmt;
 
-use super::clock::{Alarm, Alarms, Tick};
+use super::clock::{Tick, Timer, Timers};
 
 const LINES_PER_PERIOD_MAX: u32 = 100;
 const PERIOD: Tick = 60_000;
 
 #[derive(Default)]
-pub struct Complaints {
+pub struct FailureLog {
     period_end: Tick,
     count: u32,
 }
 
-impl Complaints {
-    pub fn log(&mut self, now: Tick, alarms: &mut Alarms, line: fmt::Arguments<'_>) {
+impl FailureLog {
+    pub fn log(&mut self, now: Tick, timers: &mut Timers, line: fmt::Arguments<'_>) {
         if now >= self.period_end {
             self.sum_up(now);
             self.period_end = now + PERIOD;
@@ -25,7 +25,7 @@ impl Complaints {
         }
         if self.count == LINES_PER_PERIOD_MAX + 1 {
             log::warn!("too many connections are failing: for up to a minute, they are only counted");
-            alarms.set(self.period_end, Alarm::Complaints);
+            timers.set(self.period_end, Timer::FailureLog);
         }
         log::debug!("{line}");
     }

@@ -10,7 +10,7 @@ use super::Core;
 use super::connection::Connection;
 use super::context::Context;
 use super::local::Local;
-use super::transport::Ending;
+use super::transport::CloseReason;
 use crate::broker::{Closing, Flow, OutputSink, PeerId};
 use crate::command::{Command, Delivery};
 
@@ -18,35 +18,35 @@ use crate::command::{Command, Delivery};
 /// listener.
 const INDEX_BITS: u32 = 24;
 const NO_INDEX: usize = (1 << INDEX_BITS) - 1;
-pub const LINKS_MAX: usize = NO_INDEX - 1;
+pub const PEERS_MAX: usize = NO_INDEX - 1;
 /// The token of a source whose event only ends the wait, such as a signal.
 pub const INTERRUPT: Token = Token(usize::MAX);
 
 /// The counter is shared by all servers in the process, so that none mistakes another's handle for its own.
 static GENERATION: AtomicU32 = AtomicU32::new(1);
 
-pub fn link_token(link: PeerId) -> Token {
-    Token((link.generation as usize) << INDEX_BITS | link.index as usize)
+pub fn peer_token(peer: PeerId) -> Token {
+    Token((peer.generation as usize) << INDEX_BITS | peer.index as usize)
 }
 
 pub fn listener_token(number: usize) -> Token {
     Token(number << INDEX_BITS | NO_INDEX)
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly all links are remote, and a box would slow them")]
-pub enum Link {
+#[expect(clippy::large_enum_variant, reason = "nearly all peers are remote, and a box would slow them")]
+pub enum Peer {
     Remote(Connection),
     Local(Local),
 }
 
-pub struct Links {
-    slots: Slab<Link>,
+pub struct Peers {
+    slots: Slab<Peer>,
     pub cx: Context,
     /// A spare list that is swapped with the list of dirty connections, so that neither is allocated again.
     writing: Vec<PeerId>,
 }
 
-impl Links {
+impl Peers {
     pub fn new(cx: Context) -> Self {
         Self { slots: Slab::new(), cx, writing: Vec::new() }
     }
@@ -63,30 +63,30 @@ impl Links {
         }
     }
 
-    pub fn insert(&mut self, link: Link) {
-        self.slots.insert(link);
+    pub fn insert(&mut self, peer: Peer) {
+        self.slots.insert(peer);
     }
 
     #[inline]
-    fn get(&mut self, id: PeerId) -> Option<(&mut Link, &mut Context)> {
-        let link = self.slots.get_mut(id.index as usize)?;
-        let (Link::Remote(Connection { id: held, .. }) | Link::Local(Local { id: held, .. })) = link;
-        (*held == id).then_some((link, &mut self.cx))
+    fn get(&mut self, id: PeerId) -> Option<(&mut Peer, &mut Context)> {
+        let peer = self.slots.get_mut(id.index as usize)?;
+        let (Peer::Remote(Connection { id: held, .. }) | Peer::Local(Local { id: held, .. })) = peer;
+        (*held == id).then_some((peer, &mut self.cx))
     }
 
     #[inline]
     pub fn connection(&mut self, id: PeerId) -> Option<(&mut Connection, &mut Context)> {
-        if let (Link::Remote(connection), cx) = self.get(id)? { Some((connection, cx)) } else { None }
+        if let (Peer::Remote(connection), cx) = self.get(id)? { Some((connection, cx)) } else { None }
     }
 
     #[inline]
     pub fn local(&mut self, id: PeerId) -> Option<&mut Local> {
-        if let (Link::Local(local), _) = self.get(id)? { Some(local) } else { None }
+        if let (Peer::Local(local), _) = self.get(id)? { Some(local) } else { None }
     }
 
     pub fn peek_local(&self, id: PeerId) -> Option<&Local> {
         match self.slots.get(id.index as usize)? {
-            Link::Local(local) if local.id == id => Some(local),
+            Peer::Local(local) if local.id == id => Some(local),
             _ => None,
         }
     }
@@ -101,7 +101,7 @@ impl Links {
     pub fn note(&mut self, event: &mio::event::Event) {
         let Token(token) = event.token();
         match self.slots.get_mut(token & NO_INDEX) {
-            Some(Link::Remote(connection)) if link_token(connection.id) == event.token() => {
+            Some(Peer::Remote(connection)) if peer_token(connection.id) == event.token() => {
                 connection.note(event, &mut self.cx);
             }
             None if token & NO_INDEX == NO_INDEX => {
@@ -119,8 +119,8 @@ impl Links {
     #[inline]
     pub fn read_next(&mut self, core: &mut Core, scratch: &mut [u8]) {
         match self.cx.scheduled.pop_front().and_then(|id| self.get(id)) {
-            Some((Link::Remote(connection), cx)) => connection.read(core, cx, scratch),
-            Some((Link::Local(local), _)) => core.broker.iter_mut().for_each(|broker| local.catch_up(broker)),
+            Some((Peer::Remote(connection), cx)) => connection.read(core, cx, scratch),
+            Some((Peer::Local(local), _)) => core.broker.iter_mut().for_each(|broker| local.catch_up(broker)),
             None => {}
         }
     }
@@ -128,7 +128,7 @@ impl Links {
     /// Resumes the connection that has waited longest for the input budget, if the budget allows.
     pub fn serve_waiting(&mut self) {
         let held_by = |id: PeerId| match self.slots.get(id.index as usize)? {
-            Link::Remote(connection) if connection.id == id => connection.held_while_waiting(),
+            Peer::Remote(connection) if connection.id == id => connection.held_while_waiting(),
             _ => None,
         };
         if let Some((connection, cx)) = self.cx.input.next_served(held_by).and_then(|id| self.connection(id))
@@ -138,8 +138,8 @@ impl Links {
     }
 
     #[inline]
-    pub fn write_touched(&mut self, core: &mut Core) {
-        let mut writing = mem::replace(&mut self.cx.touched, mem::take(&mut self.writing));
+    pub fn write_dirty(&mut self, core: &mut Core) {
+        let mut writing = mem::replace(&mut self.cx.dirty, mem::take(&mut self.writing));
         self.cx.writes += writing.len();
         for id in writing.drain(..) {
             if let Some((connection, cx)) = self.connection(id) {
@@ -151,16 +151,16 @@ impl Links {
 
     /// Disconnects the connections that ended in this turn from the broker, and drops those that are dead.
     pub fn reap(&mut self, core: &mut Core, registry: &Registry) {
-        if !self.cx.endings.is_empty() {
-            for (id, ending) in mem::take(&mut self.cx.endings) {
+        if !self.cx.ended.is_empty() {
+            for (id, close_reason) in mem::take(&mut self.cx.ended) {
                 if let Some((connection, cx)) = self.connection(id) {
-                    connection.conclude(ending, core, cx);
+                    connection.begin_close(close_reason, core, cx);
                 }
             }
-            self.write_touched(core);
+            self.write_dirty(core);
         }
         while let Some(id) = self.cx.dead.pop() {
-            if let Some(Link::Remote(mut connection)) = self.slots.try_remove(id.index as usize) {
+            if let Some(Peer::Remote(mut connection)) = self.slots.try_remove(id.index as usize) {
                 // Closing the socket would deregister it too, but not if a child process of the host shares
                 // the descriptor.
                 let _ = registry.deregister(&mut connection.transport.socket.stream);
@@ -168,16 +168,16 @@ impl Links {
         }
     }
 
-    pub fn ring(&mut self, index: u32) {
-        if let Some(Link::Remote(connection)) = self.slots.get_mut(index as usize) {
-            connection.ring(&mut self.cx);
+    pub fn fire_timer(&mut self, index: u32) {
+        if let Some(Peer::Remote(connection)) = self.slots.get_mut(index as usize) {
+            connection.fire_timer(&mut self.cx);
         }
     }
 
     /// Visits every connection. That takes linear time, so it is only for a stop or a shortage of memory.
     pub fn for_each_connection(&mut self, mut visit: impl FnMut(&mut Connection, &mut Context)) {
-        for (_, link) in &mut self.slots {
-            if let Link::Remote(connection) = link {
+        for (_, peer) in &mut self.slots {
+            if let Peer::Remote(connection) = peer {
                 visit(connection, &mut self.cx);
             }
         }
@@ -190,12 +190,12 @@ impl Links {
     }
 }
 
-impl OutputSink for Links {
+impl OutputSink for Peers {
     #[inline]
     fn send(&mut self, to: PeerId, command: Command) {
         match self.get(to) {
-            Some((Link::Remote(connection), cx)) => connection.send(command, cx),
-            Some((Link::Local(local), _)) => local.send(command),
+            Some((Peer::Remote(connection), cx)) => connection.send(command, cx),
+            Some((Peer::Local(local), _)) => local.send(command),
             None => {}
         }
     }
@@ -203,33 +203,35 @@ impl OutputSink for Links {
     #[inline]
     fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow {
         match self.get(to) {
-            Some((Link::Remote(connection), cx)) => connection.deliver(delivery, cx),
-            Some((Link::Local(local), _)) => local.deliver(delivery),
+            Some((Peer::Remote(connection), cx)) => connection.deliver(delivery, cx),
+            Some((Peer::Local(local), _)) => local.deliver(delivery),
             None => Flow::Congested,
         }
     }
 
-    fn admit(&mut self, link: PeerId) {
-        if let Some((connection, _)) = self.connection(link) {
+    fn admit(&mut self, peer: PeerId) {
+        if let Some((connection, _)) = self.connection(peer) {
             connection.admit();
         }
     }
 
-    fn resume(&mut self, link: PeerId) {
-        match self.get(link) {
-            Some((Link::Remote(connection), cx)) => connection.schedule(cx),
-            Some((Link::Local(_), cx)) => cx.scheduled.push_back(link),
+    fn resume(&mut self, peer: PeerId) {
+        match self.get(peer) {
+            Some((Peer::Remote(connection), cx)) => connection.schedule(cx),
+            Some((Peer::Local(_), cx)) => cx.scheduled.push_back(peer),
             None => {}
         }
     }
 
-    fn close(&mut self, link: PeerId, why: Closing) {
-        match (self.get(link), why) {
-            (Some((Link::Remote(connection), cx)), Closing::Finished) => connection.end(Ending::Finished, cx),
-            (Some((Link::Remote(connection), cx)), Closing::Dismissed(cause)) => {
-                connection.end(Ending::Dismissed(cause), cx);
+    fn close(&mut self, peer: PeerId, why: Closing) {
+        match (self.get(peer), why) {
+            (Some((Peer::Remote(connection), cx)), Closing::Finished) => {
+                connection.end(CloseReason::Finished, cx)
             }
-            (Some((Link::Local(local), _)), _) => local.close(),
+            (Some((Peer::Remote(connection), cx)), Closing::Dismissed(cause)) => {
+                connection.end(CloseReason::Dismissed(cause), cx);
+            }
+            (Some((Peer::Local(local), _)), _) => local.close(),
             (None, _) => {}
         }
     }
