@@ -7,9 +7,9 @@ use super::Error;
 use super::shared::Lease;
 use crate::message::Message;
 
-/// The messages of a queue, in order, without consuming them. An error is the last item.
+/// Iterates over the messages of a queue, in order, without consuming them. An error is the last item.
 pub struct Browser {
-    /// `None` after the end.
+    /// The subscription, or `None` once the browse has ended.
     lease: Option<Lease>,
 }
 
@@ -25,7 +25,7 @@ impl Iterator for Browser {
     fn next(&mut self) -> Option<Self::Item> {
         let Lease { shared, key } = self.lease.as_ref()?;
         let patience = shared.lock().patience;
-        // A browser's acknowledgements only ask for more.
+        // A browser's acknowledgements remove nothing; they only ask for more messages.
         let item = shared.receive(*key, patience, |engine, arrival| {
             engine.acknowledge(*key, &arrival).map(|()| Message::from_wire(arrival.message))
         });

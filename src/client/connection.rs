@@ -1,4 +1,4 @@
-//! The connection, from which all else is made.
+//! The connection, which creates consumers, browsers and transactions.
 
 use std::fmt;
 
@@ -11,13 +11,15 @@ use crate::command::{ConsumerInfo, DestinationKind};
 use crate::config::ClientUrl;
 use crate::message::{Destination, Message};
 
-/// How far pipelined sends may run ahead of the broker, with 1 KiB counted for each on top of its size.
+/// How many bytes pipelined sends may run ahead of the broker, with 1 KiB counted for each send on top of its
+/// size.
 const WINDOW: usize = 4 << 20;
 
 /// A connection to a broker.
 ///
-/// Threads may share it. Their calls take turns, except that waiting for a message holds nobody up; for speed,
-/// give each thread a connection of its own. It closes when it and all that were made from it are dropped.
+/// Threads may share a connection. Their calls take turns, except that waiting for a message holds nobody up;
+/// for speed, give each thread a connection of its own. The connection closes once it and everything created
+/// from it are dropped.
 pub struct Connection {
     pub(super) shared: Shared,
     url: ClientUrl,
@@ -33,7 +35,7 @@ impl Connection {
         Self::open_with(url, Options::new())
     }
 
-    /// Connects as [`open`](Self::open) does, with credentials, certificates or another time-out.
+    /// Connects as [`open`](Self::open) does, with credentials, certificates or another timeout.
     pub fn open_with(url: &str, options: Options) -> Result<Self, Error> {
         let (dialer, options) = Dialer::new(url, options)?;
         let url = dialer.url().clone();
@@ -48,7 +50,8 @@ impl Connection {
         Ok(Self { shared: Shared::new(engine), url })
     }
 
-    /// Sends a message and waits for the broker's confirmation. A persistent message is then on its disk.
+    /// Sends a message and waits for the broker's confirmation. A persistent message is then on the broker's
+    /// disk.
     pub fn send(&self, destination: &Destination, message: Message) -> Result<(), Error> {
         self.shared.lock().send(destination, message)
     }
@@ -56,8 +59,8 @@ impl Connection {
     /// Sends a message without waiting, which is many times faster. Call [`flush`](Self::flush) after the last:
     /// until then, messages may not even have left this process.
     ///
-    /// This blocks while the broker is 4 MiB behind. An error means that this message was not sent, and may be
-    /// about an earlier one.
+    /// This blocks while the broker is 4 MiB behind. An error means that this message was not sent, but its
+    /// cause may be an earlier message.
     pub fn send_pipelined(&self, destination: &Destination, message: Message) -> Result<(), Error> {
         self.shared.lock().send_pipelined(destination, message)
     }
@@ -81,13 +84,14 @@ impl Connection {
         Ok(Consumer::new(self.subscribe(options.to_info(destination, &self.url)?)?, options.ack_mode))
     }
 
-    /// Looks at the messages of a queue that match the selector, if any, and leaves them there.
+    /// Browses the messages of a queue that match the selector, if any, without consuming them.
     pub fn browse(&self, queue: &Destination, selector: Option<&str>) -> Result<Browser, Error> {
         if !queue.is_queue() {
             return Err(ErrorKind::InvalidInput.because(format!("only a queue can be browsed, not {queue}")));
         }
         let options = ConsumerOptions::new().selector(selector.unwrap_or_default());
-        // A browser takes nothing from others, so pulling one by one would only be slower.
+        // Always prefetch: a browser takes nothing from other consumers, so pulling one by one would only be
+        // slower.
         let prefetch_size = prefetch_size(self.url.queue_browser_prefetch.max(1));
         let info = ConsumerInfo { browser: true, prefetch_size, ..options.to_info(queue, &self.url)? };
         self.subscribe(info).map(Browser::new)
@@ -108,7 +112,8 @@ impl Connection {
         Ok(Transaction::new(self.shared.clone(), work))
     }
 
-    /// Creates a queue that only this connection can consume from, and that ends with it: a place for replies.
+    /// Creates a queue that only this connection can consume from, and that ends with it. Such a queue is
+    /// useful for replies.
     pub fn temporary_queue(&self) -> Result<Destination, Error> {
         self.shared.lock().create_temporary(DestinationKind::TempQueue).map(Destination::from_wire)
     }
@@ -118,12 +123,13 @@ impl Connection {
         self.shared.lock().create_temporary(DestinationKind::TempTopic).map(Destination::from_wire)
     }
 
-    /// Deletes a destination, temporary or not, with its messages. It must have no consumers.
+    /// Deletes a destination, temporary or not, with its messages. The destination must have no consumers.
     pub fn delete(&self, destination: &Destination) -> Result<(), Error> {
         self.shared.lock().delete(&destination.to_wire()?)
     }
 
-    /// Ends a durable subscription of this client id, and drops its messages. It must have no consumer.
+    /// Ends a durable subscription of this client id, and drops its messages. The subscription must have no
+    /// consumer.
     pub fn unsubscribe(&self, name: &str) -> Result<(), Error> {
         self.shared.lock().remove_durable(field("the subscription's name", Some(name))?)
     }

@@ -12,11 +12,11 @@ use crate::message::{Message, Tag};
 
 /// Receives from a queue or a topic.
 ///
-/// Dropping it returns to the broker all that it has not acknowledged.
+/// Dropping a consumer returns its unacknowledged messages to the broker.
 pub struct Consumer {
     pub(super) lease: Arc<Lease>,
     mode: AckMode,
-    /// What waits for a manual acknowledgement, by ordinal.
+    /// The messages that wait for a manual acknowledgement, by ordinal.
     held: BTreeMap<u64, Arrival>,
 }
 
@@ -25,10 +25,11 @@ impl Consumer {
         Self { lease: Arc::new(lease), mode, held: BTreeMap::new() }
     }
 
-    /// Gives the next message, or `None` if none comes within `timeout`.
+    /// Returns the next message, or `None` if none comes within `timeout`.
     ///
-    /// [`Duration::ZERO`] gives only what has arrived already, and [`Duration::MAX`] waits for ever. A
-    /// `failover:` connection spends the time on reconnecting if it must, and finishes an attempt that it has begun.
+    /// [`Duration::ZERO`] returns only what has arrived already, and [`Duration::MAX`] waits for ever. A
+    /// `failover:` connection spends the time on reconnecting if it must, and finishes an attempt that it has
+    /// begun.
     pub fn receive(&mut self, timeout: Duration) -> Result<Option<Message>, Error> {
         let key = self.lease.key;
         self.lease.shared.receive(key, timeout, |engine, arrival| {
@@ -40,7 +41,8 @@ impl Consumer {
             }
             if self.mode == AckMode::Auto {
                 engine.queue_acks(key);
-                // The acknowledgement may yet get through, so the message must not be lost to an error.
+                // Ignore a write error and return the message: the acknowledgement may still get through, and
+                // the message would then be lost.
                 let _ = engine.write_out();
             }
             Ok(Message::from_wire(arrival.message).tagged(Tag { consumer: key.0, ordinal: arrival.ordinal }))
@@ -78,8 +80,8 @@ impl Consumer {
         subscription.check_open()
     }
 
-    /// Does what dropping does, and reports a failure. An open transaction that has received from this consumer
-    /// keeps it until its end.
+    /// Closes the consumer as dropping it does, but reports a failure. If an open transaction has received
+    /// from this consumer, the consumer stays until that transaction ends.
     pub fn close(self) -> Result<(), Error> {
         Arc::into_inner(self.lease).map_or(Ok(()), |lease| lease.shared.lock().unsubscribe(lease.key))
     }

@@ -1,4 +1,4 @@
-//! What can go wrong, by what the application can do about it.
+//! The client's errors, sorted by what the application can do about them.
 
 use std::fmt;
 
@@ -45,7 +45,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// What sort of failure this is.
+    /// Returns the kind of this error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -56,7 +56,8 @@ impl Error {
         let Some(failure) = exception.map(Failure::from_throwable) else {
             return ErrorKind::Rejected.because("the broker refused, and gave no reason");
         };
-        // As a `Text`, it cannot send control characters to a terminal or a log.
+        // Convert to `Text`, which escapes control characters, so that the broker cannot send them to a
+        // terminal or a log.
         let reason = Text::from(failure.message.chars().take(REASON_LEN_MAX).collect::<String>());
         let (kind, summary) = match failure.kind {
             FailureKind::Security => {
@@ -73,7 +74,7 @@ impl Error {
         kind.because(format!("{summary}: {reason}"))
     }
 
-    /// The error for `work` that was under way when the connection ended for this reason.
+    /// Returns the error for `work` that was under way when this error ended the connection.
     pub(crate) fn leaves_in_doubt(&self, work: impl fmt::Display) -> Self {
         ErrorKind::InDoubt.because(format!("{work} may or may not have taken effect: {self}"))
     }

@@ -31,7 +31,8 @@ pub struct Options {
 impl Options {
     const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-    /// No credentials, the system's certificate authorities and a time-out of 30 seconds.
+    /// Returns the defaults: no credentials, the system's certificate authorities and a timeout of 30
+    /// seconds.
     pub fn new() -> Self {
         Self::default()
     }
@@ -48,7 +49,7 @@ impl Options {
         self
     }
 
-    /// How long a call waits for a broker that makes no progress. [`Duration::MAX`] is for ever.
+    /// Sets how long a call waits for a broker that makes no progress. [`Duration::MAX`] waits for ever.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self
@@ -105,13 +106,14 @@ impl fmt::Debug for Options {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum AckMode {
-    /// As `receive` returns it. A crash loses the message in hand. JMS calls this `AUTO_ACKNOWLEDGE`.
+    /// The message is acknowledged as `receive` returns it, so a crash loses the message being processed. JMS
+    /// calls this `AUTO_ACKNOWLEDGE`.
     #[default]
     Auto,
-    /// After `receive` has returned it, in batches. This is the fastest; a crash repeats up to a batch.
-    /// JMS calls it `DUPS_OK_ACKNOWLEDGE`.
+    /// Messages are acknowledged in batches, after `receive` has returned them. This is the fastest mode; a
+    /// crash repeats up to a batch. JMS calls it `DUPS_OK_ACKNOWLEDGE`.
     Lazy,
-    /// When you call [`acknowledge`](super::Consumer::acknowledge) or
+    /// Messages are acknowledged when you call [`acknowledge`](super::Consumer::acknowledge) or
     /// [`acknowledge_all`](super::Consumer::acknowledge_all). A crash loses nothing.
     Manual,
 }
@@ -135,7 +137,7 @@ pub struct ConsumerOptions {
 }
 
 impl ConsumerOptions {
-    /// All messages, acknowledged automatically.
+    /// Returns the defaults: all messages, acknowledged automatically.
     pub fn new() -> Self {
         Self::default()
     }
@@ -159,8 +161,8 @@ impl ConsumerOptions {
         self
     }
 
-    /// How many messages the broker may send ahead. With 0, each `receive` asks for one. The defaults are
-    /// ActiveMQ's: 1,000 for a queue, 32,767 for a topic and 100 for a durable subscription.
+    /// Sets how many messages the broker may send ahead. With 0, each `receive` asks for one. The defaults
+    /// are ActiveMQ's: 1,000 for a queue, 32,767 for a topic and 100 for a durable subscription.
     pub fn prefetch(mut self, count: u16) -> Self {
         self.prefetch = Some(count);
         self
@@ -208,7 +210,7 @@ impl ConsumerOptions {
     }
 }
 
-/// A URL may ask for any number, and the inbox has a limit.
+/// Caps a prefetch, because a URL may ask for any number and the inbox has a limit.
 pub(super) fn prefetch_size(count: u32) -> i32 {
     count.min(u16::MAX.into()) as i32
 }

@@ -1,4 +1,4 @@
-//! The engine as several handles and threads share it.
+//! Shares the engine between handles and threads.
 
 use std::io;
 use std::os::unix::net::UnixDatagram;
@@ -23,8 +23,8 @@ impl Shared {
         engine::lock(&self.0)
     }
 
-    /// Waits for a message without the lock, so that other threads can use the connection meanwhile. `keep`
-    /// decides what becomes of the message, before any of them can act.
+    /// Waits for a message without holding the lock, so that other threads can use the connection meanwhile.
+    /// `keep` runs under the lock, and decides what becomes of the message before any other thread can act.
     pub fn receive<T>(
         &self,
         key: Key,
@@ -87,7 +87,7 @@ struct Bell {
 impl Bells {
     pub fn ring(&mut self) {
         for bell in self.unrung.drain(..) {
-            // A bell is rung once and then emptied, so there is room for the byte.
+            // A waker is woken at most once before it is drained, so there is always room for the byte.
             let _ = bell.rope.send(&[0]);
         }
     }

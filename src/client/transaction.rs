@@ -33,7 +33,7 @@ const OPEN: &str = "only calls that consume a transaction end it";
 pub struct Transaction {
     shared: Shared,
     work: Option<Work>,
-    /// Closing a consumer would hand its messages to others before the commit.
+    /// The consumers are kept open, because closing one would hand its messages to others before the commit.
     consumers: BTreeMap<Key, Arc<Lease>>,
 }
 
@@ -47,8 +47,8 @@ impl Transaction {
         self.shared.lock().send_as_part(self.work.as_mut().expect(OPEN), destination, message)
     }
 
-    /// Receives as [`Consumer::receive`] does, but the commit acknowledges the message, whatever the consumer's
-    /// mode. The consumer must be of the same connection.
+    /// Receives as [`Consumer::receive`] does, but the commit acknowledges the message, whatever the
+    /// consumer's mode. The consumer must belong to the same connection.
     pub fn receive(&mut self, consumer: &mut Consumer, timeout: Duration) -> Result<Option<Message>, Error> {
         let (work, key) = (self.work.as_mut().expect(OPEN), consumer.lease.key);
         self.shared.lock().check_work(work)?;
@@ -62,7 +62,8 @@ impl Transaction {
 
     /// Makes the transaction take effect, durably.
     ///
-    /// After [`InDoubt`](super::ErrorKind::InDoubt), all of it or none of it has. After any other error, none.
+    /// After [`InDoubt`](super::ErrorKind::InDoubt), either all of the transaction or none of it has taken
+    /// effect. After any other error, none has.
     pub fn commit(mut self) -> Result<(), Error> {
         self.shared.lock().commit(self.work.take().expect(OPEN))
     }

@@ -1,4 +1,5 @@
-//! The seam between the client's rules and whatever carries its commands: a socket, or a broker in this process.
+//! The interface between the client's protocol logic and whatever carries its commands: a socket, or a broker
+//! in this process.
 
 use std::net::TcpStream;
 use std::sync::Arc;
@@ -9,23 +10,24 @@ use crate::command::{Command, ConnectionControl};
 
 /// One connection to a broker, after the handshake. An error ends it, unless it is from [`Wire::push`].
 pub trait Wire: Send {
-    /// Whether the broker knows the pull model's commands, and treats `FlushCommand` as a barrier.
+    /// Returns true if the broker knows the pull model's commands, and treats `FlushCommand` as a barrier.
     fn is_wireloop(&self) -> bool;
     /// Queues a command, unless it is too large.
     fn push(&mut self, command: Command) -> Result<(), Error>;
-    /// Roughly the bytes that are queued, and 0 only if there are none.
+    /// Returns roughly how many bytes are queued. The result is 0 only if there are none.
     fn backlog(&self) -> usize;
     /// Writes what can be written without waiting. A failure is left for [`Wire::exchange`] to find.
     fn write(&mut self);
-    /// Writes and reads, and tells whether anything moved. Only if nothing can does it wait, for at most `patience`.
+    /// Writes and reads, and returns whether anything was transferred. It waits, for at most `timeout`, only
+    /// if nothing can be.
     fn exchange(&mut self, patience: Duration) -> Result<bool, Error>;
-    /// The next of the commands that have been read.
+    /// Takes the next of the commands that have been read.
     fn pop(&mut self) -> Result<Option<Command>, Error>;
-    /// For a thread to wait on while others use the wire.
+    /// Returns the socket, for a thread to wait on while others use the wire.
     fn socket(&self) -> Option<Arc<TcpStream>>;
 }
 
-/// Makes wires. The defaults are for a broker that is tried only once.
+/// Opens wires. The default methods suit a broker that is tried only once.
 pub trait Dial: Send {
     fn dial(&mut self) -> Result<Box<dyn Wire>, Error>;
 
@@ -33,12 +35,12 @@ pub trait Dial: Send {
         false
     }
 
-    /// How long to wait after so many failed attempts in a row, or `None` to give up.
+    /// Returns how long to wait after so many failed attempts in a row, or `None` to give up.
     fn pause(&self, _failures: u32, _was_connected: bool) -> Option<Duration> {
         None
     }
 
-    /// Takes note of other brokers, and tells whether this one asks its client to move.
+    /// Takes note of other brokers, and returns whether this one asks its client to move.
     fn redirect(&mut self, _control: &ConnectionControl) -> bool {
         false
     }

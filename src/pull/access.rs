@@ -1,4 +1,4 @@
-//! The way to a broker, in this process or over the network.
+//! The entry point to a broker, in this process or over the network.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -19,7 +19,7 @@ use crate::server::exports::Server;
 #[derive(Clone)]
 pub struct AccessPoint {
     route: Route,
-    /// One for each queue that has consumers.
+    /// One reader for each queue that has consumers.
     readers: Arc<Mutex<HashMap<Destination, Weak<Mutex<Reader>>>>>,
 }
 
@@ -32,13 +32,13 @@ enum Route {
 impl AccessPoint {
     /// Runs a broker in this process on a data directory, which is created if need be.
     ///
-    /// It has no thread and no port: the calls of producers and consumers drive it. It stops, and frees the
-    /// directory, when the last of them and of the access point's clones is dropped.
+    /// The broker has no thread and no port: the calls of producers and consumers drive it. It stops, and
+    /// frees the directory, when the last of them and of the access point's clones is dropped.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, Error> {
         Self::open_with(Settings::default().data_directory(directory.as_ref()))
     }
 
-    /// As [`open`](Self::open), with limits and policies such as retention. A listener would be served only
+    /// Like [`open`](Self::open), with limits and policies such as retention. A listener would be served only
     /// during calls; to serve other clients too, run a [`Server`] and [`connect`](Self::connect) to it.
     pub fn open_with(settings: Settings) -> Result<Self, Error> {
         let host = Host::new(Server::new(settings).map_err(Error::Open)?);
@@ -50,11 +50,11 @@ impl AccessPoint {
         Self::connect_with(url, Options::new())
     }
 
-    /// As [`connect`](Self::connect), with credentials, certificates or another time-out. Each producer and
+    /// Like [`connect`](Self::connect), with credentials, certificates or another timeout. Each producer and
     /// each queue has a connection of its own, so a client id is not used.
     pub fn connect_with(url: &str, options: Options) -> Result<Self, Error> {
         let access = Self { route: Route::Remote(Arc::new((url.into(), options))), readers: Arc::default() };
-        // A wrong address or password shows here, and not at some later call.
+        // Connect once now, so that a wrong address or password shows here and not at some later call.
         access.open_engine()?.close()?;
         Ok(access)
     }
@@ -83,7 +83,8 @@ impl AccessPoint {
     }
 
     fn open_engine(&self) -> Result<Engine, Error> {
-        // These connections never both send and consume, so the wire alone can hold a producer back.
+        // No producer window is needed: these connections never both send and consume, so the wire alone can
+        // hold a producer back.
         const NO_WINDOW: usize = 0;
 
         let engine = match &self.route {

@@ -11,7 +11,8 @@ use crate::client::engine::lock;
 use crate::command::{self, IdMap};
 use crate::message::Destination;
 
-/// The sources that one round trip fetches for. Each may bring a message of any size, whatever the budget.
+/// The most sources that one round trip fetches for. Each may bring a message of any size, whatever the
+/// budget.
 const SOURCES_PER_FETCH: usize = 32;
 const DEFAULT_BATCH_SIZE: u16 = 1024;
 
@@ -34,11 +35,12 @@ struct Attachment {
     in_hand: Option<InHand>,
 }
 
-/// Whose turn it is. Sources that were found empty rest, so that they do not cost a round trip in each round.
+/// The round robin over the sources. A source that was found empty is skipped for a while, so that it does
+/// not cost a round trip in each round.
 #[derive(Default)]
 struct Rotation {
     turns: VecDeque<SourceId>,
-    /// With the poll that found each empty, oldest first.
+    /// The sources being skipped, oldest first, each with the number of the poll that found it empty.
     resting: VecDeque<(SourceId, u64)>,
     polls: u64,
 }
@@ -50,8 +52,9 @@ impl PullConsumer {
 
     /// Sets the most messages that are fetched from one queue or topic at once; the default is 1,024.
     ///
-    /// Consumers of one [`AccessPoint`] share what is fetched. To those of other processes it counts as taken
-    /// until it is returned. With 1, nothing is fetched ahead, at the price of a round trip for each poll.
+    /// Consumers of one [`AccessPoint`] share what is fetched. Consumers in other processes cannot get those
+    /// messages until they are returned. With 1, nothing is fetched ahead, at the price of a round trip for
+    /// each poll.
     #[must_use]
     pub fn with_batch_size(mut self, count: u16) -> Self {
         self.batch_size = count;
@@ -85,8 +88,9 @@ impl PullConsumer {
         topics.into_iter().try_for_each(|topic| attachment.add(topic))
     }
 
-    /// Gives the next message, taking the queue and the topics in turn and keeping each producer's order within
-    /// each. It does not wait for messages: `None` means that the broker has just found all of them empty.
+    /// Returns the next message, taking the queue and the topics in turn and keeping each producer's order
+    /// within each. It does not wait for messages: `None` means that the broker has just found all of them
+    /// empty.
     pub fn poll(&mut self) -> Result<Option<BytesMessage>, Error> {
         let attachment = self.attachment.as_mut().ok_or(Error::NotAttached)?;
         let mut reader = lock(&attachment.reader);
@@ -117,7 +121,7 @@ impl Attachment {
         let mut reader = lock(&self.reader);
         let mut rewound = Ok(());
         match self.in_hand {
-            // The message may be what caused the panic, so it is not done with.
+            // The message may be what caused the panic, so it must not count as consumed.
             Some(in_hand) if thread::panicking() => rewound = reader.rewind(in_hand.source),
             Some(in_hand) => reader.acknowledge(in_hand),
             None => {}
@@ -148,15 +152,16 @@ impl Rotation {
         }
     }
 
-    /// Gives resting sources a turn again: all that this poll has not seen if there are no others, and else those
-    /// that have rested for as many polls as there are resting sources. That bounds the empty fetches per poll.
+    /// Puts skipped sources back in the rotation. If the rotation is empty, that is all which this poll has
+    /// not tried. Otherwise it is those that were skipped for as many polls as there are skipped sources,
+    /// which bounds the empty fetches per poll.
     fn wake(&mut self) {
         let rest = if self.turns.is_empty() { 1 } else { self.resting.len() as u64 };
         let rested = self.resting.partition_point(|&(_, since)| self.polls - since >= rest);
         self.turns.extend(self.resting.drain(..rested).map(|(source, _)| source));
     }
 
-    /// Fetches for the source whose turn it is, and for the dry ones among those that follow.
+    /// Fetches for the source whose turn it is, and for those after it that have nothing buffered.
     fn refill(&mut self, reader: &mut Reader, batch_size: usize) -> Result<(), Error> {
         let reach = if batch_size > 1 && reader.has_room() { SOURCES_PER_FETCH } else { 1 };
         let mut dry: Vec<_> =

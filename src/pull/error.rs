@@ -16,12 +16,14 @@ pub enum Error {
     /// The consumer is attached to another queue.
     #[non_exhaustive]
     OtherQueue {
-        /// The queue that it is attached to.
+        /// The queue that the consumer is attached to.
         attached: String,
     },
-    /// This does not name one queue or topic: it is empty, or has a wildcard, a comma or a question mark.
+    /// The name does not stand for one queue or topic: it is empty, or has a wildcard, a comma or a question
+    /// mark.
     InvalidName(String),
-    /// A retention policy dropped messages before this queue had read them. The next `poll` goes on behind them.
+    /// A retention policy dropped messages before this queue had read them. The next `poll` continues after
+    /// them.
     #[non_exhaustive]
     Gap {
         /// The topic's name.
@@ -31,7 +33,7 @@ pub enum Error {
     },
     /// The broker is not wireloop, and so does not know this model.
     NotWireloop,
-    /// The broker in this process cannot start, as when another has its directory.
+    /// The broker in this process cannot start, for example because another has locked its directory.
     Open(ServerError),
     /// The broker refused or cannot be reached. The [`kind`](client::Error::kind) tells which.
     Broker(client::Error),

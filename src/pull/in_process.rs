@@ -1,4 +1,5 @@
-//! A wire to a broker in this process. Callers gather commands on their own, and take turns to drive it.
+//! A wire to a broker in this process. Each caller buffers its own commands, and callers take turns to drive
+//! the broker.
 
 use std::collections::VecDeque;
 use std::net::TcpStream;
@@ -13,9 +14,10 @@ use crate::client::{Error, ErrorKind};
 use crate::command::Command;
 use crate::server::exports::Server;
 
-/// How long a caller whose link is held back sleeps, so that others can make room.
+/// How long a caller sleeps while the broker holds it back, so that others can make room.
 const NAP: Duration = Duration::from_millis(2);
-/// What a command counts towards the backlog, beyond a message's payload. It sets the size of a batch.
+/// The bytes that a command counts towards the backlog, beyond a message's payload. This sets the size of a
+/// batch.
 const COMMAND_LEN: usize = 32;
 
 #[derive(Clone)]
@@ -46,14 +48,14 @@ struct Link {
     id: PeerId,
     output: Vec<Command>,
     output_len: usize,
-    /// The commands that the server keeps for us until the broker has room.
+    /// The number of our commands that the server keeps until the broker has room.
     refused: usize,
     input: VecDeque<Command>,
     failure: Option<Error>,
 }
 
 impl Link {
-    /// Runs one turn, and tells whether the broker has more to do at once.
+    /// Runs one turn, and returns whether the broker has more to do at once.
     fn drive(&mut self) -> bool {
         let mut server = lock(&self.host.0);
         if server.unsubmitted(self.id) == 0 {
@@ -99,7 +101,8 @@ impl Wire for Link {
 
     fn exchange(&mut self, patience: Duration) -> Result<bool, Error> {
         let backlog = self.backlog();
-        // There is no socket that could have died unnoticed, so a mere look needs no turn.
+        // There is no socket that could have died unnoticed, so a check without output or timeout needs no
+        // turn.
         let is_busy = (backlog > 0 || !patience.is_zero()) && self.drive();
         self.failure.clone().map_or(Ok(()), Err)?;
         let has_moved = self.backlog() < backlog || !self.input.is_empty();

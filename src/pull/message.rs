@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::message::{Destination, Message, MessageError, Value};
 
-/// Headers travel as properties with this in front of their names, which selectors can test.
+/// Headers travel as properties with this prefix on their names, so selectors can test them.
 const HEADER_PREFIX: &str = "OMS_";
 
 /// A body of bytes, with headers and properties. To a JMS client it is a persistent `BytesMessage`.

@@ -10,7 +10,7 @@ use crate::client::engine::{Engine, lock};
 use crate::command::{self, DestinationInfo, IdMap};
 use crate::message::{Destination, Message};
 
-/// How many destinations a producer remembers. Forgetting one costs only time.
+/// How many destinations a producer caches. Forgetting one costs only time.
 const REMEMBERED_MAX: usize = 100_000;
 
 /// Sends to any queues and topics, in order. Dropping it flushes, but cannot report a failure.
@@ -20,7 +20,7 @@ pub struct Producer {
     sender: Mutex<Sender>,
 }
 
-/// Destinations are shared, so that a message allocates no name.
+/// A cache of destinations by name, so that creating a message allocates no name.
 #[derive(Default)]
 struct Names(HashMap<Box<str>, Destination>);
 
@@ -28,7 +28,7 @@ struct Sender {
     engine: Engine,
     /// The destinations whose names are checked, and which keep their history if they are topics.
     prepared: IdMap<command::Destination, ()>,
-    /// The connection that `prepared` holds for.
+    /// The connection epoch for which `prepared` is valid.
     epoch: u64,
 }
 
@@ -54,13 +54,15 @@ impl Producer {
         }
     }
 
-    /// Adds a message to the current batch. It is safe, and sure to be seen, only after [`flush`](Self::flush).
+    /// Adds a message to the current batch. The message is durable, and sure to be seen, only after
+    /// [`flush`](Self::flush).
     ///
-    /// From its first message on, a topic keeps its history. An error means that this message was not sent, and
-    /// may be about an earlier one.
+    /// From its first message on, a topic keeps its history. An error means that this message was not sent,
+    /// but its cause may be an earlier message.
     pub fn send(&self, message: BytesMessage) -> Result<(), Error> {
         let mut sender = lock(&self.sender);
-        // The failure may be that of a topic's preparation.
+        // Prepare the destinations again after a failure, since it may have been a topic's preparation that
+        // failed.
         sender.send(message).inspect_err(|_| sender.prepared.clear())
     }
 

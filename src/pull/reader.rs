@@ -1,6 +1,7 @@
 //! What the consumers of one queue share: a connection, and the messages that were fetched ahead.
 //!
-//! Because they share those, one consumer never finds a source empty while a sibling sits on its messages.
+//! Because they share those messages, one consumer never finds a source empty while another has its messages
+//! buffered.
 
 use slab::Slab;
 
@@ -74,7 +75,8 @@ impl Reader {
         })?)
     }
 
-    /// Returns when the positions are durable, and the broker has back what only these sources' consumer had fetched.
+    /// Detaches one consumer from its sources. Returns when the positions are durable, and the messages
+    /// fetched for sources that now have no consumer are back with the broker.
     pub fn detach(&mut self, ids: impl IntoIterator<Item = SourceId>) -> Result<(), Error> {
         let epoch = self.engine.epoch();
         for id in ids {
@@ -120,14 +122,14 @@ impl Reader {
         }))
     }
 
-    /// The broker learns of it with the source's next fetch.
+    /// Acknowledges a message locally. The broker learns of it with the source's next fetch.
     pub fn acknowledge(&mut self, in_hand: InHand) {
         if let Ok(subscription) = self.engine.subscription(in_hand.subscription) {
             subscription.settle(in_hand.receipt, MessageAck::STANDARD);
         }
     }
 
-    /// Whether [`Self::take`] has nothing to give or to report.
+    /// Returns true if [`Self::take`] has no message to return and no gap to report.
     pub fn is_dry(&mut self, id: SourceId) -> bool {
         self.engine
             .subscription(self.sources[id].subscription)
@@ -138,7 +140,8 @@ impl Reader {
         self.fetched_len < READ_AHEAD_LEN
     }
 
-    /// Fetches for all these sources in one round trip. One that stays dry is empty.
+    /// Fetches for all these sources in one round trip. A source that is still drained afterwards is empty at
+    /// the broker.
     pub fn fetch(&mut self, ids: &[SourceId], count_max: usize) -> Result<(), Error> {
         if self.engine.is_foreign() {
             return Err(Error::NotWireloop);

@@ -1,4 +1,4 @@
-//! What the broker says, asked or unasked.
+//! Handles the commands that come from the broker, both responses and unsolicited ones.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use crate::client::{Error, ErrorKind};
 use crate::command::{Command, ConnectionControl, ConsumerControl, ControlCommand, KeepAliveInfo};
 
 impl Engine {
-    /// Writes, reads and deals with what was read. Tells whether anything happened; a failure ends the connection.
+    /// Writes, reads and handles what was read. Returns whether anything happened. A failure ends the
+    /// connection.
     pub(super) fn exchange(&mut self, patience: Duration) -> bool {
         let Ok(wire) = &mut self.link else { return false };
         let exchanged = wire.exchange(patience);
@@ -22,9 +23,9 @@ impl Engine {
         has_moved
     }
 
-    /// Deals with what has happened since the last call, without waiting.
+    /// Handles what has arrived since the last call, without waiting.
     pub(super) fn catch_up(&mut self) {
-        // A busy subscription may never run dry.
+        // The rounds are bounded, because a busy subscription may never stop delivering.
         const ROUNDS_MAX: usize = 16;
 
         (0..ROUNDS_MAX).find(|_| !self.exchange(Duration::ZERO));
@@ -68,7 +69,8 @@ impl Engine {
             Command::ConnectionControl(control) => self.control_connection(&control)?,
             Command::ConsumerControl(control) => self.control_consumer(&control),
             Command::ControlCommand(control) => self.obey(&control)?,
-            // Any output is a sign of life, and a peer that does not read must not make ours grow.
+            // Answer a probe only if no output is pending. Any output is a sign of life, and a peer that does
+            // not read must not make our buffer grow.
             Command::KeepAliveInfo(probe) if probe.header.response_required && self.backlog() == 0 => {
                 self.tell(KeepAliveInfo::default());
             }
@@ -80,7 +82,8 @@ impl Engine {
         Ok(())
     }
 
-    /// A response that nobody waits for belongs to a request that has timed out.
+    /// Routes a response to the awaited request or to the pipeline. A response that neither expects belongs
+    /// to a request that has timed out.
     fn answer(&mut self, command_id: i32, outcome: Result<(), Error>) {
         match &mut self.request {
             Some(request) if request.command_id == command_id => _ = request.outcome.get_or_insert(outcome),
@@ -88,7 +91,8 @@ impl Engine {
         }
     }
 
-    /// The broker does not say which command has failed.
+    /// Records a `ConnectionError`. The broker does not say which command has failed, so pending sends are
+    /// suspected first.
     fn complain(&mut self, failure: Error) {
         if let Some(failure) = self.pipeline.blame(failure) {
             self.complaint.get_or_insert(failure);
@@ -127,7 +131,8 @@ impl Engine {
             subscription.missed = subscription.missed.saturating_add(missed);
         }
         match control.command.as_ref().is_some_and(|command| command.as_bytes() == b"shutdown") {
-            // Old Java clients end their process at this. Ending the connection is as far as a library may go.
+            // Old Java clients exit the process on this command. A library should go no further than to end
+            // the connection.
             true => Err(ErrorKind::Disconnected.because("the broker has told its client to shut down")),
             false => Ok(()),
         }

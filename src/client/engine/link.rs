@@ -1,4 +1,4 @@
-//! Getting a connection, losing it and ending it.
+//! Connecting, reconnecting and closing.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -8,10 +8,10 @@ use crate::client::wire::{deadline_after, time_until};
 use crate::client::{Error, ErrorKind};
 use crate::command::{Cacheable, DestinationInfo, ProducerInfo, RemoveInfo, SessionInfo, ShutdownInfo};
 
-/// The time without a connection.
+/// The state of the engine while it has no connection.
 pub struct Outage {
     pub cause: Error,
-    /// `None` if there will be no other attempt.
+    /// When to try again, or `None` if there will be no other attempt.
     pub retry_at: Option<Instant>,
     failures: u32,
 }
@@ -28,7 +28,8 @@ impl Engine {
         self.prepare_by(deadline_after(self.patience))
     }
 
-    /// Makes sure of a connection that is not known to be dead, so that no work is put in doubt needlessly.
+    /// Makes sure that there is a connection that is not known to be dead, so that no work is put in doubt
+    /// needlessly.
     pub(super) fn prepare_by(&mut self, deadline: Instant) -> Result<(), Error> {
         self.catch_up();
         self.complaint.take().map_or(Ok(()), Err)?;
@@ -45,7 +46,7 @@ impl Engine {
         }
     }
 
-    /// Gives the time of the next attempt if there is still no connection.
+    /// Reconnects if an attempt is due. Returns the time of the next attempt if there is still no connection.
     pub(super) fn reconnect_if_due(&mut self) -> Result<Option<Instant>, Error> {
         if self.is_asked_to_move && self.is_idle() {
             self.say_goodbye(ErrorKind::Disconnected.because("the broker sent its client to another"))?;
@@ -74,14 +75,14 @@ impl Engine {
         matches!(self.link, Err(Outage { retry_at: Some(_), .. }))
     }
 
-    /// Whether a change of broker would put nothing in doubt.
+    /// Returns true if changing brokers now would put nothing in doubt.
     fn is_idle(&self) -> bool {
         self.open_transactions == 0
             && self.pipeline.is_confirmed()
             && self.subscriptions.values().all(Subscription::is_idle)
     }
 
-    /// Connects, and tells the broker all that the last one knew.
+    /// Connects, and restores the login, the producer, the temporary destinations and the subscriptions.
     fn connect(&mut self) -> Result<(), Error> {
         self.link = Ok(self.dialer.dial()?);
         self.request(self.login.clone())?;
@@ -174,7 +175,8 @@ impl Engine {
         outcome.and(complaint.map_or(Ok(()), Err))
     }
 
-    /// Runs what a handle does as it is dropped, which has no caller to return an error to.
+    /// Runs a handle's clean-up as it is dropped. Errors are logged, since there is no caller to return them
+    /// to.
     pub fn tidy_up(&mut self, what: &str, work: impl FnOnce(&mut Self) -> Result<(), Error>) {
         let (patience, was_connected, was_stalled) = (self.patience, self.link.is_ok(), self.is_stalled);
         if was_stalled {

@@ -1,7 +1,7 @@
 //! The client's side of the protocol, over any [`Wire`]. The public handles and the pull model share it.
 //!
 //! Calls block and take turns, so at most one request is awaited at a time. Whichever call reads the wire
-//! deals with all that it finds there.
+//! handles everything that it finds there.
 
 mod inbound;
 mod link;
@@ -38,9 +38,9 @@ pub struct Engine {
     link: Result<Box<dyn Wire>, Outage>,
     /// Counts the connections that were lost.
     epoch: u64,
-    /// The broker would like its client to go to another.
+    /// True if the broker has asked this client to move to another broker.
     is_asked_to_move: bool,
-    /// The last wait timed out, so dropping a handle should not wait again.
+    /// True if the last wait timed out, so that dropping a handle does not wait in full again.
     is_stalled: bool,
     pub(super) patience: Duration,
 
@@ -49,7 +49,7 @@ pub struct Engine {
     producer: ProducerId,
     last_command_id: i32,
     request: Option<Request>,
-    /// A failure that the broker reported unasked, for the next call to return.
+    /// A failure that the broker reported asynchronously, for the next call to return.
     complaint: Option<Error>,
 
     pub(super) compresses: bool,
@@ -176,7 +176,7 @@ impl Engine {
         self.request.take().and_then(|request| request.outcome).unwrap_or(waited)
     }
 
-    /// Queues a small command that gets no response. Without a connection, there is nobody to tell.
+    /// Queues a small command that gets no response. Without a connection, the command is dropped.
     fn tell(&mut self, command: impl Into<Command>) {
         let _ = self.push(command.into(), false);
     }
@@ -196,7 +196,8 @@ impl Engine {
         self.wire().map_or(0, Wire::backlog)
     }
 
-    /// Serves the connection until the condition holds. The time-out starts anew whenever our output advances.
+    /// Serves the connection until the condition holds. The timeout starts again whenever our output makes
+    /// progress.
     fn wait_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<(), Error> {
         let (mut deadline, mut least_outstanding) = (None, usize::MAX);
         while !is_done(self) {
@@ -227,12 +228,13 @@ impl Engine {
     }
 }
 
-/// Each call leaves the state whole before anything that could panic, so a poisoned lock is as good as any.
+/// Locks a mutex, ignoring poison. Each call leaves the state consistent before anything that could panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Unique in this process, so that one connection's consumer is never taken for another's.
+/// Returns a number that is unique in this process, so that one connection's consumer is never taken for
+/// another's.
 fn next_number() -> i64 {
     static NEXT: AtomicI64 = AtomicI64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)

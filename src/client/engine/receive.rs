@@ -7,14 +7,15 @@ use crate::client::wire::{deadline_after, time_until};
 use crate::client::{Error, ErrorKind};
 use crate::command::{ConsumerId, ConsumerInfo, FailureKind, MessageAck, MessagePull, RemoveInfo};
 
-/// How long after its time-out the answer to a pull may come.
+/// How long after its timeout the answer to a pull may come.
 const PULL_LATENESS_MAX: Duration = Duration::from_secs(3600);
 
 /// One wait for a message.
 pub struct Receiving {
     key: Key,
     timeout: Duration,
-    /// Set when the inbox is first found empty, to spare the other receives the clock.
+    /// The deadline is set only when the inbox is first found empty, so that other receives need not read the
+    /// clock.
     deadline: Option<Instant>,
     has_pulled: bool,
 }
@@ -27,7 +28,7 @@ impl Receiving {
 
 pub enum Step {
     Done(Option<Arrival>),
-    /// Ask again when the wire stirs, or at this time.
+    /// Try again when the socket is ready, or at this time.
     WaitUntil(Instant),
 }
 
@@ -37,7 +38,7 @@ impl Engine {
         let key = Key::of(&id);
         let info = describe(id);
         self.retrying(|engine| {
-            // Messages may come ahead of the response.
+            // Register the subscription first, because messages may come ahead of the response.
             engine.subscriptions.insert(key, Subscription::new(info.clone()));
             engine.request(info.clone()).inspect_err(|cause| {
                 let removal = engine.subscriptions.remove(&key).and_then(|it| it.removal());
@@ -49,7 +50,7 @@ impl Engine {
         Ok(key)
     }
 
-    /// Returns when the broker has taken back what was not acknowledged.
+    /// Ends a subscription, and returns once the broker has taken back what was not acknowledged.
     pub fn unsubscribe(&mut self, key: Key) -> Result<(), Error> {
         let removal = self.prepare_removal(key);
         self.subscriptions.remove(&key);
@@ -77,7 +78,8 @@ impl Engine {
         self.subscriptions.get_mut(&key).ok_or_else(|| ErrorKind::InvalidInput.because(reason))
     }
 
-    /// Does all that can be done without waiting, so that the caller can wait without the lock.
+    /// Does as much of a receive as is possible without waiting, so that the caller can wait without holding
+    /// the lock.
     pub fn try_receive(&mut self, receiving: &mut Receiving) -> Result<Step, Error> {
         let key = receiving.key;
         if let Some(arrival) = self.take(key)? {
@@ -125,7 +127,7 @@ impl Engine {
         Ok(arrival)
     }
 
-    /// Without a prefetch, each message has to be asked for.
+    /// Sends a pull if one is needed. Without a prefetch, each message has to be asked for.
     fn pull_if_due(&mut self, receiving: &mut Receiving, deadline: Instant) -> Result<(), Error> {
         const NO_WAIT: i64 = -1;
 
@@ -133,7 +135,7 @@ impl Engine {
         let info = &subscription.info;
         let patience = time_until(deadline).min(Duration::from_secs(3600));
         let is_over = receiving.has_pulled && patience.is_zero();
-        // A browser always awaits its end. It pulls only if the broker has lowered its prefetch.
+        // A browser always awaits its end marker. It pulls only if the broker has lowered its prefetch.
         let is_pulling = if info.browser { receiving.has_pulled } else { subscription.is_awaiting_end };
         if info.prefetch_size > 0 || is_pulling || is_over || info.browser && !subscription.is_awaiting_end {
             return Ok(());
@@ -153,7 +155,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Asks wireloop for a batch for each subscription, and returns when all have ended.
+    /// Asks wireloop for a batch for each subscription, and returns when all batches have ended.
     pub fn fetch(&mut self, batches: &[(Key, u32)]) -> Result<(), Error> {
         self.retrying(|engine| {
             let epoch = engine.epoch;
@@ -161,7 +163,7 @@ impl Engine {
                 engine.queue_acks(key);
                 let subscription = engine.subscription(key)?;
                 subscription.check_open()?;
-                // After a time-out, the last fetch may still be under way.
+                // After a timeout, the last fetch may still be under way.
                 if let Some(id) =
                     subscription.info.consumer_id.clone().filter(|_| !subscription.is_awaiting_end)
                 {
@@ -180,13 +182,14 @@ impl Engine {
         })
     }
 
-    /// Acknowledges a message in hand, without telling the broker yet.
+    /// Acknowledges a message that the application has received, without telling the broker yet.
     pub fn acknowledge(&mut self, key: Key, arrival: &Arrival) -> Result<(), Error> {
         self.subscription(key)
             .map(|subscription| subscription.settle(arrival.receipt(), MessageAck::STANDARD))
     }
 
-    /// Acknowledges at the application's wish, or with a reason, sends to the dead-letter queue.
+    /// Sends the application's explicit acknowledgements. With a `rejection`, sends poison acks, which move
+    /// the messages to the dead-letter queue.
     pub fn acknowledge_now(
         &mut self,
         key: Key,
@@ -224,7 +227,7 @@ impl Engine {
         }
     }
 
-    /// Returns when all that is queued has left, or cannot any more.
+    /// Waits until all queued output is written, or the connection fails.
     pub fn write_out(&mut self) -> Result<(), Error> {
         self.write();
         self.wait_until(|engine| engine.backlog() == 0)

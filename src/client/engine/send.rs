@@ -8,9 +8,9 @@ use crate::client::Error;
 use crate::command::{self, Command, FlushCommand, TransactionId};
 use crate::message::{Destination, Message};
 
-/// Pipelined sends are written when this much has gathered.
+/// Pipelined sends are written once this many bytes have gathered.
 const BATCH_LEN: usize = 64 << 10;
-/// What a window is charged for a message, beyond its body and properties.
+/// The bytes that a message counts against the window, beyond its body and properties.
 const MESSAGE_OVERHEAD: usize = 1024;
 
 /// The work that was sent without waiting for the broker.
@@ -20,16 +20,17 @@ pub struct Pipeline {
     last_sequence: i64,
     /// The bytes for which a `ProducerAck` is due.
     unacked_len: usize,
-    /// The sends that get a response of their own, with their charge, by command id.
+    /// The sends that get a response of their own, by command id, each with the bytes that it counts against
+    /// the window.
     awaited: BTreeMap<i32, usize>,
     awaited_len: usize,
-    /// Since the last flush, and outside transactions.
+    /// The number of sends since the last flush, outside transactions.
     sends: u64,
-    /// Whether the application has acknowledged by hand since the last flush.
+    /// True if the application has acknowledged manually since the last flush.
     pub has_acks: bool,
-    /// Why not all sends have succeeded.
+    /// The first failure among the sends.
     failure: Option<Error>,
-    /// Why acknowledgements are in doubt. Unlike `failure`, it does not stop a send.
+    /// The error that leaves acknowledgements in doubt. Unlike `failure`, it does not stop a send.
     doubt: Option<Error>,
 }
 
@@ -70,7 +71,7 @@ impl Pipeline {
         }
     }
 
-    /// Takes a failure that the broker has reported unasked, if it may be that of a send.
+    /// Attributes an asynchronous failure to the pending sends. If there are none, returns the failure.
     pub fn blame(&mut self, failure: Error) -> Option<Error> {
         // ActiveMQ gives a failed send no `ProducerAck`, which would shrink the window for good.
         self.unacked_len = 0;
@@ -103,7 +104,7 @@ impl Pipeline {
         self.failure.take().map_or(Ok(()), Err)
     }
 
-    /// Reports, once, what has gone wrong with the work that was not waited for.
+    /// Reports, once, any failure of the work that was not waited for.
     pub fn verdict(&mut self) -> Result<(), Error> {
         self.take_failure()?;
         self.doubt.take().map_or(Ok(()), Err)
@@ -111,7 +112,7 @@ impl Pipeline {
 }
 
 impl Engine {
-    /// Returns when the broker has confirmed the message.
+    /// Sends a message, and returns when the broker has confirmed it.
     pub fn send(&mut self, destination: &Destination, message: Message) -> Result<(), Error> {
         // Until the message is queued, a lost connection puts nothing in doubt.
         self.retrying(Self::await_room)?;
@@ -123,23 +124,25 @@ impl Engine {
         })
     }
 
-    /// If this fails, the message was not sent; the error may be that of an earlier one.
+    /// Sends without waiting. If this fails, the message was not sent, though the error may be that of an
+    /// earlier one.
     pub fn send_pipelined(&mut self, destination: &Destination, message: Message) -> Result<(), Error> {
         self.open_pipeline()?;
         self.add_to_pipeline(destination, message)
     }
 
-    /// Comes after [`Self::open_pipeline`].
+    /// Queues a message. Call [`Self::open_pipeline`] first.
     pub fn add_to_pipeline(&mut self, destination: &Destination, message: Message) -> Result<(), Error> {
         let message = self.stamp(destination, message)?;
-        // Other brokers neither sync a message that needs no response, nor wait for it at a flush.
+        // Other brokers neither sync a message that needs no response, nor wait for it at a flush, so ask
+        // them for a response.
         let needs_response = message.persistent && self.is_foreign() || self.lacks_producer_ack(&message);
         self.enqueue(message, needs_response)?;
         self.pipeline.sends += 1;
         Ok(())
     }
 
-    /// Queues a command whose failure the next flush reports. Comes after [`Self::open_pipeline`].
+    /// Queues a command whose failure the next flush reports. Call [`Self::open_pipeline`] first.
     pub fn request_pipelined(&mut self, command: impl Into<Command>) -> Result<(), Error> {
         let command_id = self.push(command.into(), true)?;
         self.await_later(command_id, MESSAGE_OVERHEAD);
@@ -182,17 +185,18 @@ impl Engine {
         Ok(())
     }
 
-    /// ActiveMQ lets a flush or a commit pass the sends that its flow control holds.
+    /// Waits for the outstanding `ProducerAck`s, because ActiveMQ lets a flush or a commit overtake the sends
+    /// that its flow control holds.
     pub(super) fn await_held_sends(&mut self) -> Result<(), Error> {
         self.wait_until(|engine| !engine.is_foreign() || engine.pipeline.unacked_len == 0)
     }
 
-    /// Whether the broker is another than wireloop.
+    /// Returns true if the broker is not wireloop.
     pub fn is_foreign(&self) -> bool {
         self.wire().is_some_and(|wire| !wire.is_wireloop())
     }
 
-    /// Makes sure of a connection with room for a send, or reports the failure of an earlier one.
+    /// Makes sure that there is a connection with room for a send, or reports the failure of an earlier send.
     pub fn open_pipeline(&mut self) -> Result<(), Error> {
         self.pipeline.take_failure()?;
         if !self.pipeline.has_sends() {
@@ -220,7 +224,8 @@ impl Engine {
         Ok(message.into_wire(destination, (&self.producer, self.pipeline.last_sequence), now_millis())?)
     }
 
-    /// ActiveMQ gives none for a scheduled send.
+    /// Returns true if the broker will send no `ProducerAck` for the message. ActiveMQ sends none for a
+    /// scheduled one.
     fn lacks_producer_ack(&self, message: &command::Message) -> bool {
         self.is_foreign() && message.properties().flatten().any(|(key, _)| key.starts_with(b"AMQ_SCHEDULED_"))
     }

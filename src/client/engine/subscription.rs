@@ -9,7 +9,8 @@ use crate::command::{
     RemoveInfo,
 };
 
-/// Far above any prefetch, so that only a broker that ignores the prefetch reaches it.
+/// The most messages that an inbox may hold. This is far above any prefetch, so only a broker that ignores
+/// the prefetch reaches it.
 const UNASKED_MAX: usize = 250_000;
 
 /// Names a subscription within the process.
@@ -24,12 +25,13 @@ impl Key {
 
 #[derive(Clone)]
 pub struct Arrival {
-    /// Counts the subscription's dispatches, so that neighbours can be acknowledged as a range.
+    /// The message's number among the subscription's dispatches, so that neighbours can be acknowledged as a
+    /// range.
     pub ordinal: u64,
     pub message: Box<Message>,
 }
 
-/// What it takes to acknowledge a message.
+/// The fields that are needed to acknowledge a message.
 #[derive(Clone)]
 pub struct Receipt {
     ordinal: u64,
@@ -46,28 +48,30 @@ impl Arrival {
 
 pub struct Subscription {
     pub info: ConsumerInfo,
-    /// In the order of arrival.
+    /// The messages that the application has not taken yet, in the order of arrival.
     inbox: VecDeque<Arrival>,
     /// The memory that the inbox takes.
     pub inbox_footprint: usize,
     next_ordinal: u64,
-    /// Messages before this came over a connection that is lost, and cannot be acknowledged.
+    /// Messages with a lower ordinal came over a connection that is lost, and cannot be acknowledged.
     first_live_ordinal: u64,
-    /// The messages that the application has, and has not yet acknowledged.
+    /// The number of messages that the application has taken, and has not yet acknowledged.
     in_hand: usize,
     /// The broker's count of how far the prefetch is extended.
     extension: usize,
-    /// What the application keeps for now, by ordinal. Extending the prefetch has to name one of these.
+    /// The messages that the application keeps unacknowledged, by ordinal. An ack that extends the prefetch
+    /// has to name one of these.
     held: BTreeMap<u64, Receipt>,
     last_seen_sequence: i64,
     acks: Vec<MessageAck>,
     /// The ordinal that would continue the last of `acks`.
     range_end: u64,
-    /// The messages that `acks` cover.
+    /// The number of messages that `acks` cover.
     acked: usize,
-    /// A pull, a fetch or a browse has not yet had its end.
+    /// True while a pull, a fetch or a browse has not ended.
     pub is_awaiting_end: bool,
-    /// Fetches end only with their marker, where a pull also ends with its message.
+    /// True if the subscription fetches. A fetch ends only with its end marker, whereas a pull also ends with
+    /// its message.
     pub is_fetching: bool,
     /// How many messages retention dropped before they were read.
     pub missed: u64,
@@ -146,7 +150,7 @@ impl Subscription {
         }
     }
 
-    /// Puts a message that was handed over back in its place, to be delivered again.
+    /// Returns a message that was handed over to its position in the inbox, to be delivered again.
     pub fn put_back(&mut self, mut arrival: Arrival) {
         let is_live = self.is_live(arrival.ordinal);
         if self.closure.is_some() || !is_live && self.outlives_connection() {
@@ -158,12 +162,13 @@ impl Subscription {
         self.inbox.insert(self.inbox.partition_point(|other| other.ordinal < arrival.ordinal), arrival);
     }
 
-    /// Undoes the count of a message whose acknowledgement was rolled back.
+    /// Counts a message as unacknowledged again, after its acknowledgement was rolled back.
     pub fn unsettle(&mut self, arrival: &Arrival) {
         self.in_hand += usize::from(self.is_live(arrival.ordinal));
     }
 
-    /// Prepares the acknowledgement of a message in hand, as part of the last one if possible.
+    /// Prepares the acknowledgement of a message that was handed over, merging it into the previous ack if
+    /// possible.
     pub fn settle(&mut self, receipt: Receipt, ack_type: u8) {
         if !self.is_live(receipt.ordinal) {
             return;
@@ -174,7 +179,8 @@ impl Subscription {
         self.held.remove(&receipt.ordinal);
         let range_end = std::mem::replace(&mut self.range_end, receipt.ordinal + 1);
         match self.acks.last_mut() {
-            // ActiveMQ miscounts its window for the other types of range.
+            // Only standard acks are merged, because ActiveMQ miscounts its window for ranges of the other
+            // types.
             Some(range)
                 if receipt.ordinal == range_end
                     && [range.ack_type, ack_type] == [MessageAck::STANDARD; 2]
@@ -189,7 +195,8 @@ impl Subscription {
         }
     }
 
-    /// Lets the broker send on, although the application keeps what it has.
+    /// Prepares a delivered ack, which lets the broker send more although the application has not
+    /// acknowledged what it holds.
     pub fn extend_prefetch(&mut self) {
         let undeclared = self.in_hand.saturating_sub(self.extension);
         let is_due = undeclared >= self.half_prefetch() || undeclared > 0 && self.inbox.is_empty();
@@ -214,7 +221,7 @@ impl Subscription {
         }
     }
 
-    /// Whether the broker needs the prepared acknowledgements, in order to keep the inbox filled.
+    /// Returns true if the broker needs the prepared acknowledgements in order to keep the inbox filled.
     pub fn owes_acks(&self) -> bool {
         let has_extension = self.acks.last().is_some_and(|ack| ack.ack_type == MessageAck::DELIVERED);
         has_extension || self.acked >= self.half_prefetch()
@@ -238,7 +245,7 @@ impl Subscription {
         ordinal >= self.first_live_ordinal
     }
 
-    /// Whether the broker still has the unacknowledged messages after the connection is lost.
+    /// Returns true if the broker keeps the unacknowledged messages after the connection is lost.
     pub fn outlives_connection(&self) -> bool {
         let is_stored = |member: &Destination| {
             let is_subscribed = self.info.subscription_name.is_some() || self.info.retroactive;
@@ -252,7 +259,7 @@ impl Subscription {
         self.in_hand == 0 && !self.info.browser
     }
 
-    /// Forgets what a lost connection has made void.
+    /// Discards the state that a lost connection has made invalid.
     pub fn abandon(&mut self, cause: &Error) {
         if self.info.browser && self.is_awaiting_end {
             let reason = format!("the browse was cut short: {cause}");
@@ -281,7 +288,7 @@ impl Subscription {
         self.closure.clone().map_or(Ok(()), Err)
     }
 
-    /// What restores this on a new connection. A browse cannot be resumed.
+    /// Returns the command that restores this subscription on a new connection. A browse cannot be resumed.
     pub fn renewal(&self) -> Option<ConsumerInfo> {
         (self.closure.is_none() && !self.info.browser).then(|| self.info.clone())
     }

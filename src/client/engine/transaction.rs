@@ -7,12 +7,13 @@ use crate::client::{Error, ErrorKind};
 use crate::command::{MessageAck, TransactionId, TransactionInfo};
 use crate::message::{Destination, Message};
 
-/// An open transaction. What it receives is acknowledged only at the commit, so a rollback is a local matter.
+/// An open transaction. What it receives is acknowledged only at the commit, so a rollback can redeliver
+/// locally.
 pub struct Work {
     id: TransactionId,
     epoch: u64,
     received: BTreeMap<Key, Vec<Arrival>>,
-    /// Why a commit would leave something out.
+    /// An earlier failure, because of which a commit would leave something out.
     flaw: Option<Error>,
 }
 
@@ -49,7 +50,7 @@ impl Engine {
 
     pub fn commit(&mut self, mut work: Work) -> Result<(), Error> {
         if let Err(cause) = self.prepare_commit(&mut work) {
-            // If this fails too, the transaction is no less uncommitted.
+            // If the rollback fails too, the transaction still has not committed.
             self.tidy_up("rolling back", |engine| engine.roll_back(work));
             return Err(rolled_back(cause));
         }
@@ -69,7 +70,7 @@ impl Engine {
             }
             Err(cause) => {
                 self.deliver_again(work, true);
-                // The broker's complaint about a send says more than its refusal to commit.
+                // The broker's asynchronous error about a send says more than its refusal to commit.
                 Err(rolled_back(self.complaint.take().unwrap_or(cause)))
             }
         }
@@ -116,7 +117,7 @@ impl Engine {
     }
 }
 
-/// Keeps the kinds that say what to change before another try.
+/// Wraps the cause of a rollback, keeping the error kinds that say what to change before another try.
 fn rolled_back(cause: Error) -> Error {
     let kind = match cause.kind() {
         ErrorKind::RolledBack => return cause,

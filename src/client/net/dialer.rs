@@ -16,7 +16,7 @@ const ANNOUNCED_MAX: usize = 64;
 
 pub struct Dialer {
     url: ClientUrl,
-    /// The other brokers that one has told of.
+    /// The other brokers that a broker has announced.
     announced: Vec<Endpoint>,
     current: Option<Endpoint>,
     /// Where the broker has asked its client to go.
@@ -27,7 +27,7 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    /// Also gives the options, with the URL's in place of those that are not set.
+    /// Parses the URL. Also returns the options, with those that are not set filled in from the URL.
     pub fn new(url: &str, options: Options) -> Result<(Self, Options), Error> {
         let url =
             url.parse::<ClientUrl>().map_err(|cause| ErrorKind::InvalidInput.because(cause.to_string()))?;
@@ -58,7 +58,7 @@ impl Dialer {
     }
 
     fn connect(&self, endpoint: &Endpoint) -> Result<SocketWire, Error> {
-        // One broker that does not answer must leave time for the others.
+        // Divide the timeout, so that one broker that does not answer leaves time for the others.
         let share = self.patience / (self.url.endpoints.len() + self.announced.len()) as u32;
         let deadline = deadline_after(share.min(self.url.connection_timeout.unwrap_or(Duration::MAX)));
         let stream = Stream::connect(endpoint, &self.url, deadline)?;
@@ -103,7 +103,8 @@ impl Dialer {
         candidates
     }
 
-    /// The usable addresses in a list from the broker. None may take the connection out of TLS.
+    /// Returns the usable addresses in a list from the broker. None may switch the connection into or out of
+    /// TLS.
     fn usable(&self, list: Option<&Text>) -> Vec<Endpoint> {
         let is_tls = self.current.as_ref().is_some_and(|current| current.tls);
         (list.map(Text::to_str).unwrap_or_default().split(',').take(ANNOUNCED_MAX))

@@ -26,7 +26,8 @@ pub(super) fn interest(has_output: bool) -> PollFlags {
     if has_output { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN }
 }
 
-/// For other connections of the binary, which should trust as the client does.
+/// Builds the client's TLS configuration for the binary's other connections, so that they trust the same
+/// certificates.
 #[cfg(feature = "cli")]
 pub fn configure_tls(options: &super::Options) -> Result<std::sync::Arc<rustls::ClientConfig>, super::Error> {
     tls::configure(options, true)

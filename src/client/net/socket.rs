@@ -18,7 +18,7 @@ use crate::openwire::{Decoder, Encoder, Format, Offer, SIZE_PREFIX_LEN, WireErro
 /// The first version with producer windows.
 const VERSION_MIN: u8 = 3;
 const HANDSHAKE_LEN_MAX: usize = 64 << 10;
-/// A dispatch is larger than the message that was sent.
+/// Headroom for incoming frames, since a dispatch is larger than the message that was sent.
 const DISPATCH_OVERHEAD_MAX: usize = 1 << 20;
 const INPUT_LEN: usize = 64 << 10;
 
@@ -26,7 +26,8 @@ pub struct SocketWire {
     stream: Stream,
     endpoint: Endpoint,
     agreed: Offer,
-    /// By our own offer, since a message may have reached the broker through a listener with a higher limit.
+    /// The limit follows our own offer and not the agreed one, since a message may have reached the broker
+    /// through a listener with a higher limit.
     incoming_size_max: usize,
     encoder: Encoder,
     decoder: Decoder,
@@ -96,7 +97,7 @@ impl SocketWire {
 
     fn transfer(&mut self) -> io::Result<bool> {
         let written = self.write_some();
-        // A broker that hangs up may have said why, so input comes before a failed write.
+        // A broker that hangs up may have said why, so read before reporting a failed write.
         Ok(self.read_some()? || written?)
     }
 
@@ -115,7 +116,7 @@ impl SocketWire {
             self.input.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
         }
-        // The buffer follows the bytes that really arrive, not the size that a frame claims.
+        // The buffer grows with the bytes that really arrive, not with the size that a frame claims.
         if self.unread.end == self.input.len() {
             self.input.resize(2 * self.input.len(), 0);
         } else if self.unread.is_empty() && self.input.len() > 16 * INPUT_LEN {
@@ -131,7 +132,7 @@ impl SocketWire {
         }
     }
 
-    /// A frame over the broker's limit would cost the connection.
+    /// Refuses a message over the broker's frame size limit, because sending it would close the connection.
     fn check_size(&self, message: &Message) -> Result<(), Error> {
         const IDS_LEN_MAX: usize = 1024;
 
@@ -140,7 +141,7 @@ impl SocketWire {
         if message.footprint() + name_len + IDS_LEN_MAX <= size_max {
             return Ok(());
         }
-        // With an encoder of its own, since the real one's cache must see only what is sent.
+        // Measure with a separate encoder, since the real one's cache must see only what is sent.
         let mut trial = Outbound::default();
         Encoder::new(self.agreed.format).encode(message, &mut trial);
         match trial.len() - SIZE_PREFIX_LEN {
@@ -191,7 +192,7 @@ impl Wire for SocketWire {
     }
 
     fn write(&mut self) {
-        // The next exchange fails too, after it has read the broker's last words.
+        // The error can be ignored: the next exchange fails too, after it has read what the broker sent last.
         let _ = self.write_some();
     }
 

@@ -18,7 +18,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Tries each of the host's addresses, in equal shares of the time.
+    /// Tries each of the host's addresses, giving each an equal share of the time.
     pub fn connect(endpoint: &Endpoint, url: &ClientUrl, deadline: Instant) -> Result<Self, Error> {
         let Address { host, port } = &endpoint.address;
         let no_such_host = |cause: &dyn std::fmt::Display| {
@@ -43,7 +43,8 @@ impl Stream {
     }
 
     fn over(socket: TcpStream, url: &ClientUrl) -> io::Result<Self> {
-        // With no thread for OpenWire's keep-alives, the kernel finds a dead peer, within a minute.
+        // There is no thread for OpenWire's keep-alives, so TCP keep-alives find a dead peer, within a
+        // minute.
         let probes = TcpKeepalive::new()
             .with_time(Duration::from_secs(30))
             .with_interval(Duration::from_secs(10))
@@ -65,7 +66,7 @@ impl Stream {
         })
     }
 
-    /// Whether bytes that were accepted still wait for [`Write::flush`].
+    /// Returns true if bytes that were accepted still wait for [`Write::flush`].
     pub fn has_output(&self) -> bool {
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
@@ -113,7 +114,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         if let Some(tls) = &mut self.tls {
             tls.send_close_notify();
-            // A courtesy, which a peer that is gone does not miss.
+            // The `close_notify` is only a courtesy, so a failure to send it does not matter.
             let _ = self.flush();
         }
     }

@@ -76,7 +76,7 @@ pub fn start(config: &Arc<ClientConfig>, endpoint: &Endpoint) -> Result<Box<Clie
 }
 
 pub fn read(tls: &mut ClientConnection, mut socket: &TcpStream, buffer: &mut [u8]) -> io::Result<usize> {
-    // A peer could send records without content for ever, and the caller has a deadline to watch.
+    // The reads are bounded, because a peer could send empty records for ever and the caller has a deadline.
     const READS_MAX: usize = 64;
 
     for _ in 0..READS_MAX {
@@ -134,7 +134,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         let verdict =
             match self.by_chain.verify_server_cert(certificate, intermediates, name, ocsp_response, now) {
-                // The dates are checked before this, and rustls has no variant for it.
+                // WebPKI has checked the dates before it raises this error, for which rustls has no variant.
                 Err(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))
                     if cause.to_string().contains("CaUsedAsEndEntity")
                         && self.trusted.contains(certificate) =>

@@ -30,7 +30,7 @@ fn each_failure_to_connect_has_its_kind() {
     );
     assert_eq!(kind(&format!("failover:({url})?timeout=50")), ErrorKind::TimedOut);
     assert_eq!(kind(&url.replace("tcp", "amqp")), ErrorKind::InvalidInput);
-    // A label of this length is refused without asking any name server.
+    // A DNS label of this length is refused without asking any name server.
     assert_eq!(kind(&format!("tcp://{}.invalid:1", "x".repeat(70))), ErrorKind::NoSuchHost);
 }
 

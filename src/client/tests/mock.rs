@@ -13,7 +13,7 @@ use crate::openwire::{Decoder, Encoder, Format, Offer};
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Dropping it waits for the script, and fails the test if that has failed.
+/// A scripted broker. Dropping it waits for the script, and fails the test if the script has failed.
 pub struct Mock {
     pub url: String,
     script: Option<JoinHandle<()>>,
@@ -67,7 +67,7 @@ impl Peer {
         peer
     }
 
-    /// `None` when the client has hung up.
+    /// Reads the next command, or returns `None` when the client has hung up.
     pub fn read(&mut self) -> Option<Command> {
         let mut frame = vec![0; 4];
         self.socket.read_exact(&mut frame).ok()?;
@@ -82,7 +82,7 @@ impl Peer {
         frame.chunks().collect::<Vec<_>>().concat()
     }
 
-    /// Tells whether the client is still there.
+    /// Sends a command, and returns whether the client is still connected.
     pub fn send(&mut self, command: impl Into<Command>) -> bool {
         let frame = self.encode(command);
         self.socket.write_all(&frame).is_ok()
@@ -94,7 +94,7 @@ impl Peer {
         }
     }
 
-    /// Confirms all commands before the next one of that name, and gives that one.
+    /// Confirms all commands before the next one of that name, and returns that one.
     pub fn serve_until(&mut self, name: &str) -> Command {
         loop {
             let command = self.read().unwrap_or_else(|| panic!("no {name}"));

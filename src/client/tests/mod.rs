@@ -21,7 +21,7 @@ fn open(url: &str) -> Connection {
     Connection::open_with(url, Options::new().timeout(mock::PATIENCE)).unwrap()
 }
 
-/// Logs in with all the time it needs, and has little patience from then on.
+/// Logs in with a long timeout, and uses a short one from then on.
 fn open_impatient(url: &str) -> Connection {
     let connection = open(url);
     connection.shared.lock().patience = Duration::from_millis(100);
