@@ -24,9 +24,9 @@ impl Iterator for Browser {
 
     fn next(&mut self) -> Option<Self::Item> {
         let Lease { shared, key } = self.lease.as_ref()?;
-        let patience = shared.lock().patience;
+        let timeout = shared.lock().timeout;
         // A browser's acknowledgements remove nothing; they only ask for more messages.
-        let item = shared.receive(*key, patience, |engine, arrival| {
+        let item = shared.receive(*key, timeout, |engine, arrival| {
             engine.acknowledge(*key, &arrival).map(|()| Message::from_wire(arrival.message))
         });
         if !matches!(item, Ok(Some(_))) {

@@ -69,7 +69,7 @@ impl Options {
         self
     }
 
-    pub(super) fn or_those_of(self, url: &ClientUrl) -> Self {
+    pub(super) fn with_defaults_from(self, url: &ClientUrl) -> Self {
         let reconnect_timeout = url.failover.as_ref().and_then(|failover| failover.timeout);
         Self {
             user: self.user.or_else(|| url.user.clone()),
@@ -86,7 +86,7 @@ impl Options {
         Self { client_id: None, ..self }
     }
 
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn effective_timeout(&self) -> Duration {
         self.timeout.unwrap_or(Self::DEFAULT_TIMEOUT)
     }
 }
@@ -97,7 +97,7 @@ impl fmt::Debug for Options {
         f.debug_struct("Options")
             .field("user", &self.user)
             .field("client_id", &self.client_id)
-            .field("timeout", &self.patience())
+            .field("timeout", &self.effective_timeout())
             .finish_non_exhaustive()
     }
 }

@@ -48,14 +48,14 @@ impl Shared {
         mut engine: MutexGuard<'_, Engine>,
         deadline: Instant,
     ) -> io::Result<MutexGuard<'_, Engine>> {
-        let bell = engine.bells.lend()?;
+        let waker = engine.wakers.lend()?;
         let socket = engine.wire().and_then(|wire| Some((wire.socket()?, net::interest(wire.backlog() > 0))));
         drop(engine);
-        let mut watched = vec![PollFd::new(&bell.ear, PollFlags::IN)];
+        let mut watched = vec![PollFd::new(&waker.receiver, PollFlags::IN)];
         watched.extend(socket.as_ref().map(|(socket, interest)| PollFd::new(socket, *interest)));
         let waited = net::await_readiness(&mut watched, time_until(deadline));
         let mut engine = self.lock();
-        engine.bells.take_back(bell);
+        engine.wakers.take_back(waker);
         waited.map(|()| engine)
     }
 }
@@ -68,48 +68,48 @@ pub struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.shared.lock().tidy_up("closing a consumer", |engine| engine.unsubscribe(self.key));
+        self.shared.lock().run_on_drop("closing a consumer", |engine| engine.unsubscribe(self.key));
     }
 }
 
 /// Wakes the threads that wait on the socket when another has read what they may be waiting for.
 #[derive(Default)]
-pub struct Bells {
-    spare: Vec<Arc<Bell>>,
-    unrung: Vec<Arc<Bell>>,
+pub struct Wakers {
+    spare: Vec<Arc<Waker>>,
+    waiting: Vec<Arc<Waker>>,
 }
 
-struct Bell {
-    rope: UnixDatagram,
-    ear: UnixDatagram,
+struct Waker {
+    sender: UnixDatagram,
+    receiver: UnixDatagram,
 }
 
-impl Bells {
-    pub fn ring(&mut self) {
-        for bell in self.unrung.drain(..) {
+impl Wakers {
+    pub fn wake_all(&mut self) {
+        for waker in self.waiting.drain(..) {
             // A waker is woken at most once before it is drained, so there is always room for the byte.
-            let _ = bell.rope.send(&[0]);
+            let _ = waker.sender.send(&[0]);
         }
     }
 
-    fn lend(&mut self) -> io::Result<Arc<Bell>> {
-        let bell = match self.spare.pop() {
-            Some(bell) => bell,
+    fn lend(&mut self) -> io::Result<Arc<Waker>> {
+        let waker = match self.spare.pop() {
+            Some(waker) => waker,
             None => {
-                let (rope, ear) = UnixDatagram::pair()?;
-                ear.set_nonblocking(true)?;
-                Arc::new(Bell { rope, ear })
+                let (sender, receiver) = UnixDatagram::pair()?;
+                receiver.set_nonblocking(true)?;
+                Arc::new(Waker { sender, receiver })
             }
         };
-        self.unrung.push(bell.clone());
-        Ok(bell)
+        self.waiting.push(waker.clone());
+        Ok(waker)
     }
 
-    fn take_back(&mut self, bell: Arc<Bell>) {
-        match self.unrung.iter().position(|other| Arc::ptr_eq(other, &bell)) {
-            Some(index) => drop(self.unrung.swap_remove(index)),
-            None => drop(bell.ear.recv(&mut [0])),
+    fn take_back(&mut self, waker: Arc<Waker>) {
+        match self.waiting.iter().position(|other| Arc::ptr_eq(other, &waker)) {
+            Some(index) => drop(self.waiting.swap_remove(index)),
+            None => drop(waker.receiver.recv(&mut [0])),
         }
-        self.spare.push(bell);
+        self.spare.push(waker);
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::engine::{Key, Work};
+use super::engine::{Key, OpenTransaction};
 use super::shared::{Lease, Shared};
 use super::{Consumer, Error};
 use crate::message::{Destination, Message};
@@ -32,31 +32,31 @@ const OPEN: &str = "only calls that consume a transaction end it";
 #[must_use = "a transaction that is dropped is rolled back"]
 pub struct Transaction {
     shared: Shared,
-    work: Option<Work>,
+    transaction: Option<OpenTransaction>,
     /// The consumers are kept open, because closing one would hand its messages to others before the commit.
     consumers: BTreeMap<Key, Arc<Lease>>,
 }
 
 impl Transaction {
-    pub(super) fn new(shared: Shared, work: Work) -> Self {
-        Self { shared, work: Some(work), consumers: BTreeMap::new() }
+    pub(super) fn new(shared: Shared, transaction: OpenTransaction) -> Self {
+        Self { shared, transaction: Some(transaction), consumers: BTreeMap::new() }
     }
 
     /// Sends a message, which nobody sees before the commit. This does not wait for the broker.
     pub fn send(&mut self, destination: &Destination, message: Message) -> Result<(), Error> {
-        self.shared.lock().send_as_part(self.work.as_mut().expect(OPEN), destination, message)
+        self.shared.lock().send_in_transaction(self.transaction.as_mut().expect(OPEN), destination, message)
     }
 
     /// Receives as [`Consumer::receive`] does, but the commit acknowledges the message, whatever the
     /// consumer's mode. The consumer must belong to the same connection.
     pub fn receive(&mut self, consumer: &mut Consumer, timeout: Duration) -> Result<Option<Message>, Error> {
-        let (work, key) = (self.work.as_mut().expect(OPEN), consumer.lease.key);
-        self.shared.lock().check_work(work)?;
+        let (transaction, key) = (self.transaction.as_mut().expect(OPEN), consumer.lease.key);
+        self.shared.lock().check_transaction(transaction)?;
         self.shared.receive(key, timeout, |engine, arrival| {
             engine.subscription(key)?.hold(&arrival);
             self.consumers.entry(key).or_insert_with(|| consumer.lease.clone());
-            work.add(key, arrival.clone());
-            engine.check_work(work).map(|()| Message::from_wire(arrival.message))
+            transaction.add(key, arrival.clone());
+            engine.check_transaction(transaction).map(|()| Message::from_wire(arrival.message))
         })
     }
 
@@ -65,19 +65,19 @@ impl Transaction {
     /// After [`InDoubt`](super::ErrorKind::InDoubt), either all of the transaction or none of it has taken
     /// effect. After any other error, none has.
     pub fn commit(mut self) -> Result<(), Error> {
-        self.shared.lock().commit(self.work.take().expect(OPEN))
+        self.shared.lock().commit(self.transaction.take().expect(OPEN))
     }
 
     /// Discards what was sent. What was received comes again from the same consumers, in its order.
     pub fn rollback(mut self) -> Result<(), Error> {
-        self.shared.lock().roll_back(self.work.take().expect(OPEN))
+        self.shared.lock().roll_back(self.transaction.take().expect(OPEN))
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        if let Some(work) = self.work.take() {
-            self.shared.lock().tidy_up("rolling back", |engine| engine.roll_back(work));
+        if let Some(transaction) = self.transaction.take() {
+            self.shared.lock().run_on_drop("rolling back", |engine| engine.roll_back(transaction));
         }
     }
 }

@@ -20,7 +20,7 @@ pub trait Wire: Send {
     fn write(&mut self);
     /// Writes and reads, and returns whether anything was transferred. It waits, for at most `timeout`, only
     /// if nothing can be.
-    fn exchange(&mut self, patience: Duration) -> Result<bool, Error>;
+    fn exchange(&mut self, timeout: Duration) -> Result<bool, Error>;
     /// Takes the next of the commands that have been read.
     fn pop(&mut self) -> Result<Option<Command>, Error>;
     /// Returns the socket, for a thread to wait on while others use the wire.
@@ -36,7 +36,7 @@ pub trait Dial: Send {
     }
 
     /// Returns how long to wait after so many failed attempts in a row, or `None` to give up.
-    fn pause(&self, _failures: u32, _was_connected: bool) -> Option<Duration> {
+    fn retry_delay(&self, _failures: u32, _was_connected: bool) -> Option<Duration> {
         None
     }
 

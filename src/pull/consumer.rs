@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, thread};
 
 use super::error::check_name;
-use super::reader::{InHand, Reader, SourceId};
+use super::reader::{Reader, SourceId, Unacked};
 use super::{AccessPoint, BytesMessage, Error};
 use crate::client::engine::lock;
 use crate::command::{self, IdMap};
@@ -32,7 +32,7 @@ struct Attachment {
     reader: Arc<Mutex<Reader>>,
     sources: IdMap<command::Destination, SourceId>,
     rotation: Rotation,
-    in_hand: Option<InHand>,
+    unacked: Option<Unacked>,
 }
 
 /// The round robin over the sources. A source that was found empty is skipped for a while, so that it does
@@ -41,7 +41,7 @@ struct Attachment {
 struct Rotation {
     turns: VecDeque<SourceId>,
     /// The sources being skipped, oldest first, each with the number of the poll that found it empty.
-    resting: VecDeque<(SourceId, u64)>,
+    skipped: VecDeque<(SourceId, u64)>,
     polls: u64,
 }
 
@@ -80,7 +80,7 @@ impl PullConsumer {
                 let reader = self.access.reader(&queue)?;
                 let (sources, rotation) = Default::default();
                 let mut attachment =
-                    Attachment { queue: queue.clone(), reader, sources, rotation, in_hand: None };
+                    Attachment { queue: queue.clone(), reader, sources, rotation, unacked: None };
                 attachment.add(queue)?;
                 vacancy.insert(attachment)
             }
@@ -94,9 +94,9 @@ impl PullConsumer {
     pub fn poll(&mut self) -> Result<Option<BytesMessage>, Error> {
         let attachment = self.attachment.as_mut().ok_or(Error::NotAttached)?;
         let mut reader = lock(&attachment.reader);
-        attachment.in_hand.take().into_iter().for_each(|done| reader.acknowledge(done));
-        let (message, in_hand) = attachment.rotation.next(&mut reader, self.batch_size.into())?.unzip();
-        attachment.in_hand = in_hand;
+        attachment.unacked.take().into_iter().for_each(|done| reader.acknowledge(done));
+        let (message, unacked) = attachment.rotation.next(&mut reader, self.batch_size.into())?.unzip();
+        attachment.unacked = unacked;
         Ok(message)
     }
 
@@ -120,10 +120,10 @@ impl Attachment {
     fn end(self) -> Result<(), Error> {
         let mut reader = lock(&self.reader);
         let mut rewound = Ok(());
-        match self.in_hand {
+        match self.unacked {
             // The message may be what caused the panic, so it must not count as consumed.
-            Some(in_hand) if thread::panicking() => rewound = reader.rewind(in_hand.source),
-            Some(in_hand) => reader.acknowledge(in_hand),
+            Some(unacked) if thread::panicking() => rewound = reader.rewind(unacked.source),
+            Some(unacked) => reader.acknowledge(unacked),
             None => {}
         }
         reader.detach(self.sources.into_values()).and(rewound)
@@ -135,7 +135,7 @@ impl Rotation {
         &mut self,
         reader: &mut Reader,
         batch_size: usize,
-    ) -> Result<Option<(BytesMessage, InHand)>, Error> {
+    ) -> Result<Option<(BytesMessage, Unacked)>, Error> {
         self.polls += 1;
         loop {
             if let Some(&source) = self.turns.front()
@@ -144,7 +144,7 @@ impl Rotation {
                 self.turns.rotate_left(1);
                 return Ok(Some(polled));
             }
-            self.wake();
+            self.restore_skipped();
             if self.turns.is_empty() {
                 return Ok(None);
             }
@@ -155,22 +155,22 @@ impl Rotation {
     /// Puts skipped sources back in the rotation. If the rotation is empty, that is all which this poll has
     /// not tried. Otherwise it is those that were skipped for as many polls as there are skipped sources,
     /// which bounds the empty fetches per poll.
-    fn wake(&mut self) {
-        let rest = if self.turns.is_empty() { 1 } else { self.resting.len() as u64 };
-        let rested = self.resting.partition_point(|&(_, since)| self.polls - since >= rest);
-        self.turns.extend(self.resting.drain(..rested).map(|(source, _)| source));
+    fn restore_skipped(&mut self) {
+        let polls_to_skip = if self.turns.is_empty() { 1 } else { self.skipped.len() as u64 };
+        let due = self.skipped.partition_point(|&(_, since)| self.polls - since >= polls_to_skip);
+        self.turns.extend(self.skipped.drain(..due).map(|(source, _)| source));
     }
 
     /// Fetches for the source whose turn it is, and for those after it that have nothing buffered.
     fn refill(&mut self, reader: &mut Reader, batch_size: usize) -> Result<(), Error> {
         let reach = if batch_size > 1 && reader.has_room() { SOURCES_PER_FETCH } else { 1 };
-        let mut dry: Vec<_> =
-            self.turns.iter().take(reach).copied().filter(|&it| reader.is_dry(it)).collect();
-        reader.fetch(&dry, batch_size)?;
-        dry.retain(|&source| reader.is_dry(source));
-        for source in dry {
+        let mut drained: Vec<_> =
+            self.turns.iter().take(reach).copied().filter(|&it| reader.is_drained(it)).collect();
+        reader.fetch(&drained, batch_size)?;
+        drained.retain(|&source| reader.is_drained(source));
+        for source in drained {
             self.turns.iter().position(|&other| other == source).map(|index| self.turns.remove(index));
-            self.resting.push_back((source, self.polls));
+            self.skipped.push_back((source, self.polls));
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::command::Command;
 use crate::server::exports::Server;
 
 /// How long a caller sleeps while the broker holds it back, so that others can make room.
-const NAP: Duration = Duration::from_millis(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(2);
 /// The bytes that a command counts towards the backlog, beyond a message's payload. This sets the size of a
 /// batch.
 const COMMAND_LEN: usize = 32;
@@ -31,7 +31,7 @@ impl Host {
 
 impl Dial for Host {
     fn dial(&mut self) -> Result<Box<dyn Wire>, Error> {
-        Ok(Box::new(Link {
+        Ok(Box::new(LocalWire {
             id: lock(&self.0).open_local_peer(),
             host: self.clone(),
             output: Vec::new(),
@@ -43,7 +43,7 @@ impl Dial for Host {
     }
 }
 
-struct Link {
+struct LocalWire {
     host: Host,
     id: PeerId,
     output: Vec<Command>,
@@ -54,7 +54,7 @@ struct Link {
     failure: Option<Error>,
 }
 
-impl Link {
+impl LocalWire {
     /// Runs one turn, and returns whether the broker has more to do at once.
     fn drive(&mut self) -> bool {
         let mut server = lock(&self.host.0);
@@ -75,7 +75,7 @@ impl Link {
     }
 }
 
-impl Wire for Link {
+impl Wire for LocalWire {
     fn is_wireloop(&self) -> bool {
         true
     }
@@ -99,15 +99,15 @@ impl Wire for Link {
         }
     }
 
-    fn exchange(&mut self, patience: Duration) -> Result<bool, Error> {
+    fn exchange(&mut self, timeout: Duration) -> Result<bool, Error> {
         let backlog = self.backlog();
         // There is no socket that could have died unnoticed, so a check without output or timeout needs no
         // turn.
-        let is_busy = (backlog > 0 || !patience.is_zero()) && self.drive();
+        let is_busy = (backlog > 0 || !timeout.is_zero()) && self.drive();
         self.failure.clone().map_or(Ok(()), Err)?;
         let has_moved = self.backlog() < backlog || !self.input.is_empty();
         if !has_moved && !is_busy {
-            thread::sleep(patience.min(NAP));
+            thread::sleep(timeout.min(RETRY_PAUSE));
         }
         Ok(has_moved)
     }
@@ -121,7 +121,7 @@ impl Wire for Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for LocalWire {
     fn drop(&mut self) {
         lock(&self.host.0).close_local_peer(self.id);
     }

@@ -11,7 +11,7 @@ use crate::command::{self, DestinationInfo, IdMap};
 use crate::message::{Destination, Message};
 
 /// How many destinations a producer caches. Forgetting one costs only time.
-const REMEMBERED_MAX: usize = 100_000;
+const CACHED_MAX: usize = 100_000;
 
 /// Sends to any queues and topics, in order. Dropping it flushes, but cannot report a failure.
 pub struct Producer {
@@ -78,7 +78,7 @@ impl Names {
         if let Some(destination) = self.0.get(name) {
             return destination.clone();
         }
-        if self.0.len() == REMEMBERED_MAX {
+        if self.0.len() == CACHED_MAX {
             self.0.clear();
         }
         self.0.entry(name.into()).or_insert(make(name)).clone()
@@ -88,7 +88,7 @@ impl Names {
 impl Sender {
     fn send(&mut self, BytesMessage { message, destination }: BytesMessage) -> Result<(), Error> {
         self.engine.open_pipeline()?;
-        if self.epoch != self.engine.epoch() || self.prepared.len() == REMEMBERED_MAX {
+        if self.epoch != self.engine.epoch() || self.prepared.len() == CACHED_MAX {
             self.epoch = self.engine.epoch();
             self.prepared.clear();
         }

@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::{BytesMessage, Error};
 use crate::client::ErrorKind;
-use crate::client::engine::{Engine, Key, Receipt};
+use crate::client::engine::{AckHandle, Engine, Key};
 use crate::command::{ConsumerInfo, Destination, IdMap, MessageAck};
 use crate::message::{self, Message};
 
@@ -36,10 +36,10 @@ struct Source {
 }
 
 /// A message that was polled, and is acknowledged when its consumer comes back.
-pub struct InHand {
+pub struct Unacked {
     pub source: SourceId,
     subscription: Key,
-    receipt: Receipt,
+    ack_handle: AckHandle,
 }
 
 impl Reader {
@@ -104,7 +104,7 @@ impl Reader {
         Ok(())
     }
 
-    pub fn take(&mut self, id: SourceId) -> Result<Option<(BytesMessage, InHand)>, Error> {
+    pub fn take(&mut self, id: SourceId) -> Result<Option<(BytesMessage, Unacked)>, Error> {
         let source = &mut self.sources[id];
         let subscription = self.engine.subscription(source.subscription)?;
         if subscription.missed > 0 {
@@ -115,22 +115,22 @@ impl Reader {
         self.fetched_len -= std::mem::replace(&mut source.fetched_len, subscription.inbox_footprint);
         self.fetched_len += source.fetched_len;
         Ok(arrival.map(|arrival| {
-            let in_hand =
-                InHand { source: id, subscription: source.subscription, receipt: arrival.receipt() };
+            let unacked =
+                Unacked { source: id, subscription: source.subscription, ack_handle: arrival.ack_handle() };
             let destination = message::Destination::from_wire(source.destination.clone());
-            (BytesMessage { message: Message::from_wire(arrival.message), destination }, in_hand)
+            (BytesMessage { message: Message::from_wire(arrival.message), destination }, unacked)
         }))
     }
 
     /// Acknowledges a message locally. The broker learns of it with the source's next fetch.
-    pub fn acknowledge(&mut self, in_hand: InHand) {
-        if let Ok(subscription) = self.engine.subscription(in_hand.subscription) {
-            subscription.settle(in_hand.receipt, MessageAck::STANDARD);
+    pub fn acknowledge(&mut self, unacked: Unacked) {
+        if let Ok(subscription) = self.engine.subscription(unacked.subscription) {
+            subscription.settle(unacked.ack_handle, MessageAck::STANDARD);
         }
     }
 
     /// Returns true if [`Self::take`] has no message to return and no gap to report.
-    pub fn is_dry(&mut self, id: SourceId) -> bool {
+    pub fn is_drained(&mut self, id: SourceId) -> bool {
         self.engine
             .subscription(self.sources[id].subscription)
             .is_ok_and(|it| it.waiting() == 0 && it.missed == 0)

@@ -9,16 +9,16 @@ use crate::command::{Command, ConnectionControl, ConsumerControl, ControlCommand
 impl Engine {
     /// Writes, reads and handles what was read. Returns whether anything happened. A failure ends the
     /// connection.
-    pub(super) fn exchange(&mut self, patience: Duration) -> bool {
-        let Ok(wire) = &mut self.link else { return false };
-        let exchanged = wire.exchange(patience);
+    pub(super) fn exchange(&mut self, timeout: Duration) -> bool {
+        let Ok(wire) = &mut self.connection else { return false };
+        let exchanged = wire.exchange(timeout);
         let outcome = self.handle_input().and(exchanged);
         let has_moved = outcome.unwrap_or_else(|cause| {
-            self.lose(cause);
+            self.drop_connection(cause);
             true
         });
         if has_moved {
-            self.bells.ring();
+            self.wakers.wake_all();
         }
         has_moved
     }
@@ -32,13 +32,13 @@ impl Engine {
     }
 
     pub(super) fn write(&mut self) {
-        if let Ok(wire) = &mut self.link {
+        if let Ok(wire) = &mut self.connection {
             wire.write();
         }
     }
 
     fn handle_input(&mut self) -> Result<(), Error> {
-        while let Ok(wire) = &mut self.link
+        while let Ok(wire) = &mut self.connection
             && let Some(command) = wire.pop()?
         {
             self.handle(command)?;
@@ -64,15 +64,15 @@ impl Engine {
             }
             Command::ProducerAck(ack) => self.pipeline.release(ack.size.try_into().unwrap_or(0)),
             Command::ConnectionError(report) => {
-                self.complain(Error::from_broker(report.exception.as_deref()))
+                self.note_async_error(Error::from_broker(report.exception.as_deref()))
             }
             Command::ConnectionControl(control) => self.control_connection(&control)?,
             Command::ConsumerControl(control) => self.control_consumer(&control),
-            Command::ControlCommand(control) => self.obey(&control)?,
+            Command::ControlCommand(control) => self.handle_control_command(&control)?,
             // Answer a probe only if no output is pending. Any output is a sign of life, and a peer that does
             // not read must not make our buffer grow.
             Command::KeepAliveInfo(probe) if probe.header.response_required && self.backlog() == 0 => {
-                self.tell(KeepAliveInfo::default());
+                self.send_oneway(KeepAliveInfo::default());
             }
             Command::ShutdownInfo(_) => {
                 return Err(ErrorKind::Disconnected.because("the broker has shut down"));
@@ -93,9 +93,9 @@ impl Engine {
 
     /// Records a `ConnectionError`. The broker does not say which command has failed, so pending sends are
     /// suspected first.
-    fn complain(&mut self, failure: Error) {
-        if let Some(failure) = self.pipeline.blame(failure) {
-            self.complaint.get_or_insert(failure);
+    fn note_async_error(&mut self, failure: Error) {
+        if let Some(failure) = self.pipeline.attribute_failure(failure) {
+            self.async_error.get_or_insert(failure);
         }
     }
 
@@ -112,7 +112,7 @@ impl Engine {
         if control.close
             && let Some(removal) = self.prepare_removal(key)
         {
-            self.tell(removal);
+            self.send_oneway(removal);
         }
         match self.subscriptions.get_mut(&key) {
             Some(subscription) if control.close => {
@@ -124,7 +124,7 @@ impl Engine {
         }
     }
 
-    fn obey(&mut self, control: &ControlCommand) -> Result<(), Error> {
+    fn handle_control_command(&mut self, control: &ControlCommand) -> Result<(), Error> {
         if let Some((consumer, missed)) = control.as_gap()
             && let Some(subscription) = self.subscriptions.get_mut(&Key(consumer))
         {

@@ -4,7 +4,7 @@
 //! handles everything that it finds there.
 
 mod inbound;
-mod link;
+mod lifecycle;
 mod receive;
 mod send;
 mod subscription;
@@ -17,32 +17,32 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::options::field;
-use super::shared::Bells;
+use super::shared::Wakers;
 use super::wire::{Dial, Wire, deadline_after, time_until};
 use super::{Error, ErrorKind, Options};
 use crate::command::{
     Command, ConnectionId, ConnectionInfo, Destination, DestinationInfo, DestinationKind, Header, Millis,
     ProducerId, RemoveSubscriptionInfo, Text,
 };
-use link::Outage;
+use lifecycle::Outage;
 pub use receive::{Receiving, Step};
 use send::Pipeline;
-pub use subscription::{Arrival, Key, Receipt, Subscription};
-pub use transaction::Work;
+pub use subscription::{AckHandle, Arrival, Key, Subscription};
+pub use transaction::OpenTransaction;
 
 /// Acknowledgements and transactions are explicit here, so one session serves the whole connection.
 const SESSION: i64 = 1;
 
 pub struct Engine {
     dialer: Box<dyn Dial>,
-    link: Result<Box<dyn Wire>, Outage>,
+    connection: Result<Box<dyn Wire>, Outage>,
     /// Counts the connections that were lost.
     epoch: u64,
     /// True if the broker has asked this client to move to another broker.
     is_asked_to_move: bool,
     /// True if the last wait timed out, so that dropping a handle does not wait in full again.
     is_stalled: bool,
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
 
     id: ConnectionId,
     login: ConnectionInfo,
@@ -50,14 +50,14 @@ pub struct Engine {
     last_command_id: i32,
     request: Option<Request>,
     /// A failure that the broker reported asynchronously, for the next call to return.
-    complaint: Option<Error>,
+    async_error: Option<Error>,
 
     pub(super) compresses: bool,
     pipeline: Pipeline,
     subscriptions: BTreeMap<Key, Subscription>,
     temporaries: Vec<Destination>,
     open_transactions: usize,
-    pub(super) bells: Bells,
+    pub(super) wakers: Wakers,
 }
 
 struct Request {
@@ -81,23 +81,23 @@ impl Engine {
         };
         let mut engine = Self {
             dialer,
-            link: Err(Outage::initial()),
+            connection: Err(Outage::initial()),
             epoch: 0,
             is_asked_to_move: false,
             is_stalled: false,
-            patience: options.patience(),
+            timeout: options.effective_timeout(),
             producer: id.producer(SESSION, 1),
             id,
             login,
             last_command_id: 0,
             request: None,
-            complaint: None,
+            async_error: None,
             compresses: false,
             pipeline: Pipeline::new(window),
             subscriptions: BTreeMap::new(),
             temporaries: Vec::new(),
             open_transactions: 0,
-            bells: Bells::default(),
+            wakers: Wakers::default(),
         };
         engine.prepare().map(|()| engine)
     }
@@ -107,7 +107,7 @@ impl Engine {
     }
 
     pub fn wire(&self) -> Option<&dyn Wire> {
-        self.link.as_deref().ok()
+        self.connection.as_deref().ok()
     }
 
     pub fn create_temporary(&mut self, kind: DestinationKind) -> Result<Destination, Error> {
@@ -154,7 +154,7 @@ impl Engine {
     }
 
     fn retrying(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
-        let deadline = deadline_after(self.patience);
+        let deadline = deadline_after(self.timeout);
         loop {
             self.prepare_by(deadline)?;
             match attempt(self) {
@@ -177,7 +177,7 @@ impl Engine {
     }
 
     /// Queues a small command that gets no response. Without a connection, the command is dropped.
-    fn tell(&mut self, command: impl Into<Command>) {
+    fn send_oneway(&mut self, command: impl Into<Command>) {
         let _ = self.push(command.into(), false);
     }
 
@@ -186,7 +186,7 @@ impl Engine {
         if let Some(header) = command.header_mut() {
             *header = Header { command_id: self.last_command_id, response_required };
         }
-        match &mut self.link {
+        match &mut self.connection {
             Ok(wire) => wire.push(command).map(|()| self.last_command_id),
             Err(outage) => Err(outage.cause.clone()),
         }
@@ -201,17 +201,17 @@ impl Engine {
     fn wait_until(&mut self, is_done: impl Fn(&Self) -> bool) -> Result<(), Error> {
         let (mut deadline, mut least_outstanding) = (None, usize::MAX);
         while !is_done(self) {
-            if let Err(outage) = &self.link {
+            if let Err(outage) = &self.connection {
                 return Err(outage.cause.clone());
             }
             let outstanding = self.backlog() + self.pipeline.outstanding();
             if outstanding < least_outstanding {
                 (deadline, least_outstanding) = (None, outstanding);
             }
-            let patience = time_until(*deadline.get_or_insert_with(|| deadline_after(self.patience)));
+            let timeout = time_until(*deadline.get_or_insert_with(|| deadline_after(self.timeout)));
             self.is_stalled = false;
-            self.exchange(patience);
-            if patience.is_zero() && !is_done(self) {
+            self.exchange(timeout);
+            if timeout.is_zero() && !is_done(self) {
                 return Err(self.time_out());
             }
         }
@@ -223,7 +223,7 @@ impl Engine {
         ErrorKind::TimedOut.because(format!(
             "timed out after {:?} without an answer from the broker, which may be full or stuck; \
              what was sent may still take effect",
-            self.patience
+            self.timeout
         ))
     }
 }

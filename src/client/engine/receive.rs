@@ -43,7 +43,7 @@ impl Engine {
             engine.request(info.clone()).inspect_err(|cause| {
                 let removal = engine.subscriptions.remove(&key).and_then(|it| it.removal());
                 if let Some(removal) = removal.filter(|_| cause.kind() == ErrorKind::TimedOut) {
-                    engine.tell(removal);
+                    engine.send_oneway(removal);
                 }
             })
         })?;
@@ -63,7 +63,7 @@ impl Engine {
     /// Ends a subscription without waiting. The next flush confirms it.
     pub fn unsubscribe_pipelined(&mut self, key: Key) {
         if let Some(removal) = self.prepare_removal(key) {
-            self.tell(removal);
+            self.send_oneway(removal);
         }
         self.subscriptions.remove(&key);
     }
@@ -100,13 +100,15 @@ impl Engine {
             let subscription = self.subscription(key)?;
             let (is_browser, is_answer_due) = (subscription.info.browser, subscription.is_awaiting_end);
             let limit = match is_answer_due && !is_browser {
-                true => deadline + self.patience.min(PULL_LATENESS_MAX),
+                true => deadline + self.timeout.min(PULL_LATENESS_MAX),
                 false => deadline,
             };
             match (Instant::now() >= limit, is_answer_due) {
                 (_, false) if is_browser => return Ok(Step::Done(None)),
                 (true, true) => return Err(self.time_out()),
-                (true, false) if self.link.is_ok() || self.will_reconnect() => return Ok(Step::Done(None)),
+                (true, false) if self.connection.is_ok() || self.will_reconnect() => {
+                    return Ok(Step::Done(None));
+                }
                 _ if has_moved => {}
                 _ => return Ok(Step::WaitUntil(limit)),
             }
@@ -114,7 +116,7 @@ impl Engine {
     }
 
     fn take(&mut self, key: Key) -> Result<Option<Arrival>, Error> {
-        self.complaint.take().map_or(Ok(()), Err)?;
+        self.async_error.take().map_or(Ok(()), Err)?;
         let subscription = self.subscription(key)?;
         subscription.check_open()?;
         subscription.extend_prefetch();
@@ -133,8 +135,8 @@ impl Engine {
 
         let subscription = self.subscription(receiving.key)?;
         let info = &subscription.info;
-        let patience = time_until(deadline).min(Duration::from_secs(3600));
-        let is_over = receiving.has_pulled && patience.is_zero();
+        let timeout = time_until(deadline).min(Duration::from_secs(3600));
+        let is_over = receiving.has_pulled && timeout.is_zero();
         // A browser always awaits its end marker. It pulls only if the broker has lowered its prefetch.
         let is_pulling = if info.browser { receiving.has_pulled } else { subscription.is_awaiting_end };
         if info.prefetch_size > 0 || is_pulling || is_over || info.browser && !subscription.is_awaiting_end {
@@ -143,15 +145,11 @@ impl Engine {
         let pull = MessagePull {
             consumer_id: info.consumer_id.clone(),
             destination: info.destination.clone(),
-            timeout: if patience.is_zero() || info.browser {
-                NO_WAIT
-            } else {
-                patience.as_millis() as i64 + 1
-            },
+            timeout: if timeout.is_zero() || info.browser { NO_WAIT } else { timeout.as_millis() as i64 + 1 },
             ..MessagePull::default()
         };
         (subscription.is_awaiting_end, receiving.has_pulled) = (true, true);
-        self.tell(pull);
+        self.send_oneway(pull);
         Ok(())
     }
 
@@ -168,16 +166,16 @@ impl Engine {
                     subscription.info.consumer_id.clone().filter(|_| !subscription.is_awaiting_end)
                 {
                     (subscription.is_awaiting_end, subscription.is_fetching) = (true, true);
-                    engine.tell(MessagePull::fetch(id, count));
+                    engine.send_oneway(MessagePull::fetch(id, count));
                 }
             }
             let has_ended =
                 |engine: &Self, key| engine.subscriptions.get(key).is_none_or(|it| !it.is_awaiting_end);
             engine.wait_until(|engine| {
-                engine.complaint.is_some()
+                engine.async_error.is_some()
                     || engine.epoch == epoch && batches.iter().all(|(key, _)| has_ended(engine, key))
             })?;
-            engine.complaint.take().map_or(Ok(()), Err)?;
+            engine.async_error.take().map_or(Ok(()), Err)?;
             batches.iter().try_for_each(|(key, _)| engine.subscription(*key)?.check_open())
         })
     }
@@ -185,7 +183,7 @@ impl Engine {
     /// Acknowledges a message that the application has received, without telling the broker yet.
     pub fn acknowledge(&mut self, key: Key, arrival: &Arrival) -> Result<(), Error> {
         self.subscription(key)
-            .map(|subscription| subscription.settle(arrival.receipt(), MessageAck::STANDARD))
+            .map(|subscription| subscription.settle(arrival.ack_handle(), MessageAck::STANDARD))
     }
 
     /// Sends the application's explicit acknowledgements. With a `rejection`, sends poison acks, which move
@@ -204,12 +202,12 @@ impl Engine {
         for arrival in arrivals {
             stale += usize::from(!subscription.is_live(arrival.ordinal));
             subscription
-                .settle(arrival.receipt(), rejection.map_or(MessageAck::STANDARD, |_| MessageAck::POISON));
+                .settle(arrival.ack_handle(), rejection.map_or(MessageAck::STANDARD, |_| MessageAck::POISON));
         }
         let is_in_doubt = stale > 0 && subscription.outlives_connection();
         for ack in subscription.take_acks() {
             let poison_cause = rejection.map(|reason| FailureKind::General.because(reason).to_throwable());
-            self.tell(MessageAck { poison_cause, ..ack });
+            self.send_oneway(MessageAck { poison_cause, ..ack });
             self.pipeline.has_acks = true;
         }
         self.write_out()?;
@@ -223,7 +221,7 @@ impl Engine {
 
     pub fn queue_acks(&mut self, key: Key) {
         for ack in self.subscriptions.get_mut(&key).map(Subscription::take_acks).unwrap_or_default() {
-            self.tell(ack);
+            self.send_oneway(ack);
         }
     }
 

@@ -72,7 +72,7 @@ impl Pipeline {
     }
 
     /// Attributes an asynchronous failure to the pending sends. If there are none, returns the failure.
-    pub fn blame(&mut self, failure: Error) -> Option<Error> {
+    pub fn attribute_failure(&mut self, failure: Error) -> Option<Error> {
         // ActiveMQ gives a failed send no `ProducerAck`, which would shrink the window for good.
         self.unacked_len = 0;
         if !self.has_sends() {
@@ -105,7 +105,7 @@ impl Pipeline {
     }
 
     /// Reports, once, any failure of the work that was not waited for.
-    pub fn verdict(&mut self) -> Result<(), Error> {
+    pub fn take_outcome(&mut self) -> Result<(), Error> {
         self.take_failure()?;
         self.doubt.take().map_or(Ok(()), Err)
     }
@@ -118,7 +118,7 @@ impl Engine {
         self.retrying(Self::await_room)?;
         let message = self.stamp(destination, message)?;
         let command_id = self.push(Command::Message(message), true)?;
-        self.await_response(command_id).map_err(|cause| match self.link {
+        self.await_response(command_id).map_err(|cause| match self.connection {
             Err(ref outage) if outage.cause == cause => cause.leaves_in_doubt("the send"),
             _ => cause,
         })
@@ -167,11 +167,11 @@ impl Engine {
     /// Returns when the broker has confirmed all that was sent and acknowledged.
     pub fn flush(&mut self) -> Result<(), Error> {
         self.catch_up();
-        if self.link.is_err() {
-            self.pipeline.verdict()?;
+        if self.connection.is_err() {
+            self.pipeline.take_outcome()?;
         }
         let outcome = self.retrying(Self::settle);
-        self.pipeline.verdict().and(outcome).and_then(|()| self.complaint.take().map_or(Ok(()), Err))
+        self.pipeline.take_outcome().and(outcome).and_then(|()| self.async_error.take().map_or(Ok(()), Err))
     }
 
     pub(super) fn settle(&mut self) -> Result<(), Error> {
@@ -214,7 +214,9 @@ impl Engine {
     }
 
     fn await_room(&mut self) -> Result<(), Error> {
-        self.wait_until(|engine| engine.link.is_ok() && engine.backlog() == 0 && !engine.pipeline.is_full())
+        self.wait_until(|engine| {
+            engine.connection.is_ok() && engine.backlog() == 0 && !engine.pipeline.is_full()
+        })
     }
 
     fn stamp(&mut self, destination: &Destination, message: Message) -> Result<Box<command::Message>, Error> {

@@ -33,16 +33,16 @@ pub struct Arrival {
 
 /// The fields that are needed to acknowledge a message.
 #[derive(Clone)]
-pub struct Receipt {
+pub struct AckHandle {
     ordinal: u64,
     id: Option<MessageId>,
     destination: Option<Destination>,
 }
 
 impl Arrival {
-    pub fn receipt(&self) -> Receipt {
+    pub fn ack_handle(&self) -> AckHandle {
         let Message { message_id, destination, .. } = &*self.message;
-        Receipt { ordinal: self.ordinal, id: message_id.clone(), destination: destination.clone() }
+        AckHandle { ordinal: self.ordinal, id: message_id.clone(), destination: destination.clone() }
     }
 }
 
@@ -61,7 +61,7 @@ pub struct Subscription {
     extension: usize,
     /// The messages that the application keeps unacknowledged, by ordinal. An ack that extends the prefetch
     /// has to name one of these.
-    held: BTreeMap<u64, Receipt>,
+    held: BTreeMap<u64, AckHandle>,
     last_seen_sequence: i64,
     acks: Vec<MessageAck>,
     /// The ordinal that would continue the last of `acks`.
@@ -75,7 +75,7 @@ pub struct Subscription {
     pub is_fetching: bool,
     /// How many messages retention dropped before they were read.
     pub missed: u64,
-    closure: Option<Error>,
+    close_reason: Option<Error>,
 }
 
 impl Subscription {
@@ -96,7 +96,7 @@ impl Subscription {
             range_end: 0,
             acked: 0,
             missed: 0,
-            closure: None,
+            close_reason: None,
         }
     }
 
@@ -104,7 +104,9 @@ impl Subscription {
         if dispatch.message.is_none() || !(self.info.browser || self.is_fetching) {
             self.is_awaiting_end = false;
         }
-        let Some(mut message) = dispatch.message.filter(|_| self.closure.is_none()) else { return Ok(()) };
+        let Some(mut message) = dispatch.message.filter(|_| self.close_reason.is_none()) else {
+            return Ok(());
+        };
         if message.message_id.is_none() {
             return Err(ErrorKind::Protocol.because("the broker sent a message without an id"));
         }
@@ -133,7 +135,7 @@ impl Subscription {
             if arrival.message.expiration > 0 && arrival.message.is_expired(now_millis()) {
                 // A browser must not remove anything.
                 let ack_type = if self.info.browser { MessageAck::STANDARD } else { MessageAck::EXPIRED };
-                self.settle(arrival.receipt(), ack_type);
+                self.settle(arrival.ack_handle(), ack_type);
                 continue;
             }
             if is_live {
@@ -146,14 +148,14 @@ impl Subscription {
     /// Notes that the application keeps this message for now, so that it need not block the prefetch.
     pub fn hold(&mut self, arrival: &Arrival) {
         if self.is_live(arrival.ordinal) {
-            self.held.insert(arrival.ordinal, arrival.receipt());
+            self.held.insert(arrival.ordinal, arrival.ack_handle());
         }
     }
 
     /// Returns a message that was handed over to its position in the inbox, to be delivered again.
     pub fn put_back(&mut self, mut arrival: Arrival) {
         let is_live = self.is_live(arrival.ordinal);
-        if self.closure.is_some() || !is_live && self.outlives_connection() {
+        if self.close_reason.is_some() || !is_live && self.outlives_connection() {
             return;
         }
         self.in_hand -= usize::from(is_live);
@@ -169,29 +171,30 @@ impl Subscription {
 
     /// Prepares the acknowledgement of a message that was handed over, merging it into the previous ack if
     /// possible.
-    pub fn settle(&mut self, receipt: Receipt, ack_type: u8) {
-        if !self.is_live(receipt.ordinal) {
+    pub fn settle(&mut self, ack_handle: AckHandle, ack_type: u8) {
+        if !self.is_live(ack_handle.ordinal) {
             return;
         }
         self.in_hand -= 1;
         self.acked += 1;
         self.extension = self.extension.saturating_sub(1);
-        self.held.remove(&receipt.ordinal);
-        let range_end = std::mem::replace(&mut self.range_end, receipt.ordinal + 1);
+        self.held.remove(&ack_handle.ordinal);
+        let range_end = std::mem::replace(&mut self.range_end, ack_handle.ordinal + 1);
         match self.acks.last_mut() {
             // Only standard acks are merged, because ActiveMQ miscounts its window for ranges of the other
             // types.
             Some(range)
-                if receipt.ordinal == range_end
+                if ack_handle.ordinal == range_end
                     && [range.ack_type, ack_type] == [MessageAck::STANDARD; 2]
-                    && range.destination == receipt.destination =>
+                    && range.destination == ack_handle.destination =>
             {
-                range.last_message_id = receipt.id;
+                range.last_message_id = ack_handle.id;
                 range.message_count += 1;
             }
-            _ => self
-                .acks
-                .push(MessageAck { first_message_id: receipt.id.clone(), ..self.ack(receipt, ack_type) }),
+            _ => self.acks.push(MessageAck {
+                first_message_id: ack_handle.id.clone(),
+                ..self.ack(ack_handle, ack_type)
+            }),
         }
     }
 
@@ -210,7 +213,7 @@ impl Subscription {
         }
     }
 
-    fn ack(&self, last: Receipt, ack_type: u8) -> MessageAck {
+    fn ack(&self, last: AckHandle, ack_type: u8) -> MessageAck {
         MessageAck {
             consumer_id: self.info.consumer_id.clone(),
             destination: last.destination,
@@ -269,7 +272,7 @@ impl Subscription {
     }
 
     pub fn close(&mut self, why: Error) {
-        self.closure.get_or_insert(why);
+        self.close_reason.get_or_insert(why);
         self.forget(true);
     }
 
@@ -285,16 +288,16 @@ impl Subscription {
     }
 
     pub fn check_open(&self) -> Result<(), Error> {
-        self.closure.clone().map_or(Ok(()), Err)
+        self.close_reason.clone().map_or(Ok(()), Err)
     }
 
     /// Returns the command that restores this subscription on a new connection. A browse cannot be resumed.
     pub fn renewal(&self) -> Option<ConsumerInfo> {
-        (self.closure.is_none() && !self.info.browser).then(|| self.info.clone())
+        (self.close_reason.is_none() && !self.info.browser).then(|| self.info.clone())
     }
 
     pub fn removal(&self) -> Option<RemoveInfo> {
-        self.closure.is_none().then(|| RemoveInfo {
+        self.close_reason.is_none().then(|| RemoveInfo {
             object_id: self.info.consumer_id.as_ref().map(Cacheable::to_object),
             last_delivered_sequence_id: self.last_seen_sequence,
             ..RemoveInfo::default()

@@ -9,93 +9,99 @@ use crate::message::{Destination, Message};
 
 /// An open transaction. What it receives is acknowledged only at the commit, so a rollback can redeliver
 /// locally.
-pub struct Work {
+pub struct OpenTransaction {
     id: TransactionId,
     epoch: u64,
     received: BTreeMap<Key, Vec<Arrival>>,
     /// An earlier failure, because of which a commit would leave something out.
-    flaw: Option<Error>,
+    failure: Option<Error>,
 }
 
-impl Work {
+impl OpenTransaction {
     pub fn add(&mut self, key: Key, arrival: Arrival) {
         self.received.entry(key).or_default().push(arrival);
     }
 }
 
 impl Engine {
-    pub fn begin(&mut self) -> Result<Work, Error> {
+    pub fn begin(&mut self) -> Result<OpenTransaction, Error> {
         self.prepare()?;
         let id = TransactionId::local(&self.id, next_number());
-        self.tell(self.step(&id, TransactionInfo::BEGIN));
+        self.send_oneway(self.step(&id, TransactionInfo::BEGIN));
         self.open_transactions += 1;
-        Ok(Work { id, epoch: self.epoch, received: BTreeMap::new(), flaw: None })
+        Ok(OpenTransaction { id, epoch: self.epoch, received: BTreeMap::new(), failure: None })
     }
 
     /// Fails if the transaction can only be rolled back.
-    pub fn check_work(&mut self, work: &mut Work) -> Result<(), Error> {
-        if work.epoch != self.epoch {
+    pub fn check_transaction(&mut self, transaction: &mut OpenTransaction) -> Result<(), Error> {
+        if transaction.epoch != self.epoch {
             let reason = "the transaction was rolled back because the connection was lost; try it again";
             return Err(ErrorKind::RolledBack.because(reason));
         }
-        work.flaw = work.flaw.take().or_else(|| self.complaint.take());
-        work.flaw.clone().map_or(Ok(()), Err)
+        transaction.failure = transaction.failure.take().or_else(|| self.async_error.take());
+        transaction.failure.clone().map_or(Ok(()), Err)
     }
 
-    pub fn send_as_part(&mut self, work: &mut Work, to: &Destination, message: Message) -> Result<(), Error> {
-        self.check_work(work)?;
-        let outcome = self.send_in(&work.id, to, message);
-        self.check_work(work).and(outcome)
+    pub fn send_in_transaction(
+        &mut self,
+        transaction: &mut OpenTransaction,
+        to: &Destination,
+        message: Message,
+    ) -> Result<(), Error> {
+        self.check_transaction(transaction)?;
+        let outcome = self.send_in(&transaction.id, to, message);
+        self.check_transaction(transaction).and(outcome)
     }
 
-    pub fn commit(&mut self, mut work: Work) -> Result<(), Error> {
-        if let Err(cause) = self.prepare_commit(&mut work) {
+    pub fn commit(&mut self, mut transaction: OpenTransaction) -> Result<(), Error> {
+        if let Err(cause) = self.prepare_commit(&mut transaction) {
             // If the rollback fails too, the transaction still has not committed.
-            self.tidy_up("rolling back", |engine| engine.roll_back(work));
+            self.run_on_drop("rolling back", |engine| engine.roll_back(transaction));
             return Err(rolled_back(cause));
         }
         self.open_transactions -= 1;
-        for (&key, arrivals) in &mut work.received {
+        for (&key, arrivals) in &mut transaction.received {
             self.queue_acks(key);
             arrivals.sort_by_key(|arrival| arrival.ordinal);
             arrivals.iter().try_for_each(|arrival| self.acknowledge(key, arrival))?;
             for ack in self.subscription(key)?.take_acks() {
-                self.tell(MessageAck { transaction_id: Some(work.id.clone()), ..ack });
+                self.send_oneway(MessageAck { transaction_id: Some(transaction.id.clone()), ..ack });
             }
         }
-        match self.request(self.step(&work.id, TransactionInfo::COMMIT_ONE_PHASE)) {
+        match self.request(self.step(&transaction.id, TransactionInfo::COMMIT_ONE_PHASE)) {
             Ok(()) => Ok(()),
-            Err(cause) if work.epoch != self.epoch || cause.kind() == ErrorKind::TimedOut => {
+            Err(cause) if transaction.epoch != self.epoch || cause.kind() == ErrorKind::TimedOut => {
                 Err(cause.leaves_in_doubt("the commit"))
             }
             Err(cause) => {
-                self.deliver_again(work, true);
+                self.deliver_again(transaction, true);
                 // The broker's asynchronous error about a send says more than its refusal to commit.
-                Err(rolled_back(self.complaint.take().unwrap_or(cause)))
+                Err(rolled_back(self.async_error.take().unwrap_or(cause)))
             }
         }
     }
 
-    fn prepare_commit(&mut self, work: &mut Work) -> Result<(), Error> {
+    fn prepare_commit(&mut self, transaction: &mut OpenTransaction) -> Result<(), Error> {
         self.catch_up();
         self.await_held_sends()?;
-        self.check_work(work)?;
-        work.received.keys().try_for_each(|key| self.subscription(*key)?.check_open())
+        self.check_transaction(transaction)?;
+        transaction.received.keys().try_for_each(|key| self.subscription(*key)?.check_open())
     }
 
-    pub fn roll_back(&mut self, work: Work) -> Result<(), Error> {
+    pub fn roll_back(&mut self, transaction: OpenTransaction) -> Result<(), Error> {
         self.open_transactions -= 1;
-        let step = (work.epoch == self.epoch).then(|| self.step(&work.id, TransactionInfo::ROLLBACK));
-        self.deliver_again(work, false);
+        let step =
+            (transaction.epoch == self.epoch).then(|| self.step(&transaction.id, TransactionInfo::ROLLBACK));
+        self.deliver_again(transaction, false);
         match step.map(|step| self.request(step)) {
             // Losing the connection rolls back just as well.
-            Some(Err(cause)) if self.link.is_ok() => Err(cause),
+            Some(Err(cause)) if self.connection.is_ok() => Err(cause),
             _ => Ok(()),
         }
     }
 
-    fn deliver_again(&mut self, work: Work, was_acknowledged: bool) {
-        for (key, arrivals) in work.received {
+    fn deliver_again(&mut self, transaction: OpenTransaction, was_acknowledged: bool) {
+        for (key, arrivals) in transaction.received {
             let Some(subscription) = self.subscriptions.get_mut(&key) else { continue };
             for arrival in arrivals.into_iter().rev() {
                 if was_acknowledged {
@@ -104,7 +110,7 @@ impl Engine {
                 subscription.put_back(arrival);
             }
         }
-        self.bells.ring();
+        self.wakers.wake_all();
     }
 
     fn step(&self, id: &TransactionId, step: u8) -> TransactionInfo {

@@ -21,7 +21,7 @@ pub struct Dialer {
     current: Option<Endpoint>,
     /// Where the broker has asked its client to go.
     preferred: Option<Endpoint>,
-    patience: Duration,
+    timeout: Duration,
     #[cfg(feature = "tls")]
     tls: Option<std::sync::Arc<rustls::ClientConfig>>,
 }
@@ -32,7 +32,7 @@ impl Dialer {
         let url =
             url.parse::<ClientUrl>().map_err(|cause| ErrorKind::InvalidInput.because(cause.to_string()))?;
         url.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        let options = options.or_those_of(&url);
+        let options = options.with_defaults_from(&url);
         let needs_tls = url.endpoints.iter().any(|endpoint| endpoint.tls);
         if needs_tls && cfg!(not(feature = "tls")) {
             return Err(ErrorKind::InvalidInput.because("ssl:// needs wireloop's feature `tls`"));
@@ -48,7 +48,7 @@ impl Dialer {
             announced: Vec::new(),
             current: None,
             preferred: None,
-            patience: options.patience(),
+            timeout: options.effective_timeout(),
         };
         Ok((dialer, options))
     }
@@ -59,7 +59,7 @@ impl Dialer {
 
     fn connect(&self, endpoint: &Endpoint) -> Result<SocketWire, Error> {
         // Divide the timeout, so that one broker that does not answer leaves time for the others.
-        let share = self.patience / (self.url.endpoints.len() + self.announced.len()) as u32;
+        let share = self.timeout / (self.url.endpoints.len() + self.announced.len()) as u32;
         let deadline = deadline_after(share.min(self.url.connection_timeout.unwrap_or(Duration::MAX)));
         let stream = Stream::connect(endpoint, &self.url, deadline)?;
         #[cfg(feature = "tls")]
@@ -136,7 +136,7 @@ impl Dial for Dialer {
         self.url.failover.is_some()
     }
 
-    fn pause(&self, failures: u32, was_connected: bool) -> Option<Duration> {
+    fn retry_delay(&self, failures: u32, was_connected: bool) -> Option<Duration> {
         let failover = self.url.failover.as_ref()?;
         let at_startup = failover.startup_max_reconnect_attempts.filter(|_| !was_connected);
         if at_startup.or(failover.max_reconnect_attempts).is_some_and(|attempts| failures >= attempts) {

@@ -196,14 +196,14 @@ impl Wire for SocketWire {
         let _ = self.write_some();
     }
 
-    fn exchange(&mut self, patience: Duration) -> Result<bool, Error> {
+    fn exchange(&mut self, timeout: Duration) -> Result<bool, Error> {
         let mut attempt = || {
             let has_moved = self.transfer()?;
-            if has_moved || patience.is_zero() {
+            if has_moved || timeout.is_zero() {
                 return Ok(has_moved);
             }
             let interest = super::interest(self.backlog() > 0);
-            super::await_readiness(&mut [PollFd::new(&self.stream.socket, interest)], patience)?;
+            super::await_readiness(&mut [PollFd::new(&self.stream.socket, interest)], timeout)?;
             self.transfer()
         };
         attempt().map_err(|cause| self.loss(cause))

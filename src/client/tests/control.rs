@@ -1,8 +1,8 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::mock::{Mock, PATIENCE, Peer, dispatch};
-use super::{note, open, open_impatient, queue};
+use super::mock::{Mock, Peer, TIMEOUT, dispatch};
+use super::{note, open, open_with_short_timeout, queue};
 use crate::client::ErrorKind;
 use crate::command::{
     Command, ConnectionControl, ConnectionError, ConsumerControl, ControlCommand, FailureKind, Header,
@@ -34,11 +34,11 @@ fn a_full_window_holds_sends_back_until_a_producer_ack() {
         }
         peer.serve_to_the_end();
     });
-    let connection = open_impatient(&format!("{}?jms.producerWindowSize=2000", mock.url));
+    let connection = open_with_short_timeout(&format!("{}?jms.producerWindowSize=2000", mock.url));
     let send = || connection.send_pipelined(&queue(), note());
     send().and(send()).unwrap();
     assert_eq!(send().unwrap_err().kind(), ErrorKind::TimedOut);
-    connection.shared.lock().patience = PATIENCE;
+    connection.shared.lock().timeout = TIMEOUT;
     release.send(()).unwrap();
     send().unwrap();
     connection.close().unwrap();
@@ -54,9 +54,9 @@ fn a_connection_error_fails_one_call_and_cannot_forge_a_log_line() {
         peer.serve_to_the_end();
     });
     let mut consumer = open(&mock.url).consumer(&queue()).unwrap();
-    let error = consumer.receive(PATIENCE).unwrap_err();
+    let error = consumer.receive(TIMEOUT).unwrap_err();
     assert!(error.kind() == ErrorKind::BrokerFull && error.to_string().ends_with("full\\nERROR"), "{error}");
-    assert!(consumer.receive(PATIENCE).unwrap().is_some());
+    assert!(consumer.receive(TIMEOUT).unwrap().is_some());
 }
 
 #[test]
@@ -73,8 +73,8 @@ fn consumer_control_switches_to_pulling_and_closes() {
     });
     let connection = open(&mock.url);
     let mut consumer = connection.consumer(&queue()).unwrap();
-    assert!(consumer.receive(PATIENCE).unwrap().is_some());
-    assert_eq!(consumer.receive(PATIENCE).unwrap_err().kind(), ErrorKind::ConsumerClosed);
+    assert!(consumer.receive(TIMEOUT).unwrap().is_some());
+    assert_eq!(consumer.receive(TIMEOUT).unwrap_err().kind(), ErrorKind::ConsumerClosed);
     connection.close().unwrap();
 }
 
@@ -105,7 +105,7 @@ fn an_order_to_leave_ends_the_connection_and_failover_comes_back() {
         open(&format!("failover:({})", mock.url))
             .consumer(&queue())
             .unwrap()
-            .receive(PATIENCE)
+            .receive(TIMEOUT)
             .unwrap()
             .is_some()
     );

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use super::mock::{Mock, PATIENCE, dispatch};
-use super::{note, open, open_impatient, queue};
+use super::mock::{Mock, TIMEOUT, dispatch};
+use super::{note, open, open_with_short_timeout, queue};
 use crate::client::{Connection, ConsumerOptions, ErrorKind, Options};
 use crate::command::{ExceptionResponse, Header, KeepAliveInfo, Response};
 use crate::message::Message;
@@ -45,8 +45,8 @@ fn a_peer_that_is_silent_or_speaks_another_protocol_is_named() {
     for (greeting, timeout, kind) in [
         (&b""[..], Duration::from_millis(50), ErrorKind::TimedOut),
         (b"\0\0\0\x20\x01Active", Duration::from_millis(50), ErrorKind::TimedOut),
-        (b"HTTP/1.1 400 Bad Request\r\n\r\n", PATIENCE, ErrorKind::Protocol),
-        (b"\0\xFF\xFF\xFF\x01ActiveMQ", PATIENCE, ErrorKind::Protocol),
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n", TIMEOUT, ErrorKind::Protocol),
+        (b"\0\xFF\xFF\xFF\x01ActiveMQ", TIMEOUT, ErrorKind::Protocol),
     ] {
         let mock = Mock::listening(move |listener| {
             let (mut socket, _) = listener.accept().unwrap();
@@ -66,9 +66,9 @@ fn a_late_or_stray_response_is_not_taken_for_another() {
         peer.send(ExceptionResponse { correlation_id: refused.header().command_id, ..Default::default() });
         peer.serve_to_the_end();
     });
-    let connection = open_impatient(&mock.url);
+    let connection = open_with_short_timeout(&mock.url);
     assert_eq!(connection.send(&queue(), note()).unwrap_err().kind(), ErrorKind::TimedOut);
-    connection.shared.lock().patience = PATIENCE;
+    connection.shared.lock().timeout = TIMEOUT;
     assert_eq!(connection.send(&queue(), note()).unwrap_err().kind(), ErrorKind::Rejected);
     connection.close().unwrap();
 }
@@ -78,14 +78,14 @@ fn chatter_does_not_put_off_a_time_out() {
     let mock = Mock::new(|peer| {
         while peer.send(KeepAliveInfo { header: Header { command_id: 0, response_required: true } }) {}
     });
-    assert_eq!(open_impatient(&mock.url).flush().unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_eq!(open_with_short_timeout(&mock.url).flush().unwrap_err().kind(), ErrorKind::TimedOut);
 }
 
 #[test]
 fn a_broker_that_stops_reading_times_the_sends_out() {
     let (done, wait) = mpsc::channel::<()>();
     let mock = Mock::new(move |_| wait.recv().unwrap_or_default());
-    let connection = open_impatient(&format!("{}?jms.producerWindowSize=2000000000", mock.url));
+    let connection = open_with_short_timeout(&format!("{}?jms.producerWindowSize=2000000000", mock.url));
     let large = Message::bytes(vec![0; 1 << 20]);
     let error = (0..200).find_map(|_| connection.send_pipelined(&queue(), large.clone()).err());
     assert_eq!(error.unwrap().kind(), ErrorKind::TimedOut);
@@ -98,7 +98,7 @@ fn a_pull_or_a_browse_that_never_ends_times_out() {
     let connection = open(&mock.url);
     let mut consumer = connection.consumer_with(&queue(), ConsumerOptions::new().prefetch(0)).unwrap();
     let mut browser = connection.browse(&queue(), None).unwrap();
-    connection.shared.lock().patience = Duration::from_millis(50);
+    connection.shared.lock().timeout = Duration::from_millis(50);
     assert_eq!(consumer.receive(Duration::ZERO).unwrap_err().kind(), ErrorKind::TimedOut);
     assert_eq!(browser.next().unwrap().unwrap_err().kind(), ErrorKind::TimedOut);
     assert!(browser.next().is_none());
@@ -155,7 +155,7 @@ fn damaged_dispatches_neither_panic_nor_hang() {
         });
         let error = open(&mock.url).consumer(&queue()).and_then(|mut consumer| -> Result<(), _> {
             loop {
-                let message = consumer.receive(PATIENCE)?.expect("the end of the stream is an error");
+                let message = consumer.receive(TIMEOUT)?.expect("the end of the stream is an error");
                 drop((message.body(), message.properties()));
             }
         });

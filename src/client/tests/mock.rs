@@ -11,7 +11,7 @@ use crate::command::{
 };
 use crate::openwire::{Decoder, Encoder, Format, Offer};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A scripted broker. Dropping it waits for the script, and fails the test if the script has failed.
 pub struct Mock {
@@ -51,7 +51,7 @@ pub struct Peer {
 impl Peer {
     pub fn accept(listener: &TcpListener) -> Self {
         let (socket, _) = listener.accept().unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         let (encoder, decoder) = (Encoder::new(Format::HANDSHAKE), Decoder::new(Format::HANDSHAKE));
         let agreed = Offer { provider: Some("ActiveMQ".into()), ..Offer::default() };

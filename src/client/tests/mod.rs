@@ -18,12 +18,12 @@ fn note() -> Message {
 }
 
 fn open(url: &str) -> Connection {
-    Connection::open_with(url, Options::new().timeout(mock::PATIENCE)).unwrap()
+    Connection::open_with(url, Options::new().timeout(mock::TIMEOUT)).unwrap()
 }
 
 /// Logs in with a long timeout, and uses a short one from then on.
-fn open_impatient(url: &str) -> Connection {
+fn open_with_short_timeout(url: &str) -> Connection {
     let connection = open(url);
-    connection.shared.lock().patience = Duration::from_millis(100);
+    connection.shared.lock().timeout = Duration::from_millis(100);
     connection
 }

@@ -25,21 +25,20 @@ impl Outage {
 
 impl Engine {
     pub(super) fn prepare(&mut self) -> Result<(), Error> {
-        self.prepare_by(deadline_after(self.patience))
+        self.prepare_by(deadline_after(self.timeout))
     }
 
     /// Makes sure that there is a connection that is not known to be dead, so that no work is put in doubt
     /// needlessly.
     pub(super) fn prepare_by(&mut self, deadline: Instant) -> Result<(), Error> {
         self.catch_up();
-        self.complaint.take().map_or(Ok(()), Err)?;
+        self.async_error.take().map_or(Ok(()), Err)?;
         loop {
             let Some(retry_at) = self.reconnect_if_due()? else { return Ok(()) };
-            if let Err(Outage { cause, .. }) = &self.link
+            if let Err(Outage { cause, .. }) = &self.connection
                 && Instant::now() >= deadline
             {
-                let reason =
-                    format!("timed out after {:?} without reaching a broker: {cause}", self.patience);
+                let reason = format!("timed out after {:?} without reaching a broker: {cause}", self.timeout);
                 return Err(ErrorKind::TimedOut.because(reason));
             }
             thread::sleep(time_until(retry_at.min(deadline)));
@@ -49,30 +48,31 @@ impl Engine {
     /// Reconnects if an attempt is due. Returns the time of the next attempt if there is still no connection.
     pub(super) fn reconnect_if_due(&mut self) -> Result<Option<Instant>, Error> {
         if self.is_asked_to_move && self.is_idle() {
-            self.say_goodbye(ErrorKind::Disconnected.because("the broker sent its client to another"))?;
+            self.disconnect(ErrorKind::Disconnected.because("the broker sent its client to another"))?;
         }
-        if let Err(Outage { retry_at: Some(retry_at), failures, .. }) = self.link
+        if let Err(Outage { retry_at: Some(retry_at), failures, .. }) = self.connection
             && Instant::now() >= retry_at
             && let Err(cause) = self.connect()
         {
-            let is_hopeless = match cause.kind() {
+            let is_permanent = match cause.kind() {
                 ErrorKind::NotAuthorized | ErrorKind::InvalidInput => true,
                 ErrorKind::Tls | ErrorKind::Rejected => !self.login.failover_reconnect,
                 _ => false,
             };
-            self.lose(cause.clone());
+            self.drop_connection(cause.clone());
             let failures = failures.saturating_add(1);
-            let pause = self.dialer.pause(failures, self.login.failover_reconnect).filter(|_| !is_hopeless);
-            self.link = Err(Outage { cause, retry_at: pause.map(deadline_after), failures });
+            let retry_delay =
+                self.dialer.retry_delay(failures, self.login.failover_reconnect).filter(|_| !is_permanent);
+            self.connection = Err(Outage { cause, retry_at: retry_delay.map(deadline_after), failures });
         }
-        match &self.link {
+        match &self.connection {
             Ok(_) => Ok(None),
             Err(outage) => outage.retry_at.map(Some).ok_or_else(|| outage.cause.clone()),
         }
     }
 
     pub(super) fn will_reconnect(&self) -> bool {
-        matches!(self.link, Err(Outage { retry_at: Some(_), .. }))
+        matches!(self.connection, Err(Outage { retry_at: Some(_), .. }))
     }
 
     /// Returns true if changing brokers now would put nothing in doubt.
@@ -84,9 +84,12 @@ impl Engine {
 
     /// Connects, and restores the login, the producer, the temporary destinations and the subscriptions.
     fn connect(&mut self) -> Result<(), Error> {
-        self.link = Ok(self.dialer.dial()?);
+        self.connection = Ok(self.dialer.dial()?);
         self.request(self.login.clone())?;
-        self.tell(SessionInfo { session_id: Some(self.id.session(SESSION)), ..SessionInfo::default() });
+        self.send_oneway(SessionInfo {
+            session_id: Some(self.id.session(SESSION)),
+            ..SessionInfo::default()
+        });
         self.request(ProducerInfo {
             producer_id: Some(self.producer.clone()),
             window_size: self.pipeline.window_size(),
@@ -108,7 +111,7 @@ impl Engine {
     fn subscribe_again(&mut self, key: Key) -> Result<(), Error> {
         let Some(info) = self.subscriptions.get(&key).and_then(Subscription::renewal) else { return Ok(()) };
         match self.request(info) {
-            Err(cause) if self.link.is_ok() && cause.kind() != ErrorKind::TimedOut => {
+            Err(cause) if self.connection.is_ok() && cause.kind() != ErrorKind::TimedOut => {
                 let reason = format!("the consumer could not be restored after a fail-over: {cause}");
                 self.subscription(key)?.close(ErrorKind::ConsumerClosed.because(reason));
                 Ok(())
@@ -118,42 +121,42 @@ impl Engine {
     }
 
     /// Drops the connection, and with it all that the broker had not confirmed.
-    pub(super) fn lose(&mut self, mut cause: Error) {
-        if self.link.is_err() {
+    pub(super) fn drop_connection(&mut self, mut cause: Error) {
+        if self.connection.is_err() {
             return;
         }
-        if let Some(complaint) = self.complaint.take() {
-            cause = cause.kind().because(format!("{cause}, after: {complaint}"));
+        if let Some(async_error) = self.async_error.take() {
+            cause = cause.kind().because(format!("{cause}, after: {async_error}"));
         }
         log::debug!("connection {} has ended: {cause}", self.id);
         self.epoch += 1;
         self.is_asked_to_move = false;
         self.pipeline.abandon(&cause);
         self.subscriptions.values_mut().for_each(|subscription| subscription.abandon(&cause));
-        self.bells.ring();
-        let retry_at = self.dialer.pause(0, true).map(deadline_after);
-        self.link = Err(Outage { cause, retry_at, failures: 0 });
+        self.wakers.wake_all();
+        let retry_at = self.dialer.retry_delay(0, true).map(deadline_after);
+        self.connection = Err(Outage { cause, retry_at, failures: 0 });
     }
 
     /// Ends the connection for good, once the broker has confirmed all that was sent and acknowledged.
     pub fn close(&mut self) -> Result<(), Error> {
         self.catch_up();
         let closed = ErrorKind::Disconnected.because("the connection is closed");
-        let outcome = match &self.link {
-            Ok(_) => self.say_goodbye(closed.clone()),
+        let outcome = match &self.connection {
+            Ok(_) => self.disconnect(closed.clone()),
             Err(Outage { retry_at: None, cause, .. }) => Err(cause.clone()),
             Err(_) => Ok(()),
         };
-        self.lose(closed.clone());
+        self.drop_connection(closed.clone());
         self.subscriptions.values_mut().for_each(|subscription| subscription.close(closed.clone()));
-        self.link = Err(Outage { cause: closed, retry_at: None, failures: 0 });
-        self.pipeline.verdict().and(outcome)
+        self.connection = Err(Outage { cause: closed, retry_at: None, failures: 0 });
+        self.pipeline.take_outcome().and(outcome)
     }
 
-    fn say_goodbye(&mut self, reason: Error) -> Result<(), Error> {
+    fn disconnect(&mut self, reason: Error) -> Result<(), Error> {
         for key in self.subscriptions.keys().copied().collect::<Vec<_>>() {
             if let Some(removal) = self.prepare_removal(key) {
-                self.tell(removal);
+                self.send_oneway(removal);
             }
         }
         // Removing the connection would discard sends that flow control still holds.
@@ -168,19 +171,19 @@ impl Engine {
         if outcome.is_ok() {
             self.pipeline.confirm_acks();
         }
-        let complaint = self.complaint.take();
-        self.tell(ShutdownInfo::default());
+        let async_error = self.async_error.take();
+        self.send_oneway(ShutdownInfo::default());
         self.write();
-        self.lose(reason);
-        outcome.and(complaint.map_or(Ok(()), Err))
+        self.drop_connection(reason);
+        outcome.and(async_error.map_or(Ok(()), Err))
     }
 
     /// Runs a handle's clean-up as it is dropped. Errors are logged, since there is no caller to return them
     /// to.
-    pub fn tidy_up(&mut self, what: &str, work: impl FnOnce(&mut Self) -> Result<(), Error>) {
-        let (patience, was_connected, was_stalled) = (self.patience, self.link.is_ok(), self.is_stalled);
+    pub fn run_on_drop(&mut self, what: &str, work: impl FnOnce(&mut Self) -> Result<(), Error>) {
+        let (timeout, was_connected, was_stalled) = (self.timeout, self.connection.is_ok(), self.is_stalled);
         if was_stalled {
-            self.patience = patience.min(Duration::from_millis(100));
+            self.timeout = timeout.min(Duration::from_millis(100));
         }
         match work(self) {
             Err(error) if was_connected || error.kind() == ErrorKind::InDoubt => {
@@ -188,12 +191,12 @@ impl Engine {
             }
             _ => {}
         }
-        self.patience = patience;
+        self.timeout = timeout;
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.tidy_up("closing a connection", Self::close);
+        self.run_on_drop("closing a connection", Self::close);
     }
 }
