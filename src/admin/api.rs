@@ -5,11 +5,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::compose::NewMessage;
+use super::destination::parse_destination;
 use super::guard::{Caller, Guard};
 use super::job::{Budget, Job, Step, after_survey, answer, put_json};
+use super::operation::{Change, Read};
 use super::request::{Parameters, Request};
 use super::response::{Problem, Status};
-use super::route::{Change, Read, parse_destination};
 use super::rows::Row;
 use super::{listing, preview};
 use crate::broker::Broker;

@@ -7,8 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
+use super::destination::parse_destination;
 use super::response::{Problem, Status};
-use super::route::parse_destination;
 use crate::command::{self, MessageId, Millis};
 use crate::message::{Body, Destination, Message, Value};
 

@@ -8,10 +8,10 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::destination::parse_destination;
 use super::job::{Budget, Job, Step, put_json};
 use super::request::{Parameters, Request};
 use super::response::{Problem, Status};
-use super::route::parse_destination;
 use super::rows::{Cell, Column, Filter, Row};
 use crate::broker::Broker;
 use crate::broker::manage::Walk;

@@ -1,7 +1,7 @@
 //! `/metrics`, in Prometheus's text format.
 
+use super::destination::kind_name;
 use super::job::{Budget, Job, Step, after_survey};
-use super::route::kind_name;
 use crate::broker::Broker;
 use crate::broker::manage::{BrokerView, DestinationView, Listed, SubscriptionView, Walk};
 use crate::command::Destination;

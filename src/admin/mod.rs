@@ -6,11 +6,13 @@
 mod api;
 mod compose;
 mod console;
+mod destination;
 mod guard;
 mod job;
 mod jolokia;
 mod listing;
 mod metrics;
+mod operation;
 mod preview;
 mod request;
 mod response;
@@ -23,11 +25,10 @@ mod tests;
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 
-use bytes::Bytes;
-
 use self::guard::Guard;
 #[cfg(any(test, fuzzing))]
 pub use self::request::Request;
+pub use self::session::Output;
 use self::session::{Need, Session};
 use crate::broker::{Broker, PeerId};
 use crate::command::Millis;
@@ -35,18 +36,6 @@ use crate::config::Settings;
 
 /// Past this many connections the longest idle one is closed, so that a health check always gets in.
 const CONNECTIONS_KEPT: usize = Admin::CONNECTIONS_MAX - 32;
-
-/// What the caller is to do with a peer's connection.
-#[derive(Debug, PartialEq)]
-pub enum Output {
-    Bytes(Bytes),
-    /// [`Admin::wants_input`] has turned true again.
-    Resume,
-    /// Write what is pending, then close. The admin port has dropped the session.
-    Close,
-    /// Close at once. The admin port has dropped the session.
-    Abort,
-}
 
 pub struct Admin {
     guard: Guard,

@@ -1,15 +1,15 @@
 //! Maps a method and a path to a route.
 
 use super::console::Asset;
+use super::destination::parse_destination;
 use super::guard::{Caller, Guard};
 use super::job::{Job, Step};
+use super::operation::{Change, Read};
 use super::request::{Request, percent_decode};
 use super::response::{JSON, Problem, Status};
 use super::{api, jolokia, listing, metrics};
 use crate::broker::Broker;
 use crate::broker::manage::{ConnectionView, ConsumerView, DestinationView, ProducerView, SubscriptionView};
-use crate::command::{Destination, DestinationKind};
-use crate::store::Seq;
 
 const MESSAGE_LEN_MAX: usize = 4 << 20;
 const BODY_LEN_MAX: usize = 256 << 10;
@@ -27,29 +27,6 @@ pub enum Target {
     Jolokia(String),
     Read(Read),
     Change(Change),
-}
-
-pub enum Read {
-    Broker,
-    Listing(fn(&Request) -> Result<Job, Problem>),
-    Jobs,
-    Destination(Destination),
-    Messages(Destination),
-    Message(Destination, Seq),
-}
-
-pub enum Change {
-    Create(Destination),
-    Remove(Destination),
-    Send(Destination),
-    Purge(Destination),
-    Delete(Destination),
-    Move(Destination),
-    Retry(Destination),
-    SetPaused(Destination, bool),
-    CloseConnection(String),
-    RemoveSubscription,
-    RemoveJob(String),
 }
 
 impl Route {
@@ -150,15 +127,4 @@ impl Target {
             Self::Change(change) => api::change(change, request, body, broker),
         }
     }
-}
-
-/// Reads `orders`, `queue://orders` or `topic://prices`.
-pub fn parse_destination(text: &str) -> Result<Destination, Problem> {
-    let destination = text.parse::<crate::Destination>().and_then(|destination| destination.to_wire());
-    destination.map_err(|cause| Status::BadRequest.because(cause))
-}
-
-/// Returns the name of a kind of destination, such as `temp-queue`.
-pub fn kind_name(kind: DestinationKind) -> &'static str {
-    kind.scheme().trim_end_matches("://")
 }

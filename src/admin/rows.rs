@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 
-use super::route::kind_name;
+use super::destination::kind_name;
 use crate::broker::Broker;
 use crate::broker::manage::{
     ConnectionView, ConsumerView, DestinationView, Listed, ProducerView, SubscriptionView,

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::mem;
 use std::net::SocketAddr;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
-use super::Output;
 use super::guard::{Caller, Guard};
 use super::job::{Job, Step};
 use super::request::{HEAD_LEN_MAX, Request};
@@ -25,6 +24,18 @@ pub const WRITE_MILLIS_MAX: Millis = 30_000;
 const RETRY_MILLIS: Millis = 5;
 /// A response that grows beyond this is sent in parts.
 const PART_LEN: usize = 64 * 1024;
+
+/// What the caller is to do with a peer's connection.
+#[derive(Debug, PartialEq)]
+pub enum Output {
+    Bytes(Bytes),
+    /// [`Admin::wants_input`](super::Admin::wants_input) has turned true again.
+    Resume,
+    /// Write what is pending, then close. The admin port has dropped the session.
+    Close,
+    /// Close at once. The admin port has dropped the session.
+    Abort,
+}
 
 /// What a session needs in order to go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

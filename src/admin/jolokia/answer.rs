@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
+use super::beans;
 use super::name::ObjectName;
-use super::{Fault, Kind, Query, ReadRequest, beans};
+use super::query::{Fault, Kind, Query, ReadRequest};
 use crate::admin::job::{Step, put_json};
 use crate::broker::Broker;
 use crate::broker::manage::{BrokerView, DestinationView, Listed, Walk};

@@ -1,0 +1,30 @@
+//! The operations of the JSON API. `route` parses a request into one, and `api` performs it.
+
+use super::job::Job;
+use super::request::Request;
+use super::response::Problem;
+use crate::command::Destination;
+use crate::store::Seq;
+
+pub enum Read {
+    Broker,
+    Listing(fn(&Request) -> Result<Job, Problem>),
+    Jobs,
+    Destination(Destination),
+    Messages(Destination),
+    Message(Destination, Seq),
+}
+
+pub enum Change {
+    Create(Destination),
+    Remove(Destination),
+    Send(Destination),
+    Purge(Destination),
+    Delete(Destination),
+    Move(Destination),
+    Retry(Destination),
+    SetPaused(Destination, bool),
+    CloseConnection(String),
+    RemoveSubscription,
+    RemoveJob(String),
+}
