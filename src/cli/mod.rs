@@ -87,7 +87,7 @@ pub fn main() -> ExitCode {
 }
 
 fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
-    // The generator panics if it cannot write, as to a closed pipe.
+    // Generate into a buffer, because the generator panics if it cannot write, as to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "wireloop", &mut script);
     Ok(io::stdout().write_all(&script)?)

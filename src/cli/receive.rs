@@ -69,16 +69,17 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         true => args.browse(&connection, &mut output),
         false => args.consume(&connection, &mut output),
     };
-    // A reader such as `head` has had enough, and what it has not read is still with the broker.
+    // A broken pipe is no failure: a reader such as `head` has had enough, and what it has not read is still
+    // with the broker.
     let is_unread = |error: &anyhow::Error| {
         error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     };
     outcome.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) })?;
-    // With fail-over, this tells a silent queue from a broker that is gone.
+    // With fail-over, the flush tells a silent queue from a broker that is gone.
     warn_if_in_doubt(connection.flush())
 }
 
-/// After a fail-over, what was printed may come again, and nothing is lost.
+/// Turns `InDoubt` into a warning: after a fail-over, what was printed may come again, but nothing is lost.
 fn warn_if_in_doubt(outcome: Result<(), Error>) -> anyhow::Result<()> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::InDoubt => eprintln!("wireloop: {error}"),
@@ -101,7 +102,7 @@ impl Args {
     fn consume(&self, connection: &Connection, output: &mut Output) -> anyhow::Result<()> {
         let mut consumer = connection.consumer_with(&self.destination, self.consumer_options())?;
         let mut remaining = self.count.unwrap_or(u64::MAX);
-        // Printed, and not acknowledged yet.
+        // The messages that are printed, and not acknowledged yet.
         let mut batch = Vec::new();
         while remaining > 0 {
             let mut next = consumer.receive(self.timeout.unwrap_or(Duration::MAX))?;
@@ -138,7 +139,7 @@ impl Args {
     }
 
     fn consumer_options(&self) -> ConsumerOptions {
-        /// Less than this could pass before the broker has sent what it has.
+        /// A shorter timeout could pass before the broker has sent what it has.
         const BRIEF: Duration = Duration::from_millis(100);
 
         let mut options = ConsumerOptions::new().ack_mode(AckMode::Manual);
@@ -151,7 +152,7 @@ impl Args {
         match (self.timeout, self.count) {
             // Without a prefetch, it is the broker that says when there is nothing.
             (Some(timeout), _) if timeout < BRIEF && has_backlog => options.prefetch(0),
-            // Other consumers get what this one will not print.
+            // Prefetch no more than will be printed, so that other consumers get the rest.
             (_, Some(count @ ..1000)) if self.destination.is_queue() => options.prefetch(count as u16),
             _ => options,
         }

@@ -18,7 +18,7 @@ use crate::message::{Destination, Message};
 use lines::Lines;
 use property::Property;
 
-/// Above any broker's usual frame limit. It keeps an endless input from filling the memory.
+/// This limit is above any broker's usual frame limit. It keeps an endless input from filling the memory.
 const BODY_LEN_MAX: u64 = 1 << 30;
 
 const EXAMPLES: &str = "\
@@ -89,7 +89,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Some(message) => connection.send(&args.destination, message)?,
         None => args.send_lines(&connection)?,
     }
-    // All is confirmed, so a broker that goes away now is no failure.
+    // Every message is confirmed, so a broker that goes away now is no failure.
     drop(connection);
     Ok(())
 }
@@ -108,7 +108,7 @@ impl Args {
                     end => break end.map(drop).with_context(|| format!("line {}", sent + 1)),
                 }
                 sent += 1;
-                // The next line may be long in coming, as from `tail -f`.
+                // Flush before waiting, since the next line may be long in coming, as from `tail -f`.
                 if !lines.has_line_ready() {
                     connection.flush()?;
                     confirmed = sent;

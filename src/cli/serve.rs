@@ -25,7 +25,7 @@ Examples:
   wireloop serve --listen tcp://127.0.0.1:61616 --listen ws://127.0.0.1:61614 --admin 127.0.0.1:8161
   wireloop serve --listen 'tcp://0.0.0.0:61616?maximumConnections=1000' --allow-anonymous";
 
-/// Where the hard limit is higher or absent, this is still a value that every system takes.
+/// The limit to ask for where the hard limit is higher or absent. Every system accepts this value.
 const OPEN_FILES_MAX: u64 = 1 << 20;
 
 #[derive(Debug, clap::Args)]
@@ -83,7 +83,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let summary =
         format!("wireloop {}, broker {}, {storage}", env!("CARGO_PKG_VERSION"), settings.broker_name);
 
-    // Before the ports open, so that a signal that follows a first connection finds its handler.
+    // Install the handlers before the ports open, so that a signal that follows a first connection is
+    // handled.
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP]).context("cannot handle signals")?;
     let mut server = Server::standby(settings)?;
     let (registry, token) = server.interrupter();
@@ -125,7 +126,8 @@ fn start_logging() {
         .init();
 }
 
-/// The soft limit is often 1,024, for the sake of programs that still use `select`.
+/// Raises the soft limit on open files, which is often 1,024 for the sake of programs that still use
+/// `select`.
 fn raise_open_files_limit() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.map_or(OPEN_FILES_MAX, |maximum| maximum.min(OPEN_FILES_MAX));

@@ -14,7 +14,7 @@ Examples:
 
 Stop the broker first.";
 
-/// Of a reader's lost sequences, so that one line stays a line.
+/// The most runs of a reader's lost sequences that are listed, so that the line stays short.
 const RUNS_LISTED_MAX: usize = 20;
 
 #[derive(Debug, clap::Args)]

@@ -1,4 +1,4 @@
-//! Tells whether every message arrived once, whole and in order.
+//! Checks that every message arrives exactly once, intact and in order.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -8,13 +8,13 @@ use anyhow::bail;
 use super::Half;
 use super::plan::Plan;
 
-/// What each body starts with.
+/// The stamp at the start of each message's body.
 #[derive(Clone, Copy)]
 pub struct Stamp {
     pub run: u32,
     pub stream: u32,
     pub sequence: u64,
-    /// When it was sent or due, from the start of the run.
+    /// When the message was sent or due, measured from the start of the run.
     pub time: Duration,
 }
 
@@ -48,7 +48,7 @@ pub struct Faults {
     pub lost: u64,
     pub duplicates: u64,
     pub out_of_order: u64,
-    /// With another body, or at a consumer that it was not for.
+    /// Messages that arrived with another body, or at a consumer that they were not for.
     pub damaged: u64,
 }
 
@@ -57,11 +57,11 @@ pub struct Checker<'a> {
     /// A body before it is stamped.
     pub blank_body: Vec<u8>,
     streams: Vec<Stream>,
-    /// What each subscription has had of each stream.
+    /// What each subscription has received of each stream.
     subscriptions: Vec<BTreeMap<u32, Track>>,
-    /// The deliveries that the messages so far call for.
+    /// The number of deliveries that the messages sent so far should cause.
     owed: u64,
-    /// Without duplicates.
+    /// The number of deliveries, not counting duplicates.
     pub delivered: u64,
     faults: Faults,
 }
@@ -69,9 +69,10 @@ pub struct Checker<'a> {
 struct Stream {
     len: u64,
     copies: u32,
-    /// If each message is for one subscription.
+    /// The sequences received, if each message goes to only one subscription.
     seen: Seen,
-    /// A group has one consumer, so its order can be checked across them all.
+    /// One past the highest sequence of each group. A group has one consumer, so its order can be checked
+    /// across all consumers.
     group_marks: Vec<u64>,
 }
 
@@ -79,7 +80,7 @@ struct Stream {
 struct Track {
     /// One past the highest sequence.
     mark: u64,
-    /// If each message is for every subscription.
+    /// The sequences received, if each message goes to every subscription.
     seen: Seen,
 }
 
@@ -112,8 +113,8 @@ impl<'a> Checker<'a> {
         Stamp { run: self.plan.run_mark(), stream: index, sequence: stream.len - 1, time }
     }
 
-    /// Gives the stamp's time, unless this is no first delivery. Fails for a message that is somebody
-    /// else's, which must stay with the broker.
+    /// Checks a delivery, and returns the stamp's time unless it is a duplicate or misrouted. Fails for a
+    /// message from another run, which must stay with the broker.
     #[inline]
     pub fn check(&mut self, subscription: u32, body: &[u8]) -> anyhow::Result<Option<Duration>> {
         let (plan, args) = (self.plan, &self.plan.args);
@@ -152,7 +153,7 @@ impl<'a> Checker<'a> {
         self.owed - self.delivered
     }
 
-    /// At the end of a run, when what is outstanding will never come.
+    /// Returns the faults, counting outstanding deliveries as lost. Call it at the end of a run.
     pub fn faults(&self) -> Faults {
         let lost = if self.plan.args.only == Some(Half::Fill) { 0 } else { self.outstanding() };
         Faults { lost, ..self.faults }
@@ -167,7 +168,7 @@ struct Seen {
 }
 
 impl Seen {
-    /// Tells whether it was new.
+    /// Inserts a sequence, and returns whether it was new.
     #[inline]
     fn insert(&mut self, sequence: u64) -> bool {
         let Some(index) = (sequence / 64).checked_sub(self.full_words) else { return false };

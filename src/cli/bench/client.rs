@@ -1,4 +1,4 @@
-//! A connection's life, from the handshake to the goodbye.
+//! One connection of a run, from the handshake to the shutdown.
 
 use anyhow::bail;
 use mio::{Registry, Token};
@@ -52,7 +52,8 @@ impl Client {
         Ok(())
     }
 
-    /// Its response comes once the broker has dealt with all that came before.
+    /// Starts to close the connection. The response comes once the broker has dealt with all earlier
+    /// commands.
     pub fn close(&mut self, plan: &Plan) {
         let Some(link) = self.link.as_mut().filter(|_| self.stage == Stage::Open) else { return };
         if let Role::Consumer(consumer) = &mut self.role {
@@ -63,7 +64,7 @@ impl Client {
         (self.stage, link.is_leaving) = (Stage::Closing, true);
     }
 
-    /// Makes one read and acts on it. Tells whether anything came.
+    /// Makes one read and acts on it. Returns whether any input came.
     pub fn receive(&mut self, buffer: &mut [u8], traffic: &mut Traffic<'_>) -> anyhow::Result<bool> {
         let Some(link) = self.link.as_mut().filter(|link| link.is_readable) else { return Ok(false) };
         let (mut input, now) = (link.read(buffer)?, traffic.meter.now());
@@ -91,7 +92,7 @@ impl Client {
         Ok(has_input)
     }
 
-    /// Sends what a producer may send now, and says what it waits for then.
+    /// Sends what a producer may send now, and returns what it waits for next.
     pub fn produce(&mut self, traffic: &mut Traffic<'_>) -> Pause {
         let (Role::Producer(producer), Some(link), Stage::Open) =
             (&mut self.role, &mut self.link, self.stage)
@@ -157,7 +158,7 @@ impl Client {
             (Stage::LoggingIn, 0) => self.stage = Stage::Open,
             (Stage::Closing, 0) => {
                 link.send(&ShutdownInfo::default());
-                // The broker may have hung up already, and owes nothing more.
+                // Ignore an error: the broker may have hung up already, and no more answers are due.
                 let _ = link.flush();
                 (self.link, self.stage) = (None, Stage::Closed);
             }

@@ -1,4 +1,4 @@
-//! Receives, has each message checked, and acknowledges.
+//! The consumer: receives messages, passes them to the checker, and acknowledges them.
 
 use std::time::Duration;
 
@@ -19,14 +19,14 @@ const RANGE_LEN_MAX: u32 = 200;
 
 pub struct Consumer {
     index: u32,
-    /// Each one's place is the value of its consumer id.
+    /// The subscriptions, indexed by the value of their consumer ids.
     subscriptions: Vec<Subscription>,
     transactions: Transactions,
 }
 
 struct Subscription {
     index: u32,
-    /// For the messages that have not been acknowledged.
+    /// The pending ack, which covers the messages that have not been acknowledged.
     ack: MessageAck,
 }
 
@@ -35,7 +35,7 @@ impl Consumer {
         Self { index, subscriptions: Vec::new(), transactions: Transactions::default() }
     }
 
-    /// The same in both halves of a run.
+    /// Returns the client id, which is the same in both halves of a run.
     pub fn client_id(&self, plan: &Plan) -> Text {
         format!("{}.consumer-{}", plan.name, self.index).into()
     }
@@ -101,7 +101,8 @@ impl Consumer {
         Ok(())
     }
 
-    /// Also what does not fill a range or a transaction. Tells whether there was any.
+    /// Acknowledges even the messages that do not fill a range or a transaction. Returns whether there were
+    /// any.
     pub fn acknowledge_all(&mut self, link: &mut Link, connection: &ConnectionId, plan: &Plan) -> bool {
         let mut has_sent = false;
         for subscription in self.subscriptions.iter_mut().filter(|it| it.ack.message_count > 0) {
@@ -138,7 +139,7 @@ impl Consumer {
 impl Subscription {
     #[inline]
     fn acknowledge(&mut self, link: &mut Link, connection: &ConnectionId, within: Option<&mut Transactions>) {
-        // A duplicate may arrive behind the goodbye.
+        // A duplicate may arrive after the connection's removal has been sent.
         if link.is_leaving {
             return;
         }

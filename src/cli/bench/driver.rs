@@ -19,7 +19,7 @@ use super::producer::{Pause, Producer};
 use super::report::{Progress, Report};
 
 const READ_LEN: usize = 256 * 1024;
-/// Few enough for any listener's backlog.
+/// The most handshakes at a time, which is few enough for any listener's backlog.
 const HANDSHAKES_MAX: usize = 100;
 /// How often consumers acknowledge what does not fill a range.
 const TICK: Duration = Duration::from_millis(250);
@@ -36,14 +36,14 @@ struct Driver<'a> {
     poll: Poll,
     events: Events,
     buffer: Vec<u8>,
-    /// The producers come first, so a producer's index is its place here.
+    /// The producers come first, so a producer's index is also its index here.
     clients: Vec<Client>,
     ready: Queue,
     /// Producers that wait for the consumers.
     held_back: Queue,
-    /// Producers that have started and not finished.
+    /// The number of producers that have started and not finished.
     producing: usize,
-    /// At a fixed rate, the messages whose producers have been woken.
+    /// At a fixed rate, the number of messages whose producers have been woken.
     released: u64,
     last_activity: Instant,
 }
@@ -77,7 +77,7 @@ impl<'a> Driver<'a> {
         let idle = self.add((0..args.idle).map(|_| Role::Idle));
 
         self.bring(idle.clone(), Stage::Open)?;
-        // A backlog starts to flow as soon as its first consumer subscribes.
+        // Take a reading first, since a backlog starts to flow as soon as its first consumer subscribes.
         let before_consumers = self.traffic.reading()?;
         self.bring(consumers.clone(), Stage::Open)?;
         if args.only == Some(Half::Fill) {
@@ -131,7 +131,7 @@ impl<'a> Driver<'a> {
         self.traffic.reading()
     }
 
-    /// Runs until all is sent and received. Gives the first and last readings, and whether it gave up.
+    /// Runs until all is sent and received. Returns the first and last readings, and whether the run stalled.
     fn measure(&mut self, mut first: Reading) -> anyhow::Result<([Reading; 2], bool)> {
         let mut progress = Progress::new(self.plan, first);
         let mut warmup = Some(self.plan.warmup).filter(|warmup| !warmup.is_zero());
@@ -182,7 +182,7 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Wakes the producers of the messages that have fallen due, and tells when the next one does.
+    /// Wakes the producers of the messages that have fallen due, and returns when the next message does.
     fn release_due_messages(&mut self, now: Duration) -> Option<Duration> {
         let (due, producers) = (self.plan.due_count(now)?, u64::from(self.plan.args.producers));
         for number in (self.released..due).take(producers as usize) {
@@ -212,8 +212,8 @@ impl<'a> Driver<'a> {
         Ok(())
     }
 
-    /// Polls. A poll's time-out comes in whole milliseconds, which would show as latency at a fixed
-    /// rate, so the last one is slept if no delivery is expected, and spun otherwise.
+    /// Polls. A poll's timeout is in whole milliseconds, and the rounding would show as latency at a fixed
+    /// rate. So the last millisecond is spent in a sleep if no delivery is expected, and in a spin otherwise.
     fn wait(&mut self, timeout: Duration) -> anyhow::Result<()> {
         let (is_busy, since) = (!self.ready.order.is_empty(), Instant::now());
         let timeout = if is_busy { Duration::ZERO } else { timeout.saturating_sub(OVERSLEEP) };
@@ -263,7 +263,7 @@ impl<'a> Driver<'a> {
     }
 }
 
-/// Clients in order of arrival, each at most once.
+/// A queue of clients in order of arrival, in which each appears at most once.
 #[derive(Default)]
 struct Queue {
     order: VecDeque<usize>,

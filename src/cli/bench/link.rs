@@ -24,12 +24,13 @@ pub struct Link {
     partial: Vec<u8>,
     is_greeted: bool,
     last_command_id: i32,
-    /// Commands whose response has not arrived.
+    /// The number of commands whose response has not arrived.
     pub unanswered: u32,
-    /// The connection's removal has been sent.
+    /// True once the connection's removal has been sent.
     pub is_leaving: bool,
     pub is_readable: bool,
-    /// The end of the stream may lie behind a short read.
+    /// True once the broker has hung up. Reading must then go on after a short read, to find the end of the
+    /// stream.
     is_hung_up: bool,
     is_writable: bool,
 }
@@ -109,7 +110,7 @@ impl Link {
         Ok(&buffer[..len])
     }
 
-    /// Takes the next command off `input`, or all of `input` if that holds no whole one.
+    /// Takes the next command off `input`. If there is no complete one, all of `input` is buffered.
     #[inline]
     pub fn next_command(&mut self, input: &mut &[u8], offer: &Offer) -> anyhow::Result<Option<Command>> {
         loop {
@@ -157,12 +158,12 @@ impl Link {
 pub struct Transactions {
     begun: i64,
     open: Option<TransactionId>,
-    /// The messages that were acknowledged in the open one.
+    /// The number of messages that were acknowledged in the open transaction.
     pub acked: u32,
 }
 
 impl Transactions {
-    /// Begins one if none is open.
+    /// Returns the open transaction, beginning one if there is none.
     pub fn current(&mut self, link: &mut Link, connection: &ConnectionId) -> TransactionId {
         let begin = || {
             self.begun += 1;
@@ -173,7 +174,7 @@ impl Transactions {
         self.open.get_or_insert_with(begin).clone()
     }
 
-    /// Tells whether one was open.
+    /// Commits the open transaction, and returns whether there was one.
     pub fn commit(&mut self, link: &mut Link, connection: &ConnectionId) -> bool {
         self.acked = 0;
         self.open

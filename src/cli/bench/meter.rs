@@ -48,7 +48,7 @@ impl<'a> Traffic<'a> {
         Ok(Self { plan, checker, meter, properties, outstanding_max: plan.outstanding_max() })
     }
 
-    /// The deliveries that producers may still cause.
+    /// Returns how many more deliveries the producers may cause.
     #[inline]
     pub fn room(&self) -> u64 {
         self.outstanding_max.saturating_sub(self.checker.outstanding())
@@ -73,12 +73,12 @@ pub struct Meter {
     pub sent: u64,
     /// The time for which the loop had nothing to do.
     pub waited: Duration,
-    /// In nanoseconds.
+    /// The latencies, in nanoseconds.
     pub latencies: Histogram<u64>,
 }
 
 impl Meter {
-    /// Makes the present the time 0.
+    /// Restarts the clock at 0.
     pub fn start(&mut self) {
         (self.origin_millis, self.origin) = (self.wall_clock(self.now()), Instant::now());
     }
@@ -99,7 +99,7 @@ impl Meter {
     }
 }
 
-/// In user and kernel mode, over all threads.
+/// Returns the process's CPU time, in user and kernel mode, over all threads.
 fn cpu_time(pid: u32) -> Option<Duration> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     // The second field is the program's name, in brackets, and may hold anything.

@@ -1,7 +1,8 @@
-//! What the options come to: who sends what to whom.
+//! The plan of a run, derived from the options: who sends what to whom.
 //!
 //! A *stream* is what one producer sends to one destination. Stream `n` belongs to producer `n` and
-//! destination `n`, each modulo their number. Subscriptions are dealt out to the consumers alike.
+//! destination `n`, each modulo their number. Subscriptions are distributed over the consumers in the same
+//! way.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use crate::openwire::{Format, Offer};
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 const DURATION_MAX: Duration = Duration::from_secs(30 * 24 * 3600);
 const SIZE_MAX: u64 = 1 << 30;
-/// Each producer's order within each group is remembered.
+/// A bound on memory, since the checker remembers each producer's order within each group.
 const GROUP_MARKS_MAX: u64 = 100_000_000;
 
 pub struct Plan {
@@ -30,7 +31,7 @@ pub struct Plan {
     pub address: SocketAddr,
     pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     pub offer: Offer,
-    /// Differs between runs.
+    /// A random number that differs between runs.
     pub nonce: u64,
     pub name: String,
     pub destinations: Vec<Destination>,
@@ -38,7 +39,7 @@ pub struct Plan {
     /// When the producers stop: after this many messages, or else at `send_until`.
     pub count: Option<u64>,
     pub send_until: Duration,
-    /// Stops them early.
+    /// Ctrl-C sets this flag, which stops the producers early.
     pub interrupt: Arc<AtomicBool>,
 }
 
@@ -101,7 +102,7 @@ impl Plan {
         self.interrupt.load(Ordering::Relaxed)
     }
 
-    /// What marks a message as this run's. The two halves of a run must agree on it.
+    /// Returns the value that marks a message as this run's. The two halves of a run must agree on it.
     pub fn run_mark(&self) -> u32 {
         if self.args.only.is_some() { u32::from_be_bytes(*b"fill") } else { self.nonce as u32 }
     }
@@ -122,18 +123,18 @@ impl Plan {
         (consumer..self.subscription_count()).step_by(self.args.consumers as usize)
     }
 
-    /// Of a stream or of a subscription.
+    /// Returns the destination of a stream or of a subscription.
     pub fn destination_of(&self, index: u32) -> &Destination {
         &self.destinations[(index % self.args.destinations) as usize]
     }
 
-    /// The subscriptions on a stream's destination.
+    /// Returns the number of subscriptions on a stream's destination.
     pub fn audience_of(&self, stream: u32) -> u32 {
         share(self.subscription_count().into(), self.args.destinations, stream % self.args.destinations)
             as u32
     }
 
-    /// Whether each message is for one subscription, not for all on its destination.
+    /// Returns true if each message goes to one subscription, and not to all on its destination.
     pub fn is_shared(&self) -> bool {
         !self.args.topic || self.args.selectors
     }
@@ -146,14 +147,15 @@ impl Plan {
         self.count.map(|count| share(count, self.args.producers, producer))
     }
 
-    /// The messages that a stream has once its producer has met its quota.
+    /// Returns how many messages a stream has once its producer has met its quota.
     pub fn final_len_of(&self, stream: u32) -> u64 {
         let producers = self.args.producers;
         let siblings = share(self.stream_count().into(), producers, stream % producers) as u32;
         share(self.quota_of(stream % producers).unwrap_or(0), siblings, stream / producers)
     }
 
-    /// The deliveries that may be outstanding: enough to keep a broker busy, too few to make it spool.
+    /// Returns how many deliveries may be outstanding: enough to keep a broker busy, too few to make it spool
+    /// to disk.
     pub fn outstanding_max(&self) -> u64 {
         let copies = u64::from(self.copies_of(0));
         let default = ((8 << 20) / self.args.size).min(100_000 / copies).clamp(16, 10_000);
@@ -184,7 +186,7 @@ fn share(total: u64, takers: u32, index: u32) -> u64 {
 
 fn resolve(address: &Address) -> anyhow::Result<SocketAddr> {
     let found = (address.host.as_str(), address.port).to_socket_addrs();
-    // `localhost` is often `::1` first, where brokers seldom listen.
+    // Prefer IPv4: `localhost` often resolves to `::1` first, where brokers seldom listen.
     let found = found.with_context(|| format!("cannot resolve {address}"))?.min_by_key(SocketAddr::is_ipv6);
     found.with_context(|| format!("{address} has no address"))
 }

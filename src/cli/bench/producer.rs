@@ -13,20 +13,20 @@ use crate::command::{BodyKind, ConnectionId, Message, MessageId, ProducerInfo};
 
 /// The property that selectors look at.
 pub const SHARD: &str = "shard";
-/// Messages that one producer sends before the other clients get their turn.
+/// The most messages that one producer sends before the other clients get their turn.
 const BATCH_MAX: u64 = 1000;
 
 /// What a producer waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pause {
-    /// Its next turn.
+    /// The producer waits for its next turn.
     Turn,
-    /// A response, or the time when its next message is due.
+    /// The producer waits for a response, or for the time when its next message is due.
     Event,
     Socket,
-    /// The consumers, to catch up.
+    /// The producer waits for the consumers to catch up.
     Consumers,
-    /// Nothing: it is done with this connection.
+    /// The producer is done with this connection.
     Hangup,
 }
 
@@ -38,7 +38,7 @@ pub struct Producer {
     sent_on_connection: u64,
     transactions: Transactions,
     uncommitted: u32,
-    /// Edited for each send.
+    /// One message, which is edited for each send.
     message: Message,
 }
 
@@ -118,7 +118,7 @@ impl Producer {
         let (plan, message) = (traffic.plan, &mut self.message);
         let stream = self.streams[(self.sent % self.streams.len() as u64) as usize];
         let stamp = traffic.checker.stamp(stream, time);
-        // A large body is still waiting to be written, and cannot be used again.
+        // Reuse the last body if possible. A large one is still waiting to be written, and cannot be reused.
         let reused = message.content.take().and_then(|body| body.try_into_mut().ok());
         let mut body = reused.unwrap_or_else(|| BytesMut::from(&traffic.checker.blank_body[..]));
         stamp.write(&mut body);

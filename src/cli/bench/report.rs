@@ -12,14 +12,15 @@ use super::plan::Plan;
 
 const PERCENTILES: [(&str, f64); 5] =
     [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("max", 1.0)];
-/// From this share of the time on, the broker may have waited for the load rather than the other way.
+/// If the bench is busy for this share of the time or more, it may have been the bottleneck instead of the
+/// broker.
 const BUSY_MAX: f64 = 0.9;
 
 pub struct Report {
     seconds: f64,
     sent: u64,
     received: u64,
-    /// In microseconds, for each of [`PERCENTILES`].
+    /// The latency in microseconds at each of [`PERCENTILES`].
     latencies: Option<[f64; 5]>,
     broker_micros_per_message: Option<f64>,
     busy: f64,
@@ -40,7 +41,7 @@ impl Report {
             seconds,
             sent,
             received,
-            // A drain's stamps are from another run's clock.
+            // A drain has no latencies, because its stamps are from another run's clock.
             latencies: (args.only.is_none() && !histogram.is_empty()).then(|| PERCENTILES.map(micros)),
             broker_micros_per_message: broker_cpu
                 .map(|cpu| cpu.as_secs_f64() * 1e6 / sent.max(received).max(1) as f64),
@@ -117,7 +118,7 @@ impl Report {
     }
 }
 
-/// A line a second on standard error. On a terminal, each replaces the one before.
+/// Prints a line of progress each second on standard error. On a terminal, each line replaces the one before.
 pub struct Progress {
     is_quiet: bool,
     is_terminal: bool,
@@ -156,7 +157,7 @@ impl Drop for Progress {
     }
 }
 
-/// As in `1,234,567`.
+/// Formats a number with thousands separators, as in `1,234,567`.
 fn grouped(number: f64) -> String {
     let mut text = format!("{number:.0}");
     (1..text.len()).rev().skip(2).step_by(3).for_each(|at| text.insert(at, ','));

@@ -5,14 +5,14 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use mio::net::TcpStream;
 use rustls::ClientConnection;
 
-/// In both forms, a read that leaves room in its buffer has emptied the socket.
+/// With or without TLS, a read that does not fill its buffer has emptied the socket.
 pub struct Stream {
     pub socket: TcpStream,
     pub tls: Option<Box<ClientConnection>>,
 }
 
 impl Stream {
-    /// Whether bytes that were accepted still wait for [`Write::flush`].
+    /// Returns true if bytes that were accepted still wait for [`Write::flush`].
     #[inline]
     pub fn has_output(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.wants_write())

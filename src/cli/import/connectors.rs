@@ -33,7 +33,7 @@ fn connector(element: Element) -> Option<String> {
     translate(element, &element.attribute("uri")?, options)
 }
 
-/// The URI with those of its options, and of `more`, that mean something to wireloop.
+/// Returns the URI with only those of its options, and of `more`, that wireloop understands.
 fn translate(origin: Element, uri: &str, more: Vec<String>) -> Option<String> {
     let note = |text: String| origin.note("uri transportConnectorURIs", text);
     let (location, query) = uri.trim().split_once('?').unwrap_or((uri.trim(), ""));
@@ -83,7 +83,7 @@ fn translate(origin: Element, uri: &str, more: Vec<String>) -> Option<String> {
     Some(if kept.is_empty() { location } else { format!("{location}?{}", kept.join("&")) })
 }
 
-/// Names PEM files beside the key store, and says how to make them.
+/// Builds the `[tls]` table, which names PEM files beside the key store and says how to make them.
 pub fn tls(broker: Element, listeners: &[ListenerUri], admin_has_tls: bool) -> Option<Table> {
     if !admin_has_tls && !listeners.iter().any(|listener| listener.tls) {
         return None;

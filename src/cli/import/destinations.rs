@@ -6,7 +6,7 @@ use crate::command::{Destination, DestinationKind};
 use crate::config::parse_pattern;
 use crate::selector::Selector;
 
-/// What a `<queue>` or `<topic>` names, which may be several.
+/// Returns the destinations that a `<queue>` or `<topic>` names, of which there may be several.
 pub fn named(element: Element) -> Vec<Destination> {
     let kind = if element.is("topic") { DestinationKind::Topic } else { DestinationKind::Queue };
     let name = element
@@ -16,7 +16,7 @@ pub fn named(element: Element) -> Vec<Destination> {
     name.map_or(Vec::new(), |name| Destination::parse(&name, kind).normalized().members())
 }
 
-/// What an entry of one of ActiveMQ's maps applies to.
+/// Returns the destination patterns that an entry of one of ActiveMQ's maps applies to.
 pub fn patterns(entry: Element) -> Vec<Destination> {
     let attributes = [("queue", DestinationKind::Queue), ("topic", DestinationKind::Topic)];
     let listed = attributes

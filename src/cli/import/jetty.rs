@@ -1,4 +1,4 @@
-//! The import of Jetty, whose place the admin port takes.
+//! Imports Jetty's settings for the admin port, which replaces Jetty.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ struct Console {
     has_tls: bool,
 }
 
-/// Says whether the port has TLS.
+/// Sets the admin port from the Jetty import, if there is one. Returns whether the port has TLS.
 pub fn admin_port(root: Element, top: &mut Table) -> bool {
     let is_jetty = |element: &Element| {
         element.is("import") && element.peek("resource").is_some_and(|name| name.contains("jetty"))

@@ -1,12 +1,12 @@
-//! Reports what the translation has not read, and decides whether it can be done without.
+//! Reports the parts of the file that the translation has not read, and decides whether they can be left out.
 
 use super::xml::Element;
 use crate::config::is_among;
 
-/// Elements that only hold others, of which an unknown one is not safe to leave out.
+/// Elements that only hold others. An unknown element inside one is not safe to leave out.
 const CONTAINERS: &str = "plugins networkConnectors proxyConnectors jmsBridgeConnectors";
 
-/// Whatever stands in these and is not understood may be what keeps the broker safe.
+/// Anything inside these elements that is not understood may be what keeps the broker secure.
 const GUARDED: &str = "simpleAuthenticationPlugin authorizationPlugin";
 
 /// The names of elements and attributes that stop the import, with the reason.
@@ -38,16 +38,16 @@ const BLOCKERS: [(&str, &str); 8] = [
     ),
 ];
 
-/// What stands for parts of the broker that are written elsewhere, and so cannot be judged.
+/// Names that refer to parts of the broker that are defined elsewhere, and so cannot be judged.
 const REFERENCES: &str = "include persistenceAdapter persistenceFactory plugins destinationInterceptors";
 
-/// Plugins that neither guard nor keep messages, by their elements and classes.
+/// Plugins that affect neither security nor durability, by their elements and classes.
 const HARMLESS_PLUGINS: &str =
     "loggingBrokerPlugin timeStampingBrokerPlugin traceBrokerPathPlugin udpTraceBrokerPlugin
     multicastTraceBrokerPlugin connectionDotFilePlugin destinationDotFilePlugin destinationsPlugin
     runtimeConfigurationPlugin discardingDLQBrokerPlugin";
 
-/// What there is to say beyond "no equivalent".
+/// The remarks that are added to "no equivalent", by the names of elements and attributes.
 const REMARKS: [(&str, &str); 12] = [
     (
         "memoryLimit",
@@ -69,7 +69,7 @@ const REMARKS: [(&str, &str); 12] = [
     ("import", "the file that it names is not read"),
 ];
 
-/// Goes through an element that has been read.
+/// Reports the unread attributes and children of an element that has been read.
 pub fn report(element: Element) {
     let is_guarded = [element].into_iter().chain(element.ancestors()).any(|element| element.is(GUARDED));
     for name in element.unread_attributes() {
@@ -87,7 +87,7 @@ pub fn report(element: Element) {
 fn report_unread(element: Element, may_guard: bool) {
     let class = element.peek("class").and_then(|class| class.rsplit('.').next());
     let name = class.unwrap_or(element.name());
-    // Values are not shown, but for these, since any other may hold a password.
+    // Only these attributes' values are shown, since any other may hold a password.
     let label = ["class", "resource", "name"]
         .into_iter()
         .find_map(|key| Some(format!(" {key}=\"{}\"", element.peek(key)?)));
@@ -101,7 +101,7 @@ fn report_unread(element: Element, may_guard: bool) {
     }
     let forces_persistence = || element.switch("persistenceFlag") == Some(true);
     if is_among(name, "statisticsBrokerPlugin") {
-        // It is built in.
+        // The statistics plugin is built in, so there is nothing to report.
     } else if is_among(name, "forcePersistencyModeBrokerPlugin") && forces_persistence() {
         element.block(format_args!("{what}: wireloop does not make non-persistent messages persistent"));
     } else {
@@ -109,7 +109,7 @@ fn report_unread(element: Element, may_guard: bool) {
             is_among(name, HARMLESS_PLUGINS) || is_among(name, "forcePersistencyModeBrokerPlugin");
         judge(element, element.line(), name, &what, may_guard && !is_harmless);
     }
-    // Such as a database lock inside a store that is left out.
+    // Look for blockers further down, such as a database lock inside a store that is left out.
     for inner in element.descendants().skip(1) {
         if let Some(reason) = look_up(&BLOCKERS, inner.name()) {
             inner.block(format_args!("<{}>: {reason}", inner.name()));

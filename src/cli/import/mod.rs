@@ -1,7 +1,7 @@
 //! `wireloop import`: translates an `activemq.xml` into a settings file.
 //!
-//! Reading an element or attribute marks it. Whatever is unmarked in the end is reported by line, so
-//! nothing can be dropped in silence, not even what this module has never heard of.
+//! Reading an element or attribute marks it. Whatever is unmarked in the end is reported by line, so nothing
+//! is dropped silently, not even what this module has never heard of.
 
 mod connectors;
 mod destinations;
@@ -91,7 +91,7 @@ fn import(file: &Path, assignments: &[String], environment: Environment) -> anyh
 const MESSAGES_STAY: &str = "Old messages, durable subscriptions and scheduled jobs are not carried over: \
     drain ActiveMQ before you switch.";
 
-/// The keys at the top of the file, and then the tables.
+/// Returns the keys at the top of the settings file, followed by the tables.
 fn translate(root: Element, broker: Element) -> Vec<Table> {
     let mut top = Table::top();
     let name = broker.attribute("brokerName").filter(|name| !name.is_empty()).unwrap_or("localhost".into());

@@ -12,12 +12,12 @@ use crate::config::Environment;
 const SUBSTITUTIONS_MAX: usize = 200;
 
 pub struct Placeholders<'a> {
-    /// From `--set`.
+    /// The values from `--set`.
     assigned: HashMap<String, String>,
     pub from_files: RefCell<HashMap<String, String>>,
     environment: Environment<'a>,
     pub environment_beats_files: Cell<bool>,
-    /// Where the file is.
+    /// The directory of the imported file.
     directory: PathBuf,
 }
 
@@ -48,14 +48,14 @@ impl<'a> Placeholders<'a> {
         }
     }
 
-    /// The variable that is the whole of `text`, if its value comes from the environment.
+    /// Returns the variable's name, if `text` is a single placeholder whose value comes from the environment.
     pub fn variable<'t>(&self, text: &'t str) -> Option<&'t str> {
         let name = text.strip_prefix("${")?.strip_suffix('}')?;
         let value = (self.environment)(name)?;
         (!self.assigned.contains_key(name) && self.expand(text).ok()? == value).then_some(name)
     }
 
-    /// `activemq.base`, `activemq.conf` and the like.
+    /// Returns the directory that a placeholder such as `activemq.base` or `activemq.conf` names.
     pub fn directory(&self, name: &str) -> PathBuf {
         self.expand(&format!("${{{name}}}")).map_or_else(|_| self.directory.clone(), PathBuf::from)
     }
@@ -103,7 +103,8 @@ impl<'a> Placeholders<'a> {
         self.assigned.get(name).cloned().or(given).or_else(|| self.default(name))
     }
 
-    /// What ActiveMQ's start script would set, if the file is in the `conf` directory of an installation.
+    /// Returns the value that ActiveMQ's start script would set, if the file is in the `conf` directory of an
+    /// installation.
     fn default(&self, name: &str) -> Option<String> {
         let is_installed = self.directory.ends_with("conf");
         let base = self.directory.parent().filter(|_| is_installed).unwrap_or(&self.directory);
@@ -125,7 +126,7 @@ fn closing_brace(text: &str) -> Option<usize> {
     })
 }
 
-/// Without `.` and `..`, whether or not the path exists on this machine.
+/// Removes `.` and `..` from a path, whether or not it exists on this machine.
 pub fn normalized(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut result, component| {
         match component {

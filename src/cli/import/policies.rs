@@ -88,7 +88,8 @@ pub fn entries(broker: Element) -> Vec<Table> {
     (0..entries.len()).filter_map(|index| table(broker, &entries, index)).collect()
 }
 
-/// In ActiveMQ an entry inherits nothing, so it has to undo what the less specific ones set.
+/// Builds one entry's table. In ActiveMQ an entry inherits nothing, so here it has to undo what the less
+/// specific ones set.
 fn table(broker: Element, entries: &[Entry], index: usize) -> Option<Table> {
     let entry = &entries[index];
     let is_beneath = |(other_index, other): &(usize, &Entry)| {
@@ -136,7 +137,7 @@ fn table(broker: Element, entries: &[Entry], index: usize) -> Option<Table> {
     (!entry.keys.is_empty() || !undone.is_empty()).then_some(table)
 }
 
-/// Whether some name matches both.
+/// Returns true if some name matches both patterns.
 fn overlap(a: &Destination, b: &Destination) -> bool {
     let (mut ours, mut theirs) = (a.segments(), b.segments());
     while a.kind() == b.kind() {
@@ -221,7 +222,7 @@ impl<'a> Entry<'a> {
         self.copy(strategy, "expiration", "dead_letter.expiration");
     }
 
-    /// What retroactive consumers get.
+    /// Reads the subscription recovery policy, which decides what retroactive consumers get.
     fn read_recovery(&mut self) {
         let policies = [
             ("lastImage", "", "retention.messages", "1"),
@@ -242,7 +243,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// Each entry gets every key, and so inherits none.
+/// Translates the redelivery plugin. Each entry gets every key, so that it inherits none.
 pub fn redelivery(broker: Element) -> Vec<Table> {
     let Some(plugin) = broker.first("plugins/redeliveryPlugin") else { return Vec::new() };
     plugin.accept("fallbackToDeadLetter", "true");

@@ -83,7 +83,7 @@ fn parse(text: &str) -> HashMap<String, String> {
 }
 
 fn unescape(text: &str) -> String {
-    // In UTF-16, because two escapes can make one character.
+    // Collect UTF-16 units, because two escapes can make one character.
     let mut units = Vec::new();
     let mut characters = text.chars();
     while let Some(character) = characters.next() {

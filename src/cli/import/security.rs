@@ -27,7 +27,7 @@ pub fn users_and_permissions(broker: Element, top: &mut Table) -> Vec<Table> {
                 "this plugin lists no <authenticationUser>, and without users wireloop would let everyone in",
             );
         }
-        // Where there are logins, wireloop always does this.
+        // Where there are logins, wireloop always sets `JMSXUserID`.
         broker.accept("populateJMSXUserID", "true");
         broker.accept("useAuthenticatedPrincipalForJMSXUserID", "true");
         tables.extend(users.into_iter().filter_map(user));

@@ -27,7 +27,7 @@ impl Table {
         Self::new(&format!("{}[[{name}]]", comment(&format!("From line {}.", origin.line()))))
     }
 
-    /// `value` is TOML already.
+    /// Sets a key. `value` must be formatted as TOML already.
     pub fn set(&mut self, key: &str, value: impl Display) {
         self.body += &format!("{key} = {value}\n");
     }
@@ -49,14 +49,14 @@ impl Table {
     }
 }
 
-/// Nothing, if the table is empty.
+/// An empty table displays as nothing.
 impl Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.body.is_empty() { Ok(()) } else { write!(f, "\n{}{}", self.heading, self.body) }
     }
 }
 
-/// One line, whatever the text holds.
+/// Formats a comment, which stays on one line whatever the text holds.
 pub fn comment(text: &str) -> String {
     format!("# {}", text.replace(char::is_control, " ")).trim_end().to_owned() + "\n"
 }
@@ -69,7 +69,7 @@ pub fn strings(items: &[impl AsRef<str>]) -> String {
     format!("[{}]", items.iter().map(|item| quoted(item.as_ref())).collect::<Vec<_>>().join(", "))
 }
 
-/// A list with each item, which is TOML already, on a line of its own.
+/// Formats a list with one item on each line. The items must be TOML already.
 pub fn column(items: &[String]) -> String {
     match items {
         [] => "[]".into(),
@@ -77,7 +77,7 @@ pub fn column(items: &[String]) -> String {
     }
 }
 
-/// An attribute's value, bare if it is a boolean or a whole number.
+/// Formats an attribute's value, without quotes if it is a boolean or a whole number.
 pub fn scalar(text: &str) -> String {
     match (text.to_ascii_lowercase().parse::<bool>(), text.parse::<i64>()) {
         (Ok(switch), _) => switch.to_string(),
@@ -86,7 +86,7 @@ pub fn scalar(text: &str) -> String {
     }
 }
 
-/// In the largest unit that divides it.
+/// Formats a size in the largest unit that divides it.
 pub fn size(bytes: u64) -> String {
     let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
     let unit = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift);

@@ -12,10 +12,10 @@ use super::placeholders::Placeholders;
 use crate::config::text_file::{self, Lines};
 use crate::config::{is_among, parse_switch};
 
-/// The parser recurses. Real files nest about ten deep.
+/// The nesting is limited because the parser recurses. Real files nest about ten deep.
 const DEPTH_MAX: usize = 100;
 
-/// Texts by line, in order.
+/// Messages with their line numbers, in order.
 pub type Findings = Vec<(usize, String)>;
 
 pub fn read(path: &Path) -> anyhow::Result<String> {
@@ -31,7 +31,7 @@ pub fn parse(text: &str) -> anyhow::Result<Document<'_>> {
     Ok(Document::parse_with_options(text, ParsingOptions { allow_dtd: true, ..ParsingOptions::default() })?)
 }
 
-/// How deeply the tags nest, by a glance at each.
+/// Estimates how deeply the tags nest, without parsing them.
 fn depth(mut text: &str) -> usize {
     let (mut depth, mut deepest) = (0_usize, 0);
     while let Some((_, tag)) = text.split_once('<') {
@@ -68,7 +68,7 @@ impl<'a> Source<'a> {
         Element { node: document.root_element(), source: self }.mark()
     }
 
-    /// What stops the import, and what is only worth knowing.
+    /// Returns the findings that stop the import, and those that are only notes.
     pub fn findings(&self) -> (Findings, Findings) {
         (self.blockers.take().into_iter().collect(), self.notes.take().into_iter().collect())
     }
@@ -119,36 +119,36 @@ impl<'a> Element<'a> {
         self
     }
 
-    /// Marks all that it holds.
+    /// Marks the element and everything in it as read.
     pub fn mark_whole(self) {
         for element in self.descendants() {
             element.mark().node.attributes().for_each(|attribute| self.source.mark(attribute.range().start));
         }
     }
 
-    /// Marks nothing.
+    /// Yields the child elements, without marking them.
     pub fn elements(self) -> impl Iterator<Item = Self> {
         self.node.children().filter(Node::is_element).map(move |node| Self { node, ..self })
     }
 
-    /// Itself included. Marks nothing.
+    /// Yields the element itself and all below it, without marking them.
     pub fn descendants(self) -> impl Iterator<Item = Self> {
         self.node.descendants().filter(Node::is_element).map(move |node| Self { node, ..self })
     }
 
-    /// Its parent first.
+    /// Yields the enclosing elements, starting with the parent.
     pub fn ancestors(self) -> impl Iterator<Item = Self> {
         self.node.ancestors().skip(1).filter(Node::is_element).map(move |node| Self { node, ..self })
     }
 
-    /// Marks the first element of that name at any depth, and the way to it.
+    /// Finds the first element of that name at any depth, and marks it and its ancestors.
     pub fn find(self, names: &str) -> Option<Self> {
         let found = self.descendants().find(|element| element.is(names))?;
         found.ancestors().for_each(|ancestor| _ = ancestor.mark());
         Some(found.mark())
     }
 
-    /// Marks and gives the elements at the end of a path, as in `plugins/redeliveryPlugin`.
+    /// Marks and returns the elements at the end of a path, such as `plugins/redeliveryPlugin`.
     pub fn all(self, path: &str) -> Vec<Self> {
         path.split('/').fold(vec![self], |parents, names| {
             parents
@@ -168,7 +168,7 @@ impl<'a> Element<'a> {
         self.node.attributes().find(|attribute| is_among(attribute.name(), names))
     }
 
-    /// The value as it is written. Marks nothing.
+    /// Returns an attribute's value as it is written, without marking it.
     pub fn peek(self, names: &str) -> Option<&'a str> {
         self.find_attribute(names).map(|attribute| attribute.value())
     }
@@ -183,24 +183,25 @@ impl<'a> Element<'a> {
             .map_or(self.line(), |attribute| self.source.lines.number(attribute.range().start))
     }
 
-    /// Marks an attribute, and says whether it is there.
+    /// Marks an attribute, and returns whether it is present.
     pub fn skip(self, names: &str) -> bool {
         self.find_attribute(names).map(|attribute| self.source.mark(attribute.range().start)).is_some()
     }
 
-    /// The value with its placeholders filled in. One that cannot be filled in stops the import.
+    /// Returns an attribute's value with its placeholders filled in. A placeholder that cannot be filled in
+    /// stops the import.
     pub fn exact_attribute(self, names: &str) -> Option<String> {
         self.skip(names);
         let value = self.source.placeholders.expand(self.peek(names)?);
         value.map_err(|problem| self.source.block(self.line_of(names), problem)).ok()
     }
 
-    /// The same without the spaces around it.
+    /// Like [`Self::exact_attribute`], but trims the spaces around the value.
     pub fn attribute(self, names: &str) -> Option<String> {
         self.exact_attribute(names).map(|value| value.trim().into())
     }
 
-    /// A value that `read` refuses stops the import, as it would stop ActiveMQ.
+    /// Parses an attribute with `read`. A value that it refuses stops the import, as it would stop ActiveMQ.
     pub fn read<T>(self, name: &str, read: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
         let refuse = |problem| self.source.block(self.line_of(name), format_args!("{name}: {problem}"));
         read(&self.attribute(name)?).map_err(refuse).ok()
@@ -218,7 +219,7 @@ impl<'a> Element<'a> {
         }
     }
 
-    /// But for those of XML and Spring themselves.
+    /// Lists the unread attributes, except those of XML and Spring themselves.
     pub fn unread_attributes(self) -> Vec<&'a str> {
         let unread = self.node.attributes().filter(|attribute| !self.source.is_read(attribute.range().start));
         unread
@@ -227,7 +228,7 @@ impl<'a> Element<'a> {
             .collect()
     }
 
-    /// Says why it is left out, with all that it holds.
+    /// Notes why the element is left out, together with everything in it.
     pub fn leave_out(self, reason: impl Display) {
         self.mark_whole();
         self.source.note(self.line(), reason);

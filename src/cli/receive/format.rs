@@ -1,4 +1,4 @@
-//! A message as one line.
+//! Formats a message as one line.
 
 use std::collections::BTreeMap;
 use std::time::SystemTime;
@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 
 use crate::message::{Body, Destination, Message, MessageError, Value};
 
-/// Text and bytes as they are, and the structured bodies as JSON.
+/// Formats only the body: text and bytes as they are, and structured bodies as JSON.
 pub fn body(message: &Message) -> Result<Vec<u8>, MessageError> {
     Ok(match message.body()? {
         Body::Empty => Vec::new(),
@@ -18,7 +18,7 @@ pub fn body(message: &Message) -> Result<Vec<u8>, MessageError> {
     })
 }
 
-/// Headers that are not set are left out.
+/// Formats the whole message as JSON. Headers that are not set are left out.
 pub fn record(message: &Message) -> Result<Vec<u8>, MessageError> {
     let millis =
         |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok().map(|it| it.as_millis() as u64);
@@ -64,7 +64,8 @@ fn object(entries: BTreeMap<String, Value>) -> Json {
 }
 
 fn to_json(value: Value) -> Json {
-    // By way of text, a float does not grow digits that it never had. JSON has no number for NaN or infinity.
+    // Converting through text keeps a float from growing digits that it never had. JSON has no number for NaN
+    // or infinity.
     let number = |text: String| text.parse().map_or(Json::String(text), Json::Number);
     match value {
         Value::Null => Json::Null,

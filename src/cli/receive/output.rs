@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
 
 const BATCH_LEN: usize = 64 << 10;
-/// So many lines go into a pipe one at a time, since `head` discards whatever else it finds there.
+/// This many lines go into a pipe one at a time, since `head` discards whatever else it finds there.
 const SINGLE_LINES: u64 = 10_000;
 /// A reader that has not begun by then may be waiting for this process to end.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
@@ -22,9 +22,9 @@ pub struct Output {
     batch: Vec<u8>,
     lines: u64,
     written: u64,
-    /// When to stop waiting for a reader that has read nothing. `None` is never.
+    /// When to stop waiting for a reader that has read nothing. `None` means never.
     gives_up_at: Option<Instant>,
-    /// Whether this process ends by itself, so that a reader could be waiting for that.
+    /// True if this process ends by itself, so that a reader could be waiting for that.
     has_end: bool,
 }
 
@@ -46,8 +46,8 @@ impl Output {
         self.batch.len() >= BATCH_LEN || self.is_pipe && self.lines <= SINGLE_LINES
     }
 
-    /// Whether all lines are now in the file, on the terminal or with the pipe's reader. If not, they lie in a pipe
-    /// that is still open, and of which nothing has been read.
+    /// Writes the batch. Returns true if all lines are now in the file, on the terminal or with the pipe's
+    /// reader. Returns false if they are in a pipe that is still open, and from which nothing has been read.
     pub fn write_out(&mut self) -> anyhow::Result<bool> {
         if self.written == 0 && self.has_end {
             self.gives_up_at = Some(Instant::now() + READER_PATIENCE);
@@ -62,7 +62,7 @@ impl Output {
         let started = Instant::now();
         let mut nap = Duration::ZERO;
         while self.unread() > 0 {
-            // No event tells that a pipe has become empty, only that it was closed.
+            // Poll with a short timeout: no event says that a pipe has become empty, only that it was closed.
             let mut watched = [PollFd::new(&self.stdout, PollFlags::empty())];
             let timeout = Timespec::try_from(nap).map_err(io::Error::other)?;
             let is_closed = rustix::event::poll(&mut watched, Some(&timeout)).is_ok_and(|events| events > 0);

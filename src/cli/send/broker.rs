@@ -1,4 +1,4 @@
-//! The flags that lead `send` and `receive` to a broker.
+//! The flags with which `send` and `receive` connect to a broker.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -39,7 +39,8 @@ pub struct Broker {
 impl Broker {
     pub fn connect(&self, mut options: Options) -> anyhow::Result<Connection> {
         let url = self.url.as_deref().filter(|url| !url.is_empty());
-        // Inside the broker's container, its own user serves. That password must go to no other broker.
+        // Inside the broker's container, fall back on the broker's own user. That password must go to no
+        // other broker.
         let own = |name| env::var(name).ok().filter(|_| url.is_none() && self.user.is_none());
         let user = self.user.clone().or_else(|| own("ACTIVEMQ_CONNECTION_USER"));
         let password = self.password.clone().or_else(|| own("ACTIVEMQ_CONNECTION_PASSWORD"));
@@ -65,7 +66,8 @@ impl fmt::Debug for Broker {
     }
 }
 
-/// A bare number is refused, since it is seconds to some and milliseconds to ActiveMQ's users.
+/// Parses a duration. A bare number is refused, since it means seconds to some and milliseconds to ActiveMQ's
+/// users.
 pub fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(&text.trim().to_ascii_lowercase())
         .map_err(|_| "expected a number with its unit, as in 500ms, 5s, 10m or 2h".into())

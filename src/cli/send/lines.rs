@@ -26,7 +26,7 @@ impl<R: Read> Lines<R> {
         }
     }
 
-    /// Whether [`Self::next`] can give a line without waiting for input.
+    /// Returns true if [`Self::next`] can return a line without waiting for input.
     pub fn has_line_ready(&self) -> bool {
         !self.split.is_empty() || self.input.buffer().contains(&b'\n')
     }
@@ -58,7 +58,7 @@ impl<R: Read> Lines<R> {
     }
 }
 
-/// Removes that of UTF-8, and refuses UTF-16, which would otherwise pass for text with NULs in it.
+/// Removes a UTF-8 byte order mark, and refuses UTF-16, which would otherwise pass for text with NULs in it.
 pub fn remove_byte_order_mark(text: &mut Vec<u8>) -> anyhow::Result<()> {
     match text[..] {
         [0xEF, 0xBB, 0xBF, ..] => drop(text.drain(..3)),

@@ -51,7 +51,8 @@ fn typed(type_name: &str, text: &str) -> Result<Value, String> {
     value.ok_or_else(|| format!("{text:?} is not of type {type_name}"))
 }
 
-/// What a number would not keep, such as the zeros of 007 or 20 digits, leaves the text a string.
+/// Infers a value's type. The text stays a string if a number would lose something, such as the zeros of 007
+/// or some of 20 digits.
 fn inferred(text: &str) -> Value {
     fn exactly<T: FromStr + ToString + Into<Value>>(text: &str) -> Option<Value> {
         text.parse::<T>().ok().filter(|value| value.to_string() == text).map(T::into)

@@ -100,7 +100,7 @@ impl Listing {
     }
 }
 
-/// One of a series of tables. On a terminal it replaces the last, and is cut to fit.
+/// Formats one table of `--watch`. On a terminal it replaces the last one, and is cut to fit.
 fn frame(rows: &[Row]) -> String {
     if !io::stdout().is_terminal() {
         return table(rows) + "\n";
@@ -116,7 +116,7 @@ fn table(rows: &[Row]) -> String {
     let heading = ["DESTINATION", "DEPTH", "IN FLIGHT", "PRODUCERS", "CONSUMERS", "IN/S", "OUT/S", "STATE"];
     let cells = rows.iter().map(|row| {
         [
-            // Displayed as a `Text`, a name cannot command the terminal.
+            // `Text` escapes control characters, so that a name cannot control the terminal.
             Text::from(format!("{}://{}", row.kind, row.name)).to_string(),
             row.depth.to_string(),
             row.in_flight.to_string(),

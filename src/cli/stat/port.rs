@@ -31,7 +31,7 @@ pub struct Port {
         hide_env_values = true,
         default_value = "127.0.0.1:8161"
     )]
-    // Parsed later, since clap would quote a faulty one with any password in it.
+    // The address is parsed later, since clap would quote a faulty one with any password in it.
     admin: String,
     /// Log in as this user
     #[arg(long, value_name = "NAME", env = "ACTIVEMQ_WEB_USER")]
@@ -49,7 +49,7 @@ impl Port {
         self.call("GET", path, "", Some(READ_PATIENCE))
     }
 
-    /// Waits for as long as the change takes.
+    /// Makes a change, and waits for as long as it takes.
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> anyhow::Result<T> {
         self.call("POST", path, &body.to_string(), None)
     }
@@ -67,7 +67,7 @@ impl Port {
             let credentials = format!("{user}:{}", self.password.as_deref().unwrap_or_default());
             format!("Authorization: Basic {}\r\n", STANDARD.encode(credentials))
         });
-        // HTTP/1.0, whose answer ends with the connection.
+        // Use HTTP/1.0, whose answer ends when the connection closes.
         let request = format!(
             "{method} /api/{path} HTTP/1.0\r\nHost: {address}\r\n{}Content-Length: {}\r\n\r\n{body}",
             login.collect::<String>(),
@@ -132,7 +132,7 @@ fn converse(mut stream: impl Read + Write, request: &[u8]) -> io::Result<Vec<u8>
     stream.write_all(request)?;
     let mut answer = Vec::new();
     match stream.take(ANSWER_LEN_MAX).read_to_end(&mut answer) {
-        // After an abrupt end, the JSON tells whether all is there.
+        // After an abrupt end, parsing the JSON shows whether the answer is complete.
         Err(cause) if answer.is_empty() => Err(cause),
         _ => Ok(answer),
     }
