@@ -60,7 +60,7 @@ pub struct Checker<'a> {
     /// What each subscription has received of each stream.
     subscriptions: Vec<BTreeMap<u32, Track>>,
     /// The number of deliveries that the messages sent so far should cause.
-    owed: u64,
+    expected: u64,
     /// The number of deliveries, not counting duplicates.
     pub delivered: u64,
     faults: Faults,
@@ -96,7 +96,7 @@ impl<'a> Checker<'a> {
         Self {
             plan,
             blank_body: (0..plan.args.size).map(|index| (index % 251) as u8).collect(),
-            owed: streams.iter().map(|stream| stream.len * u64::from(stream.copies)).sum(),
+            expected: streams.iter().map(|stream| stream.len * u64::from(stream.copies)).sum(),
             streams,
             subscriptions: (0..plan.subscription_count()).map(|_| BTreeMap::new()).collect(),
             delivered: 0,
@@ -109,7 +109,7 @@ impl<'a> Checker<'a> {
     pub fn stamp(&mut self, index: u32, time: Duration) -> Stamp {
         let stream = &mut self.streams[index as usize];
         stream.len += 1;
-        self.owed += u64::from(stream.copies);
+        self.expected += u64::from(stream.copies);
         Stamp { run: self.plan.run_mark(), stream: index, sequence: stream.len - 1, time }
     }
 
@@ -122,7 +122,7 @@ impl<'a> Checker<'a> {
             bail!("{} holds a message that is not from this run", plan.destination_of(subscription));
         };
         let is_addressee = || {
-            let shard = || stamp.sequence % u64::from(plan.audience_of(stamp.stream));
+            let shard = || stamp.sequence % u64::from(plan.subscriber_count_of(stamp.stream));
             stamp.stream % args.destinations == subscription % args.destinations
                 && (!args.selectors || shard() == u64::from(subscription / args.destinations))
         };
@@ -150,7 +150,7 @@ impl<'a> Checker<'a> {
 
     #[inline]
     pub fn outstanding(&self) -> u64 {
-        self.owed - self.delivered
+        self.expected - self.delivered
     }
 
     /// Returns the faults, counting outstanding deliveries as lost. Call it at the end of a run.

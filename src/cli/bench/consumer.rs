@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::client::SESSION;
-use super::link::{Link, Transactions};
 use super::meter::Traffic;
 use super::plan::Plan;
 use super::producer::SHARD;
+use super::wire::{Transactions, Wire};
 use super::{AckMode, Half};
 use crate::command::{
     Cacheable, ConnectionId, ConsumerInfo, MessageAck, MessageDispatch, RemoveInfo, RemoveSubscriptionInfo,
@@ -40,14 +40,14 @@ impl Consumer {
         format!("{}.consumer-{}", plan.name, self.index).into()
     }
 
-    pub fn subscribe(&mut self, link: &mut Link, connection: &ConnectionId, plan: &Plan) {
+    pub fn subscribe(&mut self, wire: &mut Wire, connection: &ConnectionId, plan: &Plan) {
         let args = &plan.args;
         let is_individual = args.ack == AckMode::Individual;
         let ack_type = if is_individual { MessageAck::INDIVIDUAL } else { MessageAck::STANDARD };
-        for (place, index) in (0..).zip(plan.subscriptions_of(self.index)) {
+        for (id_value, index) in (0..).zip(plan.subscriptions_of(self.index)) {
             let info = ConsumerInfo {
-                header: link.header(true),
-                consumer_id: Some(connection.consumer(SESSION, place)),
+                header: wire.header(true),
+                consumer_id: Some(connection.consumer(SESSION, id_value)),
                 destination: Some(plan.destination_of(index).clone()),
                 prefetch_size: args.prefetch as i32,
                 dispatch_async: true,
@@ -55,7 +55,7 @@ impl Consumer {
                 subscription_name: args.durable.then(|| index.to_string().into()),
                 ..ConsumerInfo::default()
             };
-            link.send(&info);
+            wire.send(&info);
             let (consumer_id, destination) = (info.consumer_id, info.destination);
             let ack = MessageAck { ack_type, consumer_id, destination, ..MessageAck::default() };
             self.subscriptions.push(Subscription { index, ack });
@@ -66,7 +66,7 @@ impl Consumer {
     pub fn receive(
         &mut self,
         dispatch: MessageDispatch,
-        link: &mut Link,
+        wire: &mut Wire,
         connection: &ConnectionId,
         traffic: &mut Traffic<'_>,
         now: Duration,
@@ -93,9 +93,9 @@ impl Consumer {
             (AckMode::Range, None) => RANGE_LEN_MAX.min(args.prefetch.div_ceil(2)),
         };
         if ack.message_count as u32 >= range_len {
-            subscription.acknowledge(link, connection, args.transaction.map(|_| &mut self.transactions));
+            subscription.acknowledge(wire, connection, args.transaction.map(|_| &mut self.transactions));
             if args.transaction.is_some_and(|len| self.transactions.acked >= len.min(args.prefetch)) {
-                self.transactions.commit(link, connection);
+                self.transactions.commit(wire, connection);
             }
         }
         Ok(())
@@ -103,52 +103,52 @@ impl Consumer {
 
     /// Acknowledges even the messages that do not fill a range or a transaction. Returns whether there were
     /// any.
-    pub fn acknowledge_all(&mut self, link: &mut Link, connection: &ConnectionId, plan: &Plan) -> bool {
+    pub fn acknowledge_all(&mut self, wire: &mut Wire, connection: &ConnectionId, plan: &Plan) -> bool {
         let mut has_sent = false;
         for subscription in self.subscriptions.iter_mut().filter(|it| it.ack.message_count > 0) {
-            subscription.acknowledge(link, connection, plan.args.transaction.map(|_| &mut self.transactions));
+            subscription.acknowledge(wire, connection, plan.args.transaction.map(|_| &mut self.transactions));
             has_sent = true;
         }
-        self.transactions.commit(link, connection) || has_sent
+        self.transactions.commit(wire, connection) || has_sent
     }
 
-    pub fn unsubscribe(&mut self, link: &mut Link, connection: &ConnectionId, plan: &Plan) {
-        self.acknowledge_all(link, connection, plan);
+    pub fn unsubscribe(&mut self, wire: &mut Wire, connection: &ConnectionId, plan: &Plan) {
+        self.acknowledge_all(wire, connection, plan);
         if !plan.args.durable || plan.args.only == Some(Half::Fill) {
             return;
         }
         for subscription in &self.subscriptions {
             let object_id = subscription.ack.consumer_id.as_ref().map(Cacheable::to_object);
-            let header = link.header(false);
-            link.send(&RemoveInfo {
+            let header = wire.header(false);
+            wire.send(&RemoveInfo {
                 header,
                 object_id,
                 last_delivered_sequence_id: RemoveInfo::NONE_DELIVERED,
             });
             let removal = RemoveSubscriptionInfo {
-                header: link.header(true),
+                header: wire.header(true),
                 connection_id: Some(connection.clone()),
                 subscription_name: Some(subscription.index.to_string().into()),
                 client_id: Some(self.client_id(plan)),
             };
-            link.send(&removal);
+            wire.send(&removal);
         }
     }
 }
 
 impl Subscription {
     #[inline]
-    fn acknowledge(&mut self, link: &mut Link, connection: &ConnectionId, within: Option<&mut Transactions>) {
+    fn acknowledge(&mut self, wire: &mut Wire, connection: &ConnectionId, within: Option<&mut Transactions>) {
         // A duplicate may arrive after the connection's removal has been sent.
-        if link.is_leaving {
+        if wire.is_leaving {
             return;
         }
         if let Some(transactions) = within {
-            self.ack.transaction_id = Some(transactions.current(link, connection));
+            self.ack.transaction_id = Some(transactions.current(wire, connection));
             transactions.acked += self.ack.message_count as u32;
         }
-        self.ack.header = link.header(false);
-        link.send(&self.ack);
+        self.ack.header = wire.header(false);
+        wire.send(&self.ack);
         self.ack.message_count = 0;
     }
 }

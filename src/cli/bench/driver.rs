@@ -76,24 +76,24 @@ impl<'a> Driver<'a> {
         let consumers = self.add((0..consumers).map(|index| Role::Consumer(Consumer::new(index))));
         let idle = self.add((0..args.idle).map(|_| Role::Idle));
 
-        self.bring(idle.clone(), Stage::Open)?;
+        self.drive_to_stage(idle.clone(), Stage::Open)?;
         // Take a reading first, since a backlog starts to flow as soon as its first consumer subscribes.
         let before_consumers = self.traffic.reading()?;
-        self.bring(consumers.clone(), Stage::Open)?;
+        self.drive_to_stage(consumers.clone(), Stage::Open)?;
         if args.only == Some(Half::Fill) {
-            self.bring(consumers.clone(), Stage::Closed)?;
+            self.drive_to_stage(consumers.clone(), Stage::Closed)?;
         }
-        self.bring(producers.clone(), Stage::Open)?;
+        self.drive_to_stage(producers.clone(), Stage::Open)?;
         let start = match args.only {
             Some(Half::Drain) => before_consumers,
             _ => self.start_producers(producers)?,
         };
         let (readings, is_stalled) = self.measure(start)?;
         if !is_stalled {
-            self.bring(consumers.start..idle.end, Stage::Closed)?;
-            let sweeper = self.add(args.name.is_none().then_some(Role::Sweeper).into_iter());
-            self.bring(sweeper.clone(), Stage::Open)?;
-            self.bring(sweeper, Stage::Closed)?;
+            self.drive_to_stage(consumers.start..idle.end, Stage::Closed)?;
+            let cleaner = self.add(args.name.is_none().then_some(Role::Cleaner).into_iter());
+            self.drive_to_stage(cleaner.clone(), Stage::Open)?;
+            self.drive_to_stage(cleaner, Stage::Closed)?;
         }
         Ok(Report::new(&self.traffic, readings, is_stalled))
     }
@@ -105,7 +105,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Opens or closes the clients, some at a time.
-    fn bring(&mut self, clients: Range<usize>, goal: Stage) -> anyhow::Result<()> {
+    fn drive_to_stage(&mut self, clients: Range<usize>, goal: Stage) -> anyhow::Result<()> {
         for start in clients.clone().step_by(HANDSHAKES_MAX) {
             let batch = start..clients.end.min(start + HANDSHAKES_MAX);
             for index in batch.clone() {
@@ -195,8 +195,8 @@ impl<'a> Driver<'a> {
     fn turn(&mut self, timeout: Duration) -> anyhow::Result<()> {
         self.wait(timeout)?;
         for event in &self.events {
-            if let Some(link) = &mut self.clients[event.token().0].link {
-                link.notice(event);
+            if let Some(wire) = &mut self.clients[event.token().0].wire {
+                wire.notice(event);
                 self.ready.push(event.token().0);
             }
         }
@@ -232,7 +232,7 @@ impl<'a> Driver<'a> {
     /// Gives one client its turn: one read, a batch of sends, and a write.
     fn serve(&mut self, index: usize) -> anyhow::Result<()> {
         let client = &mut self.clients[index];
-        let (was_connected, sent_before) = (client.link.is_some(), self.traffic.meter.sent);
+        let (was_connected, sent_before) = (client.wire.is_some(), self.traffic.meter.sent);
         let has_input = client.receive(&mut self.buffer, &mut self.traffic)?;
         let pause = if self.producing > 0 { client.produce(&mut self.traffic) } else { Pause::Event };
         if has_input || self.traffic.meter.sent > sent_before {
@@ -241,12 +241,12 @@ impl<'a> Driver<'a> {
         if pause == Pause::Consumers {
             self.held_back.push(index);
         }
-        match (&mut client.link, &client.role) {
-            (Some(link), _) => {
-                link.flush()?;
-                if link.is_readable
+        match (&mut client.wire, &client.role) {
+            (Some(wire), _) => {
+                wire.flush()?;
+                if wire.is_readable
                     || pause == Pause::Turn
-                    || (pause == Pause::Socket && !link.is_congested())
+                    || (pause == Pause::Socket && !wire.is_congested())
                 {
                     self.ready.push(index);
                 }

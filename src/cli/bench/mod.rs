@@ -4,7 +4,6 @@ mod checker;
 mod client;
 mod consumer;
 mod driver;
-mod link;
 mod meter;
 mod plan;
 mod producer;
@@ -12,6 +11,7 @@ mod report;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod wire;
 
 use std::io::{self, Write};
 use std::time::Duration;

@@ -129,7 +129,7 @@ impl Plan {
     }
 
     /// Returns the number of subscriptions on a stream's destination.
-    pub fn audience_of(&self, stream: u32) -> u32 {
+    pub fn subscriber_count_of(&self, stream: u32) -> u32 {
         share(self.subscription_count().into(), self.args.destinations, stream % self.args.destinations)
             as u32
     }
@@ -140,7 +140,7 @@ impl Plan {
     }
 
     pub fn copies_of(&self, stream: u32) -> u32 {
-        if self.is_shared() { 1 } else { self.audience_of(stream) }
+        if self.is_shared() { 1 } else { self.subscriber_count_of(stream) }
     }
 
     pub fn quota_of(&self, producer: u32) -> Option<u64> {

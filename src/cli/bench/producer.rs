@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::BytesMut;
 
 use super::client::SESSION;
-use super::link::{Link, Transactions};
 use super::meter::Traffic;
 use super::plan::Plan;
+use super::wire::{Transactions, Wire};
 use crate::command::primitive::{self, Primitive};
 use crate::command::{BodyKind, ConnectionId, Message, MessageId, ProducerInfo};
 
@@ -61,11 +61,11 @@ impl Producer {
         }
     }
 
-    pub fn register(&mut self, link: &mut Link, connection: &ConnectionId) {
+    pub fn register(&mut self, wire: &mut Wire, connection: &ConnectionId) {
         let id = connection.producer(SESSION, 1);
         let info =
-            ProducerInfo { header: link.header(true), producer_id: Some(id.clone()), ..Default::default() };
-        link.send(&info);
+            ProducerInfo { header: wire.header(true), producer_id: Some(id.clone()), ..Default::default() };
+        wire.send(&info);
         (self.message.message_id, self.message.producer_id) = (Some(MessageId::new(&id, 0)), Some(id));
         self.sent_on_connection = 0;
     }
@@ -76,7 +76,7 @@ impl Producer {
 
     pub fn produce(
         &mut self,
-        link: &mut Link,
+        wire: &mut Wire,
         connection: &ConnectionId,
         traffic: &mut Traffic<'_>,
     ) -> Pause {
@@ -87,28 +87,28 @@ impl Producer {
         for _ in 0..(traffic.outstanding_max / u64::from(args.producers)).clamp(1, BATCH_MAX) {
             let is_finished = self.is_finished(plan, now);
             if args.transaction == Some(self.uncommitted) || (is_finished && self.uncommitted > 0) {
-                self.transactions.commit(link, connection);
+                self.transactions.commit(wire, connection);
                 self.uncommitted = 0;
             }
             let due = plan.due_time(self.sent * u64::from(args.producers) + u64::from(self.index));
-            if link.unanswered >= args.window.unwrap_or(1) {
+            if wire.unanswered >= args.window.unwrap_or(1) {
                 return Pause::Event;
             } else if is_finished || (args.reconnect && self.sent_on_connection > 0) {
                 return Pause::Hangup;
             } else if due.is_some_and(|due| due > now) {
                 return Pause::Event;
-            } else if link.is_congested() {
+            } else if wire.is_congested() {
                 return Pause::Socket;
             } else if self.uncommitted == 0 && traffic.room() == 0 {
                 return Pause::Consumers;
             }
             if args.transaction.is_some() {
-                self.message.transaction_id = Some(self.transactions.current(link, connection));
+                self.message.transaction_id = Some(self.transactions.current(wire, connection));
                 self.uncommitted += 1;
             }
-            self.message.header = link.header(is_confirmed);
+            self.message.header = wire.header(is_confirmed);
             self.compose(traffic, due.unwrap_or(now));
-            link.send(&self.message);
+            wire.send(&self.message);
         }
         Pause::Turn
     }
@@ -128,8 +128,11 @@ impl Producer {
             message.destination = Some(plan.destination_of(stream).clone());
         }
         if plan.args.selectors || (self.sent == 0 && plan.args.properties > 0) {
-            let shard =
-                if plan.args.selectors { stamp.sequence % u64::from(plan.audience_of(stream)) } else { 0 };
+            let shard = if plan.args.selectors {
+                stamp.sequence % u64::from(plan.subscriber_count_of(stream))
+            } else {
+                0
+            };
             message.marshalled_properties = Some(traffic.properties[shard as usize].clone());
         }
         if let Some(groups) = plan.args.groups {
@@ -153,5 +156,5 @@ pub fn property_maps(plan: &Plan) -> Vec<bytes::Bytes> {
         let shard = plan.args.selectors.then_some((SHARD.as_bytes(), Primitive::Int(shard as i32)));
         primitive::encode_map(filler.chain(shard)).into()
     };
-    (0..if plan.args.selectors { plan.audience_of(0) } else { 1 }).map(map).collect()
+    (0..if plan.args.selectors { plan.subscriber_count_of(0) } else { 1 }).map(map).collect()
 }

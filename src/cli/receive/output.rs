@@ -13,7 +13,7 @@ const BATCH_LEN: usize = 64 << 10;
 /// This many lines go into a pipe one at a time, since `head` discards whatever else it finds there.
 const SINGLE_LINES: u64 = 10_000;
 /// A reader that has not begun by then may be waiting for this process to end.
-const READER_PATIENCE: Duration = Duration::from_secs(2);
+const READER_TIMEOUT: Duration = Duration::from_secs(2);
 const NAP_MAX: Duration = Duration::from_millis(20);
 
 pub struct Output {
@@ -50,7 +50,7 @@ impl Output {
     /// reader. Returns false if they are in a pipe that is still open, and from which nothing has been read.
     pub fn write_out(&mut self) -> anyhow::Result<bool> {
         if self.written == 0 && self.has_end {
-            self.gives_up_at = Some(Instant::now() + READER_PATIENCE);
+            self.gives_up_at = Some(Instant::now() + READER_TIMEOUT);
         }
         let outcome = self.stdout.write_all(&self.batch).and_then(|()| self.stdout.flush());
         self.written += self.batch.len() as u64;

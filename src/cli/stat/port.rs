@@ -16,8 +16,8 @@ use serde_json::Value;
 use crate::client::{Options, net};
 use crate::config::{Address, Admin};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
-const READ_PATIENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const ANSWER_LEN_MAX: u64 = 1 << 30;
 
 #[derive(Debug, clap::Args)]
@@ -46,7 +46,7 @@ pub struct Port {
 
 impl Port {
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.call("GET", path, "", Some(READ_PATIENCE))
+        self.call("GET", path, "", Some(READ_TIMEOUT))
     }
 
     /// Makes a change, and waits for as long as it takes.
@@ -59,7 +59,7 @@ impl Port {
         method: &str,
         path: &str,
         body: &str,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> anyhow::Result<T> {
         let admin: Admin = self.admin.parse()?;
         let address = &admin.address;
@@ -73,7 +73,7 @@ impl Port {
             login.collect::<String>(),
             body.len()
         );
-        let answer = self.exchange(&admin, request.as_bytes(), patience)?;
+        let answer = self.exchange(&admin, request.as_bytes(), timeout)?;
 
         let strange = || {
             anyhow!(
@@ -95,18 +95,18 @@ impl Port {
         }
     }
 
-    fn exchange(&self, admin: &Admin, request: &[u8], patience: Option<Duration>) -> anyhow::Result<Vec<u8>> {
+    fn exchange(&self, admin: &Admin, request: &[u8], timeout: Option<Duration>) -> anyhow::Result<Vec<u8>> {
         let address = &admin.address;
         let socket = connect(address)
             .with_context(|| format!("cannot reach the admin port at {address} (--admin names another)"))?;
-        socket.set_read_timeout(patience)?;
+        socket.set_read_timeout(timeout)?;
         let answer = if admin.tls {
             let options = self.ca_file.iter().fold(Options::new(), Options::ca_file);
             let name = ServerName::try_from(address.host.clone())?;
             let session = rustls::ClientConnection::new(net::configure_tls(&options)?, name)?;
-            converse(rustls::StreamOwned::new(session, socket), request)
+            round_trip(rustls::StreamOwned::new(session, socket), request)
         } else {
-            converse(socket, request)
+            round_trip(socket, request)
         };
         answer.map_err(|cause| match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(_)) => {
@@ -123,12 +123,12 @@ impl Port {
 fn connect(Address { host, port }: &Address) -> io::Result<TcpStream> {
     let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
     for address in (host.as_str(), *port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_PATIENCE));
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
     }
     outcome
 }
 
-fn converse(mut stream: impl Read + Write, request: &[u8]) -> io::Result<Vec<u8>> {
+fn round_trip(mut stream: impl Read + Write, request: &[u8]) -> io::Result<Vec<u8>> {
     stream.write_all(request)?;
     let mut answer = Vec::new();
     match stream.take(ANSWER_LEN_MAX).read_to_end(&mut answer) {

@@ -15,14 +15,14 @@ use crate::openwire::{Decoder, Encoder, Format, Offer, SIZE_PREFIX_LEN, frame_le
 /// Past this much pending output, a producer waits for its socket.
 const OUTPUT_LEN_MAX: usize = 256 * 1024;
 
-pub struct Link {
+pub struct Wire {
     stream: Stream,
     encoder: Encoder,
     decoder: Decoder,
     out: Outbound,
     /// The start of a frame whose end has not arrived.
     partial: Vec<u8>,
-    is_greeted: bool,
+    has_shaken_hands: bool,
     last_command_id: i32,
     /// The number of commands whose response has not arrived.
     pub unanswered: u32,
@@ -35,19 +35,19 @@ pub struct Link {
     is_writable: bool,
 }
 
-impl Link {
+impl Wire {
     pub fn open(plan: &Plan, registry: &Registry, token: Token) -> io::Result<Self> {
         let mut socket = TcpStream::connect(plan.address)?;
         socket.set_nodelay(true)?;
         registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
         let tls = plan.tls.clone().map(|(config, name)| ClientConnection::new(config, name).map(Box::new));
-        let mut link = Self {
+        let mut wire = Self {
             stream: Stream { socket, tls: tls.transpose().map_err(io::Error::other)? },
             encoder: Encoder::new(Format::HANDSHAKE),
             decoder: Decoder::new(Format::HANDSHAKE),
             out: Outbound::default(),
             partial: Vec::new(),
-            is_greeted: false,
+            has_shaken_hands: false,
             last_command_id: 0,
             unanswered: 0,
             is_leaving: false,
@@ -55,8 +55,8 @@ impl Link {
             is_hung_up: false,
             is_writable: false,
         };
-        link.send(&plan.offer.to_info());
-        Ok(link)
+        wire.send(&plan.offer.to_info());
+        Ok(wire)
     }
 
     pub fn notice(&mut self, event: &mio::event::Event) {
@@ -114,7 +114,7 @@ impl Link {
     #[inline]
     pub fn next_command(&mut self, input: &mut &[u8], offer: &Offer) -> anyhow::Result<Option<Command>> {
         loop {
-            let command = if self.is_greeted
+            let command = if self.has_shaken_hands
                 && self.partial.is_empty()
                 && let Some(len) = frame_len(input, offer.max_frame_size)?
                 && let Some(frame) = input.split_off(..len)
@@ -129,7 +129,7 @@ impl Link {
             };
             if let Some(Command::WireFormatInfo(theirs)) = &command {
                 let format = offer.agree(theirs, 1)?.format;
-                (self.encoder, self.decoder, self.is_greeted) =
+                (self.encoder, self.decoder, self.has_shaken_hands) =
                     (Encoder::new(format), Decoder::new(format), true);
             }
             if command.is_some() {
@@ -140,7 +140,7 @@ impl Link {
 
     fn complete_partial(&mut self, input: &mut &[u8], offer: &Offer) -> anyhow::Result<bool> {
         loop {
-            if !self.is_greeted {
+            if !self.has_shaken_hands {
                 Offer::check_opening(&self.partial)?;
             }
             let missing = frame_len(&self.partial, offer.max_frame_size)?.unwrap_or(SIZE_PREFIX_LEN)
@@ -164,28 +164,28 @@ pub struct Transactions {
 
 impl Transactions {
     /// Returns the open transaction, beginning one if there is none.
-    pub fn current(&mut self, link: &mut Link, connection: &ConnectionId) -> TransactionId {
+    pub fn current(&mut self, wire: &mut Wire, connection: &ConnectionId) -> TransactionId {
         let begin = || {
             self.begun += 1;
             let id = TransactionId::local(connection, self.begun);
-            Self::send(TransactionInfo::BEGIN, id.clone(), link, connection);
+            Self::send(TransactionInfo::BEGIN, id.clone(), wire, connection);
             id
         };
         self.open.get_or_insert_with(begin).clone()
     }
 
     /// Commits the open transaction, and returns whether there was one.
-    pub fn commit(&mut self, link: &mut Link, connection: &ConnectionId) -> bool {
+    pub fn commit(&mut self, wire: &mut Wire, connection: &ConnectionId) -> bool {
         self.acked = 0;
         self.open
             .take()
-            .map(|id| Self::send(TransactionInfo::COMMIT_ONE_PHASE, id, link, connection))
+            .map(|id| Self::send(TransactionInfo::COMMIT_ONE_PHASE, id, wire, connection))
             .is_some()
     }
 
-    fn send(step: u8, id: TransactionId, link: &mut Link, connection: &ConnectionId) {
-        let header = link.header(step != TransactionInfo::BEGIN);
-        link.send(&TransactionInfo {
+    fn send(step: u8, id: TransactionId, wire: &mut Wire, connection: &ConnectionId) {
+        let header = wire.header(step != TransactionInfo::BEGIN);
+        wire.send(&TransactionInfo {
             header,
             connection_id: Some(connection.clone()),
             transaction_id: Some(id),
