@@ -1,4 +1,4 @@
-//! Walks over any structure's fields: to log it, and to weigh it.
+//! Walks over any structure's fields, to log it or to estimate its memory.
 
 use std::fmt::{self, Write};
 

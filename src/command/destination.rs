@@ -70,7 +70,7 @@ impl Destination {
         self.0.text()
     }
 
-    /// Becomes `equal`, so that later comparisons with it take no look at the name.
+    /// Replaces `self` with a clone of `equal`, so that later comparisons of the two only compare pointers.
     #[inline(always)]
     pub fn share_with(&mut self, equal: &Self) {
         if !self.0.is_shared_with(&equal.0) {
@@ -78,7 +78,7 @@ impl Destination {
         }
     }
 
-    /// The name behind its scheme, as in `queue://orders`, with nothing escaped.
+    /// Returns the name with its scheme, as in `queue://orders`, with nothing escaped.
     pub fn qualified_name(&self) -> String {
         [self.kind().scheme(), &self.name().to_str()].concat()
     }
@@ -115,7 +115,7 @@ impl Destination {
         self.name().as_bytes().split(|&byte| byte == b'.')
     }
 
-    /// Without the spaces around the name and the `?options` behind it, as Java reads it.
+    /// Strips the spaces around the name and the `?options` after it, as Java does.
     pub fn normalized(&self) -> Cow<'_, Self> {
         let name = self.name().as_bytes();
         let bare = name.split(|&byte| byte == b'?').next().unwrap_or(name).trim_ascii();
@@ -138,7 +138,7 @@ impl Destination {
             .collect()
     }
 
-    /// Whether this pattern covers `other`: `*` is one segment, and `>` is all that remain, if any.
+    /// Returns true if this pattern covers `other`: `*` is one segment, and `>` is all that remain, if any.
     pub fn matches(&self, other: &Self) -> bool {
         if self.kind() != other.kind() {
             return false;
@@ -155,7 +155,7 @@ impl Destination {
         theirs.next().is_none()
     }
 
-    /// Whether some name is covered by both patterns.
+    /// Returns true if some name is covered by both patterns.
     pub fn overlaps(&self, other: &Self) -> bool {
         let (mut ours, mut theirs) = (self.segments(), other.segments());
         loop {

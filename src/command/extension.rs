@@ -34,9 +34,9 @@ impl ConsumerInfo {
 }
 
 impl MessagePull {
-    /// Asks for up to `count` messages for a consumer with prefetch 0. A null dispatch always ends the batch, and
-    /// the batch is short only if nothing else is there for this consumer, or if its connection is congested. It is
-    /// empty only in the first case.
+    /// Asks for up to `count` messages for a consumer with prefetch 0. A null dispatch always ends the batch.
+    /// The batch is short only if there are no more messages for this consumer, or if its connection is
+    /// congested, and it is empty only in the first case.
     pub fn fetch(consumer: ConsumerId, count: u32) -> Self {
         let correlation_id = Some(format!("{FETCH_MARKER}{count}").into());
         Self { consumer_id: Some(consumer), timeout: -1, correlation_id, ..Self::default() }

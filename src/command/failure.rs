@@ -1,4 +1,4 @@
-//! Errors as they travel: Java class names, which are only ever text here.
+//! Errors as OpenWire carries them. Java's class names are only ever treated as text here.
 
 use std::fmt;
 
@@ -49,7 +49,7 @@ impl Field for Option<Box<Throwable>> {
     }
 }
 
-/// Java's `toString()`.
+/// The format is that of Java's `toString()`.
 impl fmt::Display for Throwable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.class.as_ref().map(Text::to_str).unwrap_or_default())?;
@@ -66,11 +66,11 @@ pub enum FailureKind {
     InvalidDestination,
     NoSuchDestination,
     MessageFormat,
-    /// No space, or a limit was reached.
+    /// There is no space, or a limit was reached.
     ResourceAllocation,
     RolledBack,
     Security,
-    /// An id that the broker does not know.
+    /// The command names an id that the broker does not know.
     IllegalState,
     Xa,
 }
@@ -104,12 +104,12 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// Long enough for any reason, though not for every name that a reason may quote.
+    /// The limit is long enough for any reason, though not for every name that a reason may quote.
     const MESSAGE_LEN_MAX: usize = 4096;
 
     pub fn to_throwable(&self) -> Box<Throwable> {
         let class = FailureKind::CLASSES.iter().find(|(kind, _)| *kind == self.kind).map(|(_, class)| *class);
-        // The C++ client cannot read most characters beyond ASCII.
+        // Escape all characters beyond ASCII, since the C++ client cannot read most of them.
         let mut message = String::new();
         for character in self.message.chars().take(Self::MESSAGE_LEN_MAX) {
             if character.is_ascii() {

@@ -10,7 +10,7 @@ use super::{Atom, Millis, ObjectId, Text};
 
 /// Why some bytes are not the structure that they claim to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// Any smaller, and each field's `Result` is packed into a register and unpacked again.
+// With a smaller alignment, each field's `Result` is packed into a register and unpacked again.
 #[repr(align(16))]
 pub enum Malformed {
     CutShort,
@@ -48,17 +48,18 @@ pub trait Source<'a>: Sized {
     fn version(&self) -> u8;
     fn has_stack_traces(&self) -> bool;
     fn flag(&mut self) -> Result<bool, Malformed>;
-    /// Steps over the next field, which may be null, if it is.
+    /// If the next field, a nullable one, is null, skips it and returns true.
     fn skip_null(&mut self) -> bool;
     fn fixed<const N: usize>(&mut self) -> Result<[u8; N], Malformed>;
     fn long(&mut self) -> Result<i64, Malformed>;
     fn string(&mut self) -> Result<Option<&'a [u8]>, Malformed>;
     fn bytes(&mut self) -> Result<Option<Bytes>, Malformed>;
-    /// Reads an array's length and charges it to a budget: an element may cost the peer one bit.
+    /// Reads an array's length and charges it to a budget, because an element may cost the peer as little as
+    /// one bit.
     fn count(&mut self) -> Result<usize, Malformed>;
-    /// Runs `read` one level deeper, or refuses to.
+    /// Runs `read` one level deeper, or fails if the nesting limit is reached.
     fn descend<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Malformed>) -> Result<T, Malformed>;
-    /// This and the next read over what `place` holds, as [`Field::refill`] does.
+    /// This method and the next read into `target` in place, as [`Field::refill`] does.
     fn nested<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed>;
     fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed>;
     /// Makes an id or a name, or finds an equal one that was read before.
@@ -90,7 +91,8 @@ pub trait Sink: Sized {
 /// Anything with a fixed layout: a primitive, or the fields of a structure without its type code.
 pub trait Field: Sized {
     fn read<'a>(source: &mut impl Source<'a>) -> Result<Self, Malformed>;
-    /// Reads in place. An id that is the right one already stays, which spares it two reference counts.
+    /// Reads in place. An id that already has the right value is kept, which saves two updates of reference
+    /// counts.
     #[inline(always)]
     fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
         Self::read(source).map(|value| *self = value)
@@ -111,7 +113,7 @@ pub trait Nested: Sized {
     ) -> Result<(), Malformed> {
         Self::read_fields(code, source).map(|value| *place = Some(value))
     }
-    /// A large structure can spare itself the move.
+    /// Reads into a box. A large structure can override this to avoid being moved.
     fn read_boxed<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Box<Self>, Malformed> {
         Self::read_fields(code, source).map(Box::new)
     }
@@ -124,18 +126,19 @@ pub type Memo = OnceLock<Box<[u8]>>;
 pub trait Cacheable: Nested {
     fn to_object(&self) -> ObjectId;
     fn from_object(object: &ObjectId) -> Option<Self>;
-    /// Equal for equal values, and free to compute for all but transaction ids.
+    /// Returns a hash that is equal for equal values. It is precomputed for all but transaction ids.
     fn fingerprint(&self) -> u64;
     fn is(&self, object: &ObjectId) -> bool;
-    /// Where a codec may keep this value's bytes, for all who share it.
+    /// Returns a cell in which a codec may cache this value's encoding, for all who share the value.
     #[inline(always)]
     fn memo(&self) -> Option<&Memo> {
         None
     }
 }
 
-// Most fields of a message are null or zero, and cost less to handle than to call for: hence `inline(always)`.
-// What the others need is kept out of line, so that the processor runs through the nulls without a jump.
+// Most fields of a message are null or zero, and handling them costs less than a call would: hence
+// `inline(always)`. The code for the other fields is kept out of line, so that the processor runs through the
+// nulls without a jump.
 
 #[inline(always)]
 pub fn aside<V, C, R>(value: V, codec: &mut C, work: impl FnOnce(V, &mut C) -> R) -> R {
@@ -276,7 +279,7 @@ impl<T: Nested> Nested for Box<T> {
     }
 }
 
-/// Both the array and its elements may be null.
+/// An array field, in which both the array and its elements may be null.
 pub type Array<T> = Option<Box<[Option<T>]>>;
 
 impl<T: Nested> Field for Array<T> {

@@ -1,4 +1,4 @@
-//! Ids. They repeat in every command, so each is shared and carries its hash.
+//! Ids. They repeat in every command, so each is reference-counted and carries its hash.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -10,7 +10,7 @@ use super::{
     XaTransactionId,
 };
 
-/// Keyed at random, because peers choose the ids.
+/// The hash is keyed at random, because peers choose the ids.
 static HASHING: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// What every id and destination consists of: a type code, a string and up to two numbers.
@@ -76,7 +76,8 @@ impl Atom {
         }
     }
 
-    /// `sort` is any code with the same layout. The typed views pass a constant, which makes this a straight line.
+    /// Reads an atom. `sort` is any type code with the same layout. The typed views pass a constant, which
+    /// lets the compiler remove the branches.
     #[inline(always)]
     pub(super) fn read_as<'a, 's>(
         sort: u8,
@@ -141,7 +142,7 @@ impl fmt::Debug for Atom {
     }
 }
 
-/// The last atom of each sort that a decoder made, so that a repeat costs a comparison.
+/// The last atom of each sort that a decoder made, so that a repeat costs only a comparison.
 #[derive(Default)]
 pub struct RecentAtoms([Option<Atom>; 4]);
 
@@ -163,14 +164,15 @@ impl RecentAtoms {
 
     #[inline(never)]
     fn replace(&mut self, sort: usize, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> &Atom {
-        // A connection's ids all repeat its name.
+        // Share the text with another recent atom if possible, since all of a connection's ids repeat its
+        // name.
         let known =
             self.0.iter().flatten().find(|atom| atom.has_text(text)).and_then(|atom| atom.0.text.clone());
         self.0[sort].insert(Atom::new(code, known.or_else(|| text.map(Text::from_wire)), numbers))
     }
 }
 
-/// A map whose keys are ids or destinations, which bring their hash along.
+/// A map whose keys are ids or destinations, which carry their own hash.
 pub type IdMap<K, V> = HashMap<K, V, BuildHasherDefault<CarriedHash>>;
 
 /// Passes on a hash that was computed before, mixed with any integers that follow it.
@@ -471,7 +473,7 @@ pub enum ObjectId {
 }
 
 impl ObjectId {
-    /// The bytes that it keeps alive beyond a fixed overhead.
+    /// The bytes that this id keeps alive beyond a fixed overhead.
     pub fn text_len(&self) -> usize {
         match self {
             Self::Atom(atom) => atom.text().len(),

@@ -1,4 +1,4 @@
-//! What a message offers beyond its fields.
+//! The methods of a message, and the types that identify and deliver one.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -70,27 +70,30 @@ impl From<Message> for Command {
     }
 }
 
-/// Enough for what a few consumers acknowledge at once. They take 1.5 MiB, and under 10 with long names.
+/// The pool is large enough for what a few consumers acknowledge at once. It takes 1.5 MiB, and under 10 MiB
+/// with long names.
 const SPARE_BOXES_MAX: usize = 4096;
 const SPARE_FOOTPRINT_MAX: usize = 1024;
 
-/// Boxed, as the broker keeps them, so that they are never moved.
+/// Messages are boxed, as the broker keeps them, so that they are never moved.
 pub type Messages = Vec<Box<Message>>;
 
 thread_local! {
-    /// Messages come and go in hundreds, and are too large for the allocator's own fast path.
+    /// A pool of boxes. Messages come and go in hundreds, and are too large for the allocator's own fast
+    /// path.
     static SPARE_BOXES: RefCell<Messages> = const { RefCell::new(Vec::new()) };
 }
 
 impl Message {
-    /// To be overwritten: one that was [recycled](Self::recycle) still has its header.
+    /// Returns a box that the caller must overwrite: a [recycled](Self::recycle) one still has its old
+    /// header.
     #[inline(always)]
     fn spare_box() -> Box<Self> {
         SPARE_BOXES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten().unwrap_or_default()
     }
 
-    /// Keeps the box for a later message, with the names that this is likely to repeat. The caller knows its
-    /// [footprint](Self::footprint), or more.
+    /// Keeps the box for a later message, together with the names that such a message is likely to repeat.
+    /// `footprint` is the message's [footprint](Self::footprint), or more.
     #[inline]
     pub fn recycle(mut self: Box<Self>, footprint: usize) {
         if footprint + self.ids_len() > SPARE_FOOTPRINT_MAX + self.payload_len() {
@@ -98,7 +101,7 @@ impl Message {
         }
         (self.content, self.marshalled_properties) = (None, None);
         self.transaction_id.take_if(|id| id.is_xa());
-        // While its thread ends, there is nowhere to keep it.
+        // This fails only while the thread ends, when the pool is gone.
         let _ = SPARE_BOXES.try_with(|spares| {
             let mut spares = spares.borrow_mut();
             if spares.len() < SPARE_BOXES_MAX {
@@ -134,7 +137,7 @@ impl Message {
             + self.marshalled_properties.as_ref().map_or(0, Bytes::len)
     }
 
-    /// The memory that holding this message takes, but for the ids that it shares with others.
+    /// The memory that holding this message takes, except for the ids that it shares with others.
     #[inline(always)]
     pub fn footprint(&self) -> usize {
         const ALLOCATOR_OVERHEAD: usize = 96;
@@ -145,7 +148,7 @@ impl Message {
         size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + self.names_len()
     }
 
-    /// The names in its ids, which a spare box may be the last to hold.
+    /// The length of the names in the message's ids, which a spare box may be the last to hold.
     #[inline(always)]
     fn ids_len(&self) -> usize {
         let name = |id: Option<&ProducerId>| id.map_or(0, |id| id.connection().len());
@@ -154,7 +157,7 @@ impl Message {
             + self.destination.as_ref().map_or(0, |to| to.name().len())
     }
 
-    /// Whether it has none of the rare fields that hold memory.
+    /// Returns true if the message has none of the rare fields that hold memory.
     #[inline(always)]
     fn is_plain(&self) -> bool {
         self.data_structure.is_none()
@@ -166,7 +169,7 @@ impl Message {
             && self.message_id.as_ref().is_none_or(|id| id.text_view.is_none())
     }
 
-    /// The memory that the common strings and names of its header take.
+    /// The memory that the common strings and names of the message's header take.
     #[inline(always)]
     fn names_len(&self) -> usize {
         let text = |text: &Option<Text>| text.as_ref().map_or(0, |text| text.len() + 32);
@@ -176,7 +179,7 @@ impl Message {
         texts + name(&self.reply_to) + name(&self.original_destination)
     }
 
-    /// From 0 to 9, as Java clamps it.
+    /// Returns the priority clamped to 0 to 9, as Java does.
     #[inline]
     pub fn clamped_priority(&self) -> u8 {
         self.priority.clamp(0, 9) as u8
@@ -196,7 +199,8 @@ impl Message {
         Entries::of(self.marshalled_properties.as_deref().unwrap_or_default())
     }
 
-    /// The last entry of that name counts, as in Java. Entries behind any damage are missing.
+    /// Looks up a property. The last entry of that name counts, as in Java. Entries after any damage are not
+    /// found.
     pub fn property(&self, name: &[u8]) -> Option<Primitive<'_>> {
         self.properties().map_while(Result::ok).filter(|(key, _)| *key == name).last().map(|(_, value)| value)
     }
@@ -214,7 +218,8 @@ impl Message {
 /// The identity of a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct MessageKey {
-    /// A fingerprint of 64 bits under a secret key, which is as good as the id and holds no memory.
+    /// A 64-bit fingerprint of the producer's id under a secret key. It is as good as the id, and keeps no
+    /// memory alive.
     producer: u64,
     sequence: i64,
 }

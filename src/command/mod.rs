@@ -1,4 +1,4 @@
-//! The vocabulary: typed commands, ids, destinations and messages.
+//! The common data model: typed commands, ids, destinations and messages.
 //!
 //! Every protocol, and the in-process API, translates to and from these types. Each structure lists
 //! its fields once, in [`structures`]; an encoding is a [`Source`] and a [`Sink`] for those fields.

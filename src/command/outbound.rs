@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 /// Frames that wait to be written. Small parts are copied together; large bodies are only referred to.
 #[derive(Default)]
 pub struct Outbound {
-    /// Encoders append here. The first `written` bytes are gone already.
+    /// Encoders append here. The first `written` bytes have been written already.
     pub(crate) bytes: Vec<u8>,
     written: usize,
     /// Each body goes in front of the byte at its offset.
@@ -42,13 +42,13 @@ impl Outbound {
         if body.len() < Self::SHARED_LEN_MIN { self.put(body) } else { self.refer_to(body, self.bytes.len()) }
     }
 
-    /// Puts a body in front of the byte at `offset`, which is behind all other bodies.
+    /// Inserts a body in front of the byte at `offset`, which must come after all other bodies.
     pub fn refer_to(&mut self, body: &Bytes, offset: usize) {
         self.bodies_len += body.len();
         self.bodies.push_back((offset, body.clone()));
     }
 
-    /// Makes one write, and drops what it took.
+    /// Makes one write, and drops the bytes that were written.
     pub fn write_to(&mut self, writer: &mut impl Write) -> io::Result<usize> {
         let count = if self.bodies.is_empty() {
             writer.write(&self.bytes[self.written..])?
@@ -91,7 +91,7 @@ impl Outbound {
             }
         }
         self.written += count;
-        // A peer that is always a little behind must not make the buffer grow.
+        // Compact the buffer, so that a peer that is always a little behind does not make it grow.
         if self.written >= self.bytes.len() - self.written {
             self.bytes.drain(..self.written);
             self.bodies.iter_mut().for_each(|(offset, _)| *offset -= self.written);

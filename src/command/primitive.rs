@@ -4,7 +4,8 @@ use super::Malformed;
 
 /// How deeply maps and lists may nest.
 const DEPTH_MAX: usize = 32;
-/// Java gives longer strings a four-byte count, and the C++ client reads the short count as signed.
+/// The longest string with a two-byte count. Java gives longer strings a four-byte count, and the C++ client
+/// reads the short count as signed.
 const SHORT_STRING_LEN_MAX: usize = 8190;
 
 /// A tagged value, borrowed from the bytes that it was read from.
@@ -22,9 +23,9 @@ pub enum Primitive<'a> {
     /// Modified or standard UTF-8; see [`Text::decode`](super::Text::decode).
     String(&'a [u8]),
     Bytes(&'a [u8]),
-    /// Still encoded, for [`Entries::of`].
+    /// A map that is still encoded, to be read with [`Entries::of`].
     Map(&'a [u8]),
-    /// Still encoded, for [`Values::of_list`].
+    /// A list that is still encoded, to be read with [`Values::of_list`].
     List(&'a [u8]),
 }
 
@@ -68,7 +69,7 @@ impl Primitive<'_> {
     }
 }
 
-/// Keys are cut to the 65,535 bytes that the format has room for.
+/// Encodes a map. Keys are cut to the 65,535 bytes that the format has room for.
 pub fn encode_map<'a>(entries: impl IntoIterator<Item = (&'a [u8], Primitive<'a>)>) -> Vec<u8> {
     let mut out = vec![0; 4];
     let mut count = 0_u32;
@@ -88,7 +89,7 @@ pub fn encode_map<'a>(entries: impl IntoIterator<Item = (&'a [u8], Primitive<'a>
 pub struct Entries<'a>(Values<'a>);
 
 impl<'a> Entries<'a> {
-    /// No bytes at all are an empty map.
+    /// Iterates over an encoded map. Empty input is an empty map.
     pub fn of(map: &'a [u8]) -> Self {
         Self(Values::of_list(map))
     }
@@ -107,7 +108,7 @@ impl<'a> Iterator for Entries<'a> {
 #[derive(Clone)]
 pub struct Values<'a> {
     cursor: Cursor<'a>,
-    /// `None` runs to the end of the bytes.
+    /// The number of values left. With `None`, the values run to the end of the bytes.
     remaining: Option<u32>,
 }
 
@@ -164,7 +165,7 @@ impl<'a> Cursor<'a> {
         Ok(*head)
     }
 
-    /// A negative count is a null map, which has no entries.
+    /// Reads a count. A negative one stands for a null map, which has no entries.
     fn count(&mut self) -> Result<u32, Malformed> {
         Ok(i32::from_be_bytes(self.fixed()?).try_into().unwrap_or(0))
     }
@@ -202,7 +203,7 @@ impl<'a> Cursor<'a> {
         })
     }
 
-    /// Passes over a map or a list, and gives its bytes.
+    /// Skips a map or a list, and returns its bytes.
     fn collection(&mut self, has_keys: bool, depth: usize) -> Result<&'a [u8], Malformed> {
         if depth > DEPTH_MAX {
             return Err(Malformed::TooDeep);

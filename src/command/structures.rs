@@ -31,7 +31,7 @@ layouts! {
         group_sequence: i32,
         correlation_id: Option<Text>,
         persistent: bool,
-        /// 0 is never.
+        /// When the message expires. 0 means never.
         expiration: Millis,
         priority: i8,
         reply_to: Option<Destination>,
@@ -56,7 +56,7 @@ layouts! {
         group_first_for_consumer: bool where 10..,
     }
 
-    /// What a blob message has beyond the others.
+    /// The extra fields of a blob message.
     Blob {
         remote_blob_url: Option<Text>,
         mime_type: Option<Text>,
@@ -68,7 +68,7 @@ layouts! {
         text_view: Option<Text> where 10..,
         producer_id: Option<ProducerId> as cached,
         producer_sequence_id: i64,
-        /// Set by the broker, and no part of the id's identity.
+        /// The broker sets this field, which is not part of the id's identity.
         broker_sequence_id: i64,
     }
 
@@ -153,7 +153,7 @@ layouts! {
     ProducerInfo {
         header: Header,
         producer_id: Option<ProducerId> as cached,
-        /// `None` for an anonymous producer.
+        /// The destination is `None` for an anonymous producer.
         destination: Option<Destination> as cached,
         broker_path: Array<BrokerId>,
         dispatch_async: bool where 2..,
@@ -249,7 +249,7 @@ layouts! {
         header: Header,
         consumer_id: Option<ConsumerId> as cached,
         destination: Option<Destination> as cached,
-        /// In milliseconds; 0 waits for ever and -1 does not wait.
+        /// The timeout in milliseconds. 0 waits for ever, and -1 does not wait.
         timeout: i64,
         correlation_id: Option<Text> where 3..,
         message_id: Option<MessageId> where 3..,
@@ -259,7 +259,7 @@ layouts! {
         header: Header,
         consumer_id: Option<ConsumerId> as cached,
         destination: Option<Destination> as cached,
-        /// `None` ends a browse, or a pull that found nothing.
+        /// A dispatch without a message ends a browse, or a pull that found nothing.
         message: Option<Box<Message>>,
         redelivery_counter: i32,
     }
@@ -301,7 +301,7 @@ layouts! {
     }
 }
 
-// These never pass between a client and a broker, but may be nested in what does.
+// These structures never pass between a client and a broker by themselves, but may be nested in ones that do.
 layouts! {
     DataResponse {
         header: Header,
@@ -421,7 +421,7 @@ macro_rules! type_codes {
         type_codes!(@all $($command = $command_code,)* $($bare = $bare_code,)*);
 
         impl Command {
-            /// The default for a structure that has none.
+            /// Returns the header, or the default one for a structure that has none.
             #[inline]
             pub fn header(&self) -> Header {
                 match self {

@@ -18,11 +18,11 @@ pub const ADMINS: &str = "admins";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Right {
-    /// To consume and browse.
+    /// The right to consume and browse.
     Read,
-    /// To send.
+    /// The right to send.
     Write,
-    /// To create and remove it. A destination is created by its first use.
+    /// The right to create and remove the destination. A destination is created by its first use.
     Admin,
 }
 
@@ -55,7 +55,7 @@ pub(super) struct Grant {
 pub struct Access {
     pub allow_anonymous: bool,
     users: BTreeMap<String, Arc<User>>,
-    /// An admin whom only the admin port knows, as in ActiveMQ's container.
+    /// An admin user for the admin port only, as in ActiveMQ's container image.
     pub(super) web_user: Option<Arc<User>>,
     anonymous: Arc<User>,
     pub(super) grants: Vec<Grant>,
@@ -76,7 +76,8 @@ impl Default for Access {
 }
 
 impl Access {
-    /// Whether there are neither users nor permissions, so that all may do all under any name.
+    /// Returns true if there are neither users nor permissions, so that any client may do anything under any
+    /// name.
     pub fn is_open(&self) -> bool {
         self.users.is_empty() && self.grants.is_empty()
     }
@@ -89,7 +90,7 @@ impl Access {
         self.users.values()
     }
 
-    /// Who a client is that gives no name, if it may connect at all.
+    /// Returns the user for a client that gives no name, or `None` if such a client may not connect.
     pub fn anonymous(&self) -> Option<&Arc<User>> {
         (self.allow_anonymous || self.users.is_empty()).then_some(&self.anonymous)
     }
@@ -103,8 +104,8 @@ impl Access {
         self.web_user.as_ref().filter(|user| user.name == name).or_else(|| self.user(name))
     }
 
-    /// A wildcard needs one grant that covers all that it can match, and a composite needs one for
-    /// each member.
+    /// Checks a right. A wildcard needs one grant that covers all that it can match, and a composite needs
+    /// one for each member.
     pub fn allows(&self, user: &User, right: Right, destination: &Destination) -> bool {
         let is_granted = |destination: &Destination| {
             self.grants.iter().any(|grant| {
@@ -120,7 +121,7 @@ impl Access {
         }
     }
 
-    /// Names each group that has rights but no members, which is most often misspelt.
+    /// Warns of each group that has rights but no members, which usually means that its name is misspelt.
     pub(super) fn warnings(&self) -> Vec<String> {
         let known: BTreeSet<_> = self.users().chain(self.anonymous()).flat_map(|user| &user.groups).collect();
         let granted: BTreeSet<_> = self.grants.iter().flat_map(|grant| &grant.groups).collect();
@@ -130,7 +131,7 @@ impl Access {
             .collect()
     }
 
-    /// Replaces any user of the same name.
+    /// Adds a user, replacing any user of the same name.
     pub(super) fn add_user(&mut self, user: User) {
         self.users.insert(user.name.clone(), Arc::new(user));
     }

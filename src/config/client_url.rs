@@ -18,7 +18,7 @@ const DEFAULT_PORT: u16 = 61616;
 /// Options inside the parentheses hold for every endpoint.
 #[derive(Clone, PartialEq)]
 pub struct ClientUrl {
-    /// Never empty.
+    /// The brokers to try. There is always at least one.
     pub endpoints: Vec<Endpoint>,
     pub failover: Option<Failover>,
     pub user: Option<String>,
@@ -58,16 +58,16 @@ pub struct Failover {
     pub max_reconnect_delay: Duration,
     pub back_off_multiplier: f64,
     pub use_exponential_back_off: bool,
-    /// `None` never gives up.
+    /// The most attempts to reconnect. `None` means no limit.
     pub max_reconnect_attempts: Option<u32>,
-    /// `None` leaves it to `max_reconnect_attempts`.
+    /// The most attempts for the first connection. With `None`, `max_reconnect_attempts` applies.
     pub startup_max_reconnect_attempts: Option<u32>,
     /// How long an operation waits for a connection.
     pub timeout: Option<Duration>,
     pub randomize: bool,
-    /// Whether a broker may name further endpoints.
+    /// If true, a broker may announce further endpoints.
     pub update_uris_supported: bool,
-    /// Whether a broker may send the client to another.
+    /// If true, a broker may redirect the client to another.
     pub reconnect_supported: bool,
 }
 
@@ -256,7 +256,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// Without the options, which can hold a password.
+/// The options are left out, because they can hold a password.
 impl fmt::Display for ClientUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let endpoints = self.endpoints.iter().map(Endpoint::to_string).collect::<Vec<_>>().join(",");

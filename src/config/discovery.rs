@@ -42,7 +42,7 @@ pub(super) const OPTIONS: Options<Discovery> = Options {
 };
 
 impl Discovery {
-    /// Also gives the warnings.
+    /// Parses a discovery URI, and returns it with the warnings about its options.
     pub(super) fn parse(text: &str) -> Result<(Self, Vec<String>), String> {
         let uri = Uri::split(text);
         if uri.scheme != "multicast" {

@@ -1,4 +1,5 @@
-//! The environment variables of the binary. The library is handed them, and reads none itself.
+//! The environment variables of the binary. The library never reads the environment itself; it is given a
+//! lookup function.
 
 use std::sync::Arc;
 
@@ -6,7 +7,7 @@ use super::access::ADMINS;
 use super::{Environment, Password, Settings, SettingsError, User, value};
 
 impl Settings {
-    /// The settings of a file, if there is one, and then those of the environment.
+    /// Loads the settings file, if there is one, and then applies the environment variables.
     pub(crate) fn load(
         file: Option<&std::path::Path>,
         environment: Environment,

@@ -19,7 +19,7 @@ impl<T> Key<T> {
         table.iter().find(|key| is_among(name, key.0))
     }
 
-    /// The key that is spelt most like `name`, under its documented name.
+    /// Returns the documented name of the key that is spelt most like `name`.
     pub fn nearest(table: &[Self], name: &str) -> Option<&'static str> {
         nearest(name, table.iter().flat_map(Self::names))
             .and_then(|name| Self::find(table, name))
@@ -27,7 +27,7 @@ impl<T> Key<T> {
     }
 }
 
-/// `max_page_size`, `max-page-size` and `maxPageSize` are one name.
+/// Normalises a name, so that `max_page_size`, `max-page-size` and `maxPageSize` compare equal.
 fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars()
         .filter(|letter| !matches!(letter, '_' | '-' | '.' | ' '))
@@ -38,14 +38,14 @@ pub fn is_same(name: &str, other: &str) -> bool {
     letters(name).eq(letters(other))
 }
 
-/// Whether `name` is one of `names`, which spaces separate.
+/// Returns true if `name` is one of the space-separated `names`.
 pub fn is_among(name: &str, names: &str) -> bool {
     names.split_ascii_whitespace().any(|other| is_same(name, other))
 }
 
 /// The candidate that is spelt most like `word`, for "did you mean".
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    /// More than any name has, so that a peer's long word costs nothing.
+    /// The limit is longer than any real name, and keeps a peer's long word cheap to compare.
     const COMPARED_LEN_MAX: usize = 80;
     let word: String = letters(word).take(COMPARED_LEN_MAX).collect();
     let likeness = |candidate: &str| {
@@ -56,7 +56,7 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     scored.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, candidate)| candidate)
 }
 
-/// "unknown `what` `name`; did you mean `nearest`?"
+/// Formats the message "unknown `what` `name`; did you mean `nearest`?"
 pub fn unknown(what: &str, name: &str, nearest: Option<&str>) -> String {
     let hint = nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default();
     format!("unknown {what} `{}`{hint}", name.escape_debug())

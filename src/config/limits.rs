@@ -3,12 +3,12 @@
 use super::key::Key;
 use super::value::{self, count};
 
-/// Less, as in `memory = 64`, can only be a forgotten unit.
+/// The least limit on memory or disk. Anything less, as in `memory = 64`, can only be a forgotten unit.
 const SPACE_MIN: u64 = 16 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// In bytes, as is `disk`.
+    /// The limits on memory and disk are in bytes.
     pub memory: u64,
     pub disk: u64,
     pub destinations: usize,
@@ -41,7 +41,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// For the bounds that were set as numbers, and not through [`KEYS`].
+    /// Checks the limits that were set as numbers, which bypasses the checks in [`KEYS`].
     pub(super) fn check(&self) -> Result<(), String> {
         match self.memory.min(self.disk) {
             ..SPACE_MIN => {

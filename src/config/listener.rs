@@ -36,7 +36,7 @@ pub struct ListenerUri {
     pub address: Address,
     pub maximum_connections: Option<usize>,
     pub max_frame_size: usize,
-    /// Zero turns keep-alives off.
+    /// The longest silence that is allowed. Zero turns keep-alives off.
     pub max_inactivity: Duration,
     pub inactivity_initial_delay: Duration,
     pub version_min: u8,
@@ -51,7 +51,7 @@ pub struct ListenerUri {
     pub connection_timeout: Option<Duration>,
     so_write_timeout: Option<Duration>,
     status_monitor: bool,
-    /// `None` leaves it to the system, which tunes it.
+    /// With `None`, the system tunes the buffer sizes.
     pub socket_buffer_size: Option<usize>,
     pub backlog: i32,
     pub tcp_no_delay: bool,
@@ -65,9 +65,9 @@ pub struct ListenerUri {
     pub client_auth: ClientAuth,
     pub tls12: bool,
     pub tls13: bool,
-    /// By their IANA names. If there are none, all are enabled.
+    /// The enabled cipher suites, by their IANA names. An empty list enables all.
     pub cipher_suites: Vec<String>,
-    /// In lower case, without a final slash. `*` is any.
+    /// The allowed origins, in lower case and without a final slash. `*` allows any.
     pub allowed_origins: Vec<String>,
     pub discovery: Option<Discovery>,
     pub warnings: Vec<String>,
@@ -109,7 +109,8 @@ pub(super) const OPTIONS: Options<ListenerUri> = Options {
         Key("useKeepAlive", |l, v| switch(v).map(|v| l.use_keep_alive = v)),
         Key("connectionTimeout connectAttemptTimeout wireFormat.connectionAttemptTimeout",
             |l, v| timeout(v).map(|v| l.connection_timeout = v)),
-        // In ActiveMQ, this only wakes a reading thread, and no client notices.
+        // The option is accepted and ignored. In ActiveMQ it only wakes a reading thread, and no client
+        // notices.
         Key("soTimeout", |_, v| timeout(v).map(drop)),
         Key("soWriteTimeout writeTimeout", |l, v| timeout(v).map(|v| l.so_write_timeout = v)),
         Key("enableStatusMonitor", |l, v| switch(v).map(|v| l.status_monitor = v)),

@@ -10,7 +10,7 @@ pub struct Password(Form);
 #[derive(Clone, PartialEq, Eq)]
 enum Form {
     Clear(Box<[u8]>),
-    /// In the PHC string format.
+    /// An Argon2 hash in the PHC string format.
     #[cfg(feature = "password-hash")]
     Argon2(Box<str>),
 }
@@ -20,7 +20,7 @@ impl Password {
         Self(Form::Clear(text.as_bytes().into()))
     }
 
-    /// Takes a time that depends on the attempt's length alone.
+    /// Checks a password, in a time that depends only on the attempt's length.
     pub fn verify(&self, attempt: &[u8]) -> bool {
         match &self.0 {
             Form::Clear(password) => {
@@ -34,7 +34,7 @@ impl Password {
         }
     }
 
-    /// Whether [`verify`](Self::verify) takes milliseconds.
+    /// Returns true if [`verify`](Self::verify) takes milliseconds.
     pub fn is_costly(&self) -> bool {
         !matches!(self.0, Form::Clear(_))
     }
@@ -52,8 +52,8 @@ mod argon {
 
     use super::{Form, Password};
 
-    /// A check runs on the broker's one thread. This admits RFC 9106's 64 MiB with three passes,
-    /// and PHP's four.
+    /// A bound on memory times passes, because a check runs on the broker's one thread. It admits RFC 9106's
+    /// 64 MiB with three passes, and PHP's with four.
     const KIB_PASSES_MAX: u64 = 256 * 1024;
 
     impl Password {

@@ -10,11 +10,12 @@ use crate::command::{Destination, DestinationKind};
 /// Each key of a destination's policy comes from the most specific matching entry that sets it.
 #[derive(Debug, Default)]
 pub struct Policies {
-    /// What holds where no entry says otherwise.
+    /// The assignments that apply where no entry says otherwise.
     defaults: Vec<Assignment>,
-    /// The least specific first.
+    /// The entries, with the least specific first.
     entries: Vec<Entry>,
-    /// By the indices of the matching entries, so that destinations share their policy.
+    /// A cache of policies, keyed by the indices of the matching entries, so that destinations share their
+    /// policy.
     resolved: Mutex<HashMap<Vec<usize>, Arc<Policy>>>,
 }
 

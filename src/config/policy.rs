@@ -1,4 +1,4 @@
-//! The rules of one destination, after all entries that match it have been weighed.
+//! The policy of one destination, merged from all entries that match it.
 
 use std::time::Duration;
 
@@ -12,24 +12,25 @@ pub struct Policy {
     pub strict_order_dispatch: bool,
     pub use_consumer_priority: bool,
     pub all_consumers_exclusive_by_default: bool,
-    /// These four replace only a client's own default.
+    /// These four prefetch sizes apply only where a client has kept its own default.
     pub queue_prefetch: u32,
     pub queue_browser_prefetch: u32,
     pub topic_prefetch: u32,
     pub durable_topic_prefetch: u32,
-    /// Without it, a send that finds no room is refused instead of held back.
+    /// Without flow control, a send that finds no room is refused instead of held back.
     pub producer_flow_control: bool,
     pub send_fail_if_no_space: bool,
     pub send_fail_if_no_space_after_timeout: Option<Duration>,
     pub max_messages: Option<u64>,
     pub max_bytes: Option<u64>,
-    /// What a non-durable subscriber may have waiting beyond its prefetch before the oldest is dropped.
+    /// How many messages a non-durable subscriber may have waiting beyond its prefetch before the oldest is
+    /// dropped.
     pub pending_message_limit: Option<u64>,
-    /// The same in bytes.
+    /// The same limit, in bytes.
     pub pending_bytes_limit: u64,
     pub dead_letter: DeadLetterPolicy,
     pub redelivery: Option<RedeliveryPolicy>,
-    /// Zero leaves expiry to dispatch.
+    /// How often expired messages are looked for. With zero, they are found only at dispatch.
     pub expire_messages_period: Duration,
     pub gc_inactive_destinations: bool,
     pub inactive_timeout_before_gc: Duration,
@@ -70,14 +71,14 @@ pub enum DeadLetterTarget {
 /// ActiveMQ's redelivery plugin: a poisoned message of a queue comes back later, before it is dead-lettered.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RedeliveryPolicy {
-    /// `None` never gives up.
+    /// The most redeliveries of a message. `None` means no limit.
     pub maximum_redeliveries: Option<u32>,
     pub initial_redelivery_delay: Duration,
     pub redelivery_delay: Duration,
-    /// 1 without exponential back-off.
+    /// The multiplier is 1 without exponential back-off.
     pub back_off_multiplier: f64,
     pub maximum_redelivery_delay: Option<Duration>,
-    /// Without it, a message that is given up on is dropped.
+    /// If this is false, a message whose redeliveries are used up is dropped.
     pub send_to_dlq_if_max_retries_exceeded: bool,
 }
 

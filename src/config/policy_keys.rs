@@ -177,7 +177,7 @@ impl Assignment {
 
 #[cfg(feature = "settings-file")]
 impl Assignment {
-    /// Whether it says outright what the other keys of its group imply.
+    /// Returns true if this key sets explicitly what the other keys of its group only imply.
     pub fn is_main_switch(&self) -> bool {
         matches!(self.name(), "dead_letter.strategy" | "redelivery" | "retention")
     }
@@ -254,7 +254,7 @@ impl Draft {
     }
 
     fn finish(self) -> Policy {
-        /// ActiveMQ's.
+        /// This is ActiveMQ's default.
         const DEFAULT_MULTIPLIER: f64 = 5.0;
         let Self { mut policy, mut redelivery, queue_prefix, topic_prefix, suffix, .. } = self;
         policy.dead_letter.target = match self.strategy {
@@ -283,7 +283,7 @@ impl Draft {
         self.policy.retention.get_or_insert_default()
     }
 
-    /// A switch, or one bound whose unit says which.
+    /// Sets `retention` from a boolean, or from one bound whose unit shows whether it is an age or a size.
     fn retain(&mut self, text: &str) -> Result<(), String> {
         let has_unit = text.contains(char::is_alphabetic);
         match (switch(text), duration(text), size(text)) {

@@ -8,9 +8,9 @@ use crate::selector::Selector;
 pub struct VirtualTopic {
     /// A topic pattern.
     pub name: Destination,
-    /// Ends with a dot; whole segments of it may be `*`.
+    /// The prefix of the consumer queues. It ends with a dot, and whole segments of it may be `*`.
     pub prefix: String,
-    /// Whether a queue gets only what the selector of one of its consumers matches.
+    /// If true, a queue gets only the messages that the selector of one of its consumers matches.
     pub selector_aware: bool,
 }
 
@@ -27,7 +27,7 @@ impl Default for VirtualTopic {
 #[derive(Clone, Debug)]
 pub struct Composite {
     pub from: Destination,
-    /// Whether `from` itself keeps nothing.
+    /// If true, `from` only forwards, and keeps no messages itself.
     pub forward_only: bool,
     pub forward_to: Vec<Forward>,
 }
@@ -40,7 +40,7 @@ pub struct Forward {
 
 #[cfg(feature = "settings-file")]
 impl Composite {
-    /// Whether a message that this forwards can come back to it.
+    /// Returns true if a message that this composite forwards can come back to it.
     pub(super) fn leads_back_through<'a>(&'a self, others: &'a [Self]) -> bool {
         let mut unvisited: Vec<_> = others.iter().collect();
         let mut reached = vec![self];

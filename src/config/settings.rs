@@ -1,4 +1,4 @@
-//! All that a broker is told at its start.
+//! The settings that a broker starts with.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -45,11 +45,12 @@ pub struct Settings {
     pub(crate) policies: Policies,
     pub(crate) virtual_topics: Vec<VirtualTopic>,
     pub(crate) composites: Vec<Composite>,
-    /// Made at the start.
+    /// The destinations that are created at the start.
     pub(crate) destinations: Vec<Destination>,
     pub(crate) access: Access,
     pub(super) file_warnings: Vec<String>,
-    /// The keys at the top of the file, by their documented names, be their value empty or `false`.
+    /// The documented names of the top-level keys that the file has, even if their values are empty or
+    /// `false`.
     #[cfg(feature = "cli")]
     pub(super) file_keys: Vec<&'static str>,
 }
@@ -60,12 +61,12 @@ pub enum Storage {
     Memory,
 }
 
-/// PEM files.
+/// The paths of the PEM files for TLS.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tls {
     pub certificate: PathBuf,
     pub key: PathBuf,
-    /// Who signs the clients' certificates.
+    /// The certificates of the authorities that sign the clients' certificates.
     pub client_ca: Option<PathBuf>,
 }
 
@@ -213,7 +214,8 @@ impl Settings {
         self
     }
 
-    /// Names the PEM file of those who sign the clients' certificates. Call [`tls`](Self::tls) first.
+    /// Names the PEM file of the authorities that sign the clients' certificates. Call [`tls`](Self::tls)
+    /// first.
     pub fn tls_client_ca(mut self, path: impl Into<PathBuf>) -> Result<Self, SettingsError> {
         let tls = self.tls.as_mut().ok_or_else(|| SettingsError::new("call `tls` before `tls_client_ca`"))?;
         tls.client_ca = Some(path.into());
@@ -232,7 +234,7 @@ impl Settings {
         }
     }
 
-    /// Checks what no single setting can tell.
+    /// Checks the rules that involve more than one setting.
     pub(crate) fn validate(&self) -> Result<(), SettingsError> {
         self.limits.check().and(self.check_tls()).and(self.check_exposure()).map_err(SettingsError::new)
     }
@@ -245,7 +247,7 @@ impl Settings {
         self.file_warnings.iter().cloned().chain(of_listeners).chain(self.access.warnings()).collect()
     }
 
-    /// Returns the documented name of the key.
+    /// Sets one key of `[limits]`, and returns its documented name.
     pub(super) fn set_limit(&mut self, name: &str, value: &str) -> Result<&'static str, String> {
         if let Some(key) = Key::find(limits::KEYS, name) {
             key.1(&mut self.limits, value).map_err(|problem| format!("{name}: {problem}"))?;

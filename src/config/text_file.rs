@@ -6,9 +6,9 @@ use std::path::Path;
 
 const LEN_MAX: u64 = 16 << 20;
 
-/// The text, from UTF-8 or UTF-16, without a byte order mark, and with `\n` at the end of each line.
+/// Reads a UTF-8 or UTF-16 file. The result has no byte order mark, and `\n` at the end of each line.
 ///
-/// `is_latin1` is asked about bytes that are neither.
+/// If the bytes are neither, `is_latin1` decides whether to read them as Latin-1.
 pub fn read(path: &Path, is_latin1: fn(&[u8]) -> bool) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(LEN_MAX + 1).read_to_end(&mut bytes)?;
@@ -35,7 +35,7 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> io::Result<String> {
         .map_err(|_| io::Error::other("it is neither UTF-8 nor UTF-16"))
 }
 
-/// Finds the line of a byte.
+/// Maps byte offsets to line numbers.
 pub struct Lines {
     breaks: Vec<usize>,
 }
@@ -45,7 +45,7 @@ impl Lines {
         Self { breaks: text.match_indices('\n').map(|(offset, _)| offset).collect() }
     }
 
-    /// Counts from 1.
+    /// Returns the number of the line that holds `offset`, counting from 1.
     pub fn number(&self, offset: usize) -> usize {
         self.breaks.partition_point(|&line_break| line_break < offset) + 1
     }

@@ -1,6 +1,6 @@
-//! Words for the faults of certificates and keys that rustls only names.
+//! Explanations of the certificate and key errors that rustls only names.
 
-/// The error, and what to do about it if it is a common one.
+/// Describes the error, with advice if it is a common one.
 pub fn explain_tls(error: &rustls::Error) -> String {
     let text = error.to_string();
     let known = [

@@ -12,7 +12,7 @@ use super::key::{self, Key};
 /// A host and a port, not yet resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
-    /// Without the brackets of an IPv6 address.
+    /// The host, without the brackets of an IPv6 address.
     pub host: String,
     pub port: u16,
 }
@@ -22,7 +22,7 @@ impl Address {
         Self { host: "127.0.0.1".into(), port }
     }
 
-    /// False for any name but `localhost`, since a name may resolve to anything.
+    /// Returns false for any name but `localhost`, since a name may resolve to anything.
     pub fn is_loopback(&self) -> bool {
         self.host.eq_ignore_ascii_case("localhost")
             || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
@@ -67,7 +67,7 @@ impl fmt::Display for Address {
 
 /// `scheme://authority/path?query`, of which the path is dropped.
 pub struct Uri<'a> {
-    /// In lower case; empty if there is none.
+    /// The scheme in lower case, or an empty string if there is none.
     pub scheme: String,
     pub authority: &'a str,
     pub query: &'a str,
@@ -84,7 +84,7 @@ impl<'a> Uri<'a> {
 
 /// The options of one sort of URI.
 pub struct Options<T: 'static> {
-    /// What may stand before a name without changing its meaning.
+    /// The prefixes that may stand before an option's name without changing its meaning.
     pub prefixes: &'static [&'static str],
     pub keys: &'static [Key<T>],
     /// ActiveMQ's options that mean nothing here, separated by spaces. A final dot covers a whole family.

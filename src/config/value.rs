@@ -1,4 +1,4 @@
-//! Values as people write them. Each error says what was expected, and does not repeat the value.
+//! Parsers for values as people write them. Each error says what was expected, and does not repeat the value.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::command::{Destination, DestinationKind};
 
-/// Far beyond any use, and safe to add to any clock.
+/// The longest duration, which is far beyond any use and safe to add to any clock.
 const DURATION_MAX: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub fn switch(text: &str) -> Result<bool, String> {
@@ -26,7 +26,7 @@ where
         .ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
 }
 
-/// At least 1.
+/// Parses a whole number of at least 1.
 pub fn count(text: &str) -> Result<usize, String> {
     within(text, 1..=usize::MAX).map_err(|_| "expected a whole number of at least 1".into())
 }
@@ -39,7 +39,7 @@ pub fn multiplier(text: &str) -> Result<f64, String> {
     within(text, 1.0..=1000.0)
 }
 
-/// ActiveMQ's -1, and the words for it, are `None`.
+/// Parses an optional value. ActiveMQ's -1, and words such as `off`, give `None`.
 pub fn optional<T>(text: &str, read: impl FnOnce(&str) -> Result<T, String>) -> Result<Option<T>, String> {
     match text.trim().to_ascii_lowercase().as_str() {
         "-1" | "off" | "none" | "unlimited" | "false" => Ok(None),
@@ -47,7 +47,7 @@ pub fn optional<T>(text: &str, read: impl FnOnce(&str) -> Result<T, String>) -> 
     }
 }
 
-/// As [`optional`], where zero means no bound too.
+/// Like [`optional`], but zero means no bound too.
 pub fn bound<T: Default + PartialEq>(
     text: &str,
     read: impl FnOnce(&str) -> Result<T, String>,
@@ -63,12 +63,12 @@ pub fn whole(text: &str) -> Result<u64, String> {
     within(text, 0..=u64::MAX).map_err(|_| "expected a whole number that is not negative".into())
 }
 
-/// How often something is tried again; -1 never gives up.
+/// Parses a number of retries, where -1 means no limit.
 pub fn attempts(text: &str) -> Result<Option<u32>, String> {
     optional(text, |text| within(text, 0..=u32::MAX))
 }
 
-/// Splits a leading decimal number from the letters behind it, and those from the rest.
+/// Splits text into a leading decimal number, the letters after it, and the rest.
 fn quantity(text: &str) -> Option<(f64, &str, &str)> {
     let (number, rest) =
         text.split_at(text.find(|c| !matches!(c, '0'..='9' | '.' | '_')).unwrap_or(text.len()));
@@ -77,7 +77,8 @@ fn quantity(text: &str) -> Option<(f64, &str, &str)> {
     Some((number.replace('_', "").parse().ok()?, unit, rest.trim_start()))
 }
 
-/// Bytes, or a number with a unit. As in ActiveMQ, every unit is binary: `1 MB` is `1 MiB`.
+/// Parses a number of bytes, or a number with a unit. As in ActiveMQ, every unit is binary: `1 MB` is
+/// `1 MiB`.
 pub fn size(text: &str) -> Result<u64, String> {
     let read = || {
         let (number, unit, "") = quantity(text.trim())? else { return None };
@@ -95,7 +96,7 @@ pub fn size(text: &str) -> Result<u64, String> {
     read().ok_or_else(|| "expected a size such as \"64 MiB\", or a number of bytes".into())
 }
 
-/// A size that Java's `int` can hold; larger ones are cut to that.
+/// Parses a size, and caps it at what Java's `int` can hold.
 pub fn buffer_size(text: &str) -> Result<usize, String> {
     match size(text)? {
         0 => Err("expected a size above 0".into()),
@@ -103,7 +104,7 @@ pub fn buffer_size(text: &str) -> Result<usize, String> {
     }
 }
 
-/// Milliseconds as in ActiveMQ, or numbers with units, as in `30s` and `1h 30m`.
+/// Parses milliseconds as in ActiveMQ, or numbers with units, as in `30s` and `1h 30m`.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     let read = || {
@@ -115,7 +116,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
                 "" if rest == text && tail.is_empty() && number.fract() == 0.0 => 1,
                 "ms" | "msec" | "millis" | "millisecond" | "milliseconds" => 1,
                 "s" | "sec" | "secs" | "second" | "seconds" => 1_000,
-                // Elsewhere, a capital M is a month.
+                // Refuse a capital M, which other programs read as a month.
                 "m" if unit == "M" => return None,
                 "m" | "min" | "mins" | "minute" | "minutes" => 60_000,
                 "h" | "hr" | "hrs" | "hour" | "hours" => 3_600_000,
@@ -135,12 +136,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     })
 }
 
-/// The items between commas.
+/// Yields the items between commas, trimmed and without the empty ones.
 pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-/// The name of one queue or topic, in which whole segments may be wildcards.
+/// Parses the name of one queue or topic, in which whole segments may be wildcards.
 pub fn pattern(text: &str, default: DestinationKind) -> Result<Destination, String> {
     let pattern = Destination::parse(text, default);
     let is_partial = |segment: &[u8]| segment.len() > 1 && segment.iter().any(|byte| b"*>".contains(byte));
@@ -155,7 +156,7 @@ pub fn pattern(text: &str, default: DestinationKind) -> Result<Destination, Stri
     }
 }
 
-/// The name of one queue or topic, without wildcards.
+/// Parses the name of one queue or topic, without wildcards.
 pub fn destination(text: &str, default: DestinationKind) -> Result<Destination, String> {
     let destination = Destination::parse(text, default);
     match destination.is_wildcard() || destination.is_composite() || destination.is_temporary() {

@@ -1,4 +1,4 @@
-//! Bodies, to and from the bytes that travel.
+//! Encodes and decodes message bodies.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -118,7 +118,7 @@ pub(super) fn plain_content(wire: &command::Message) -> Result<Cow<'_, [u8]>, Me
     compression::inflate(deflated, Some(len)).map(Cow::Owned)
 }
 
-/// The bytes behind a count. No bytes at all, and a negative count, are Java's null.
+/// Returns the bytes after a length prefix. Empty content and a negative length both stand for Java's null.
 fn counted(content: &[u8]) -> Result<&[u8], Malformed> {
     if content.is_empty() {
         return Ok(content);

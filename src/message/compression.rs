@@ -2,11 +2,12 @@
 
 use super::MessageError;
 
-/// A few kilobytes can inflate to gigabytes.
+/// The output is limited, because a few kilobytes can inflate to gigabytes.
 #[cfg(feature = "compression")]
 pub const INFLATED_LEN_MAX: usize = 256 << 20;
 
-/// `stated_len` is that of a bytes message, whose stream Java pads.
+/// Inflates a body. `stated_len` is the length prefix of a bytes message, which is needed because Java pads
+/// its stream.
 #[cfg(feature = "compression")]
 pub fn inflate(deflated: &[u8], stated_len: Option<usize>) -> Result<Vec<u8>, MessageError> {
     use std::io::Read;

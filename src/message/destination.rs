@@ -36,17 +36,17 @@ impl Destination {
         self.0.name().to_str()
     }
 
-    /// Whether this is a queue, temporary or not.
+    /// Returns true if this is a queue, temporary or not.
     pub fn is_queue(&self) -> bool {
         self.0.is_queue()
     }
 
-    /// Whether this is a topic, temporary or not.
+    /// Returns true if this is a topic, temporary or not.
     pub fn is_topic(&self) -> bool {
         self.0.is_topic()
     }
 
-    /// Whether this ends with the connection that made it.
+    /// Returns true if this destination ends with the connection that made it.
     pub fn is_temporary(&self) -> bool {
         self.0.is_temporary()
     }
@@ -55,7 +55,7 @@ impl Destination {
         Self(destination)
     }
 
-    /// Fails for a name that a broker cannot decode.
+    /// Converts to the wire type, and fails for a name that a broker cannot decode.
     pub(crate) fn to_wire(&self) -> Result<command::Destination, MessageError> {
         check_name(&self.0).map(|()| self.0.clone())
     }
@@ -67,7 +67,7 @@ impl Destination {
 
 pub(super) fn check_name(destination: &command::Destination) -> Result<(), MessageError> {
     match destination.name().as_bytes() {
-        // What follows a question mark is options.
+        // Everything after a question mark is options, so such a name is empty too.
         [] | [b'?', ..] => Err(MessageError::InvalidDestination("a destination needs a name".into())),
         name if name.len() > NAME_LEN_MAX => Err(MessageError::TooLong("a destination's name")),
         _ => Ok(()),
@@ -96,7 +96,7 @@ impl FromStr for Destination {
     }
 }
 
-/// As in `queue://orders`, with control characters escaped.
+/// Displays as in `queue://orders`, with control characters escaped.
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.0, f)

@@ -1,4 +1,4 @@
-//! The message: its headers, its properties and the way to its body.
+//! The message: its headers, its properties and access to its body.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -25,14 +25,16 @@ use crate::command::{self, BodyKind, MessageId, Millis, ProducerId, Text, primit
 #[derive(Clone)]
 pub struct Message {
     wire: Box<command::Message>,
-    /// Becomes the expiration when the message is sent.
+    /// The time to live, which becomes the expiration when the message is sent.
     time_to_live: Option<Duration>,
-    /// What could not be encoded. The send reports it, so that building needs no `Result`.
+    /// The error of a part that could not be encoded. The send reports it, so that building needs no
+    /// `Result`.
     flaw: Option<Box<MessageError>>,
     tag: Option<Tag>,
 }
 
-/// Which delivery a received message is. Its id would not do, since a message can arrive twice.
+/// Identifies the delivery of a received message. The message's id would not do, since a message can arrive
+/// twice.
 #[derive(Clone, Copy)]
 pub struct Tag {
     pub consumer: i64,
@@ -148,7 +150,7 @@ impl Message {
         self
     }
 
-    /// Compresses the body, as ActiveMQ's `useCompression` does. Receivers inflate it unasked.
+    /// Compresses the body, as ActiveMQ's `useCompression` does. Receivers inflate it automatically.
     #[cfg(feature = "compression")]
     #[must_use]
     pub fn with_compression(mut self) -> Self {
@@ -194,7 +196,7 @@ impl Message {
         ValueReader::default().value(self.wire.property(&Text::encode(name))?).ok()
     }
 
-    /// All properties, or those in front of the damage if the sender encoded them wrongly.
+    /// Returns all properties or, if the sender encoded them wrongly, those before the damage.
     pub fn properties(&self) -> BTreeMap<String, Value> {
         let mut reader = ValueReader::default();
         self.wire.properties().map_while(|entry| reader.entry(entry.ok()?).ok()).collect()
@@ -210,12 +212,12 @@ impl Message {
         self.wire.destination.clone().map(Destination::from_wire)
     }
 
-    /// Whether the message outlives a restart of the broker.
+    /// Returns true if the message outlives a restart of the broker.
     pub fn is_persistent(&self) -> bool {
         self.wire.persistent
     }
 
-    /// From 0 to 9.
+    /// The priority, from 0 to 9.
     pub fn priority(&self) -> u8 {
         self.wire.clamped_priority()
     }
@@ -284,7 +286,8 @@ impl Message {
         &self.wire
     }
 
-    /// The message as a producer sends it, without the traces of any earlier journey.
+    /// Returns the message as a producer sends it, without the fields that an earlier send or delivery has
+    /// set.
     pub(crate) fn into_wire(
         self,
         destination: &Destination,
@@ -326,7 +329,7 @@ impl Message {
     }
 }
 
-/// What the application chose, as opposed to what a client or a broker added.
+/// Keeps the fields that the application chose, and drops those that a client or a broker added.
 fn authored_part(wire: command::Message) -> command::Message {
     command::Message {
         kind: wire.kind,

@@ -11,9 +11,9 @@ use crate::command::Malformed;
 pub enum MessageError {
     /// The body is of another type than was asked for.
     WrongBody {
-        /// As in `"text"`.
+        /// The type that was asked for, such as `"text"`.
         expected: &'static str,
-        /// As in `"map"`.
+        /// The type that the body has, such as `"map"`.
         found: &'static str,
     },
     /// The body is damaged, or would take too much memory once decoded. The message can still be forwarded.

@@ -7,7 +7,7 @@ use super::{MessageError, NAME_LEN_MAX};
 use crate::command::Text;
 use crate::command::primitive::{Entries, Primitive, Values};
 
-/// A value may take one byte on the wire and many times that in memory.
+/// The values are limited, because one may take a single byte on the wire and many times that in memory.
 const DECODED_VALUES_MAX: usize = 10_000_000;
 
 /// A property, or an element of a map or stream body, with the type that Java sees.
@@ -79,7 +79,8 @@ impl Value {
     pub(super) fn encode_entry(&self, key: &str, out: &mut Vec<u8>) -> Result<(), MessageError> {
         encode_key(key, out)?;
         match self {
-            // Here alone Java reads standard UTF-8, and would garble the modified form of an emoji.
+            // This is the only place where Java reads standard UTF-8, and it would garble the modified form
+            // of an emoji.
             Self::String(text) => Primitive::String(text.as_bytes()).encode(out),
             other => other.encode(out)?,
         }
@@ -115,7 +116,8 @@ impl Value {
     }
 }
 
-/// A count that does not fit belongs to a message that is refused for its size.
+/// Encodes a count, saturating it. A count that does not fit belongs to a message that is refused for its
+/// size anyway.
 pub(super) fn count_prefix(count: usize) -> [u8; 4] {
     i32::try_from(count).unwrap_or(i32::MAX).to_be_bytes()
 }

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use crate::command::{Cacheable, IdMap, Malformed, ObjectId};
 
-/// The bytes of names that one table may keep alive. Real clients stay below a tenth of it.
+/// The bytes of names that one table may keep alive. Real clients stay below a tenth of this.
 const TEXT_LEN_MAX: usize = 4 << 20;
-/// As Java does, each frame starts with this many free slots, so that it cannot overwrite its own.
+/// As in Java, each frame starts with this many free slots, so that it cannot overwrite the slots that it
+/// uses itself.
 const SLOTS_KEPT_FREE: usize = 100;
 /// Marks a value that the receiver is not to remember.
 pub const NO_SLOT: i16 = -1;
@@ -48,7 +49,7 @@ impl ReceiveCache {
     }
 }
 
-/// Our table. Slots go round in order, and the oldest value is forgotten first.
+/// Our table. Slots are reused in rotation, so the oldest value is evicted first.
 #[derive(Default)]
 pub struct SendCache {
     /// The remembered values, oldest first. The first has the number `forgotten`.
@@ -111,7 +112,7 @@ impl SendCache {
 
     #[inline]
     fn slot(number: usize, slots: u16) -> i16 {
-        // Most connections never wrap, and are spared the division.
+        // Most connections never wrap around, so avoid the division for them.
         (if number < slots.into() { number } else { number % usize::from(slots) }) as i16
     }
 }

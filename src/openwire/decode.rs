@@ -10,13 +10,13 @@ use crate::command::{
     Atom, BodyKind, Cacheable, Command, Malformed, Memo, Message, Nested, RecentAtoms, Source, aside,
 };
 
-/// Far beyond the causes of any real exception, and far within any thread's stack.
+/// The nesting limit is far beyond the causes of any real exception, and well within any thread's stack.
 const DEPTH_MAX: u8 = 64;
-/// Array elements and stack frames in one frame.
+/// The most array elements and stack frames in one frame.
 const ELEMENTS_MAX: usize = 1 << 16;
 const NO_FLAGS: u64 = 1;
 
-/// One direction of a connection. It must see every frame, or its cache goes stale.
+/// Decodes one direction of a connection. It must see every frame, or its cache goes stale.
 pub struct Decoder {
     format: Format,
     cache: ReceiveCache,
@@ -34,13 +34,13 @@ impl Decoder {
         self.decode_from(frame, None)
     }
 
-    /// Whether [`Self::decode_message`] is for that frame.
+    /// Returns true if the frame is one for [`Self::decode_message`].
     #[inline]
     pub fn is_message(frame: &[u8]) -> bool {
         matches!(frame.get(SIZE_PREFIX_LEN), Some(BodyKind::FIRST_CODE..=BodyKind::LAST_CODE))
     }
 
-    /// As [`Self::decode`], without the detour through a [`Command`], which is large.
+    /// Like [`Self::decode`], but avoids building a [`Command`], which is large.
     #[inline(always)]
     pub fn decode_message(&mut self, frame: &[u8]) -> Result<Box<Message>, Malformed> {
         match self.format.tight {
@@ -49,7 +49,7 @@ impl Decoder {
         }
     }
 
-    /// As [`Self::decode`], but a body that makes up most of the frame stays where it is.
+    /// Like [`Self::decode`], but a body that makes up most of the frame is shared, not copied.
     pub fn decode_shared(&mut self, frame: &Bytes) -> Result<Option<Command>, Malformed> {
         self.decode_from(frame, Some(frame))
     }
@@ -69,7 +69,8 @@ struct Reader<'a, const TIGHT: bool> {
     frame: &'a [u8],
     at: usize,
     owner: Option<&'a Bytes>,
-    /// The next flags of the bit stream, below a set bit that marks their end, and the rest of it.
+    /// `flags` holds the next flags of the bit stream, below a set bit that marks their end. `bits` is the
+    /// rest of the stream.
     flags: u64,
     bits: &'a [u8],
     depth: u8,
@@ -152,8 +153,8 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         if TIGHT { self.flags >>= 1 } else { self.at += 1 }
     }
 
-    /// Steps over a cached field if it is what `place` holds already, which is the likeliest. Only the two formats
-    /// that clients default to are looked into.
+    /// Skips a cached field if it equals what `target` holds already, which is the likeliest case. This fast
+    /// path covers only the two formats that clients default to.
     #[inline(always)]
     fn skip_repeat<T: Cacheable>(&mut self, place: &Option<T>) -> bool {
         if TIGHT != (self.format.cache_slots > 0) {
@@ -171,7 +172,7 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
                 2
             }
             None => return self.skip_null(),
-            // An encoder may have left its loose form with it.
+            // An encoder may have cached the value's loose encoding in its memo.
             Some(value) => match value.memo().and_then(Memo::get) {
                 Some(form) if self.peek(form.len()) == Some(form) => form.len(),
                 _ => return false,
@@ -186,7 +187,7 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         let len = i32::from_be_bytes(self.fixed()?).try_into().map_err(|_| Malformed::NegativeLength)?;
         let bytes = self.take(len)?;
         Ok(match self.owner {
-            // A slice keeps its whole buffer alive.
+            // Share the buffer only if the body is most of it, since a slice keeps its whole buffer alive.
             Some(frame) if len >= frame.len() - frame.len() / 8 => frame.slice_ref(bytes),
             _ => Box::<[u8]>::from(bytes).into(),
         })
@@ -211,7 +212,7 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         T::refill_fields(place, code, self)
     }
 
-    /// A structure nested as a whole frame, with a bit stream of its own.
+    /// Reads a structure that is nested as a whole frame, with a bit stream of its own.
     #[cold]
     fn embedded<T: Nested>(&mut self, code: u8) -> Result<T, Malformed> {
         self.take(SIZE_PREFIX_LEN + 1)?;

@@ -8,20 +8,20 @@ use super::cache::SendCache;
 use super::{Format, SIZE_PREFIX_LEN, is_marshal_aware};
 use crate::command::{Cacheable, Delivery, Millis, Nested, Outbound, Sink, aside};
 
-/// Zeroed ahead of each frame. A longer one gets more as it goes.
+/// This many bytes are zeroed ahead of each frame. A longer frame gets more as it is written.
 const USUAL_FRAME_LEN: usize = 512;
 
-/// One direction of a connection. The peer must see every frame, or its cache goes stale.
+/// Encodes one direction of a connection. The peer must see every frame, or its cache goes stale.
 pub struct Encoder {
     format: Format,
-    /// Only tight or cached formats need this, so the others do not pay for it.
+    /// Only tight or cached formats need this state, so the others do not allocate it.
     state: Option<Box<State>>,
 }
 
 #[derive(Default)]
 struct State {
     cache: SendCache,
-    /// For a bit stream that is too long for `Writer::first_flags`.
+    /// The buffer for a bit stream that is too long for `Writer::first_flags`.
     bits: Vec<u8>,
     /// The room to leave for the next bit stream: frames mostly resemble the one before.
     bit_stream_len: usize,
@@ -83,7 +83,8 @@ impl Encoder {
     }
 }
 
-/// An id as a field. Without the cache it is spelt out several times in each frame, and is the same in every version.
+/// Returns an id's loose encoding as a field, for its memo. Without the cache, an id is written out several
+/// times in each frame, and its encoding is the same in every version.
 #[cold]
 fn loose_form(id: &impl Nested) -> Box<[u8]> {
     let mut out = Outbound::default();
@@ -91,12 +92,12 @@ fn loose_form(id: &impl Nested) -> Box<[u8]> {
     out.bytes[SIZE_PREFIX_LEN + 1..].into()
 }
 
-/// Writes over zeroes, so that a null field, which most are, only moves a position.
+/// Writes fields over zeroed bytes. Most fields are null, and then only advance the position.
 struct Writer<'a, const TIGHT: bool> {
     format: Format,
     state: Option<&'a mut State>,
     out: &'a mut Outbound,
-    /// In `out.bytes`, or beyond their end.
+    /// The write position in `out.bytes`, which may lie beyond their end.
     at: usize,
     departure: Option<Millis>,
     first_flags: u64,
@@ -111,7 +112,7 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
             Some(room) => room.copy_from_slice(bytes),
             None => Self::put_at_end(&mut self.out.bytes, start, bytes),
         }
-        // Last, so that the compiler need not fear that the copy has changed it.
+        // Set the position last, so that the compiler need not assume that the copy has changed it.
         self.at = end;
     }
 
@@ -123,7 +124,7 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
         buffer.extend_from_slice(&[0; 64]);
     }
 
-    /// A tight long: two flags tell its width.
+    /// Writes a tight long, whose width is given by two flags.
     #[inline(always)]
     fn flagged<const N: usize>(&mut self, [first, second]: [bool; 2], bytes: [u8; N]) {
         self.flag(first);

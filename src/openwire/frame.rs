@@ -40,7 +40,8 @@ impl fmt::Display for WireError {
 
 impl std::error::Error for WireError {}
 
-/// The length of the first frame with its prefix, as soon as the prefix is there. The rest may not be.
+/// Returns the length of the first frame, including its prefix, as soon as the prefix has arrived. The rest
+/// of the frame may not have.
 #[inline]
 pub fn frame_len(input: &[u8], size_max: usize) -> Result<Option<usize>, WireError> {
     let Some(prefix) = input.first_chunk() else { return Ok(None) };

@@ -16,7 +16,7 @@ pub struct Format {
     pub version: u8,
     pub tight: bool,
     pub stack_traces: bool,
-    /// 0 without the cache.
+    /// The number of cache slots, which is 0 without the cache.
     pub cache_slots: u16,
 }
 
@@ -31,7 +31,7 @@ impl Format {
 pub struct Offer {
     pub format: Format,
     pub tcp_no_delay: bool,
-    /// Zero turns keep-alives off.
+    /// The longest silence that is allowed. Zero turns keep-alives off.
     pub max_inactivity: Duration,
     pub inactivity_initial_delay: Duration,
     pub max_frame_size: usize,
@@ -96,7 +96,7 @@ impl Offer {
         }
     }
 
-    /// What this offer and the peer's come to. `provider` is the peer's.
+    /// Computes the agreement between this offer and the peer's. The result has the peer's `provider`.
     pub fn agree(&self, peer: &WireFormatInfo, version_min: u8) -> Result<Self, WireError> {
         if peer.magic != MAGIC {
             return Err(WireError::NotOpenWire);

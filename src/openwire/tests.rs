@@ -25,7 +25,7 @@ struct Golden {
     name: String,
     format: Format,
     frame: Vec<u8>,
-    /// Frames with the same one share a cache.
+    /// Frames of the same stream share a cache.
     stream: String,
 }
 
@@ -138,7 +138,7 @@ impl Sink for Flattened {
     }
 }
 
-/// The same of a recorded value. Names within a throwable are left empty.
+/// Flattens a recorded value in the same way. Names within a throwable are left empty.
 fn flatten(name: &str, value: &Value, fields: &mut Vec<(String, Value)>) {
     match value {
         Value::Null => {}

@@ -21,7 +21,8 @@ pub fn matches(program: &Program, message: &Message, redeliveries: i32) -> bool 
             &mut spilled
         }
     };
-    // One pass over the properties, however often each is named. The last of a name counts, as in Java.
+    // Make one pass over the properties, however often each is named. If a name repeats, the last value
+    // counts, as in Java.
     if !properties.is_empty() {
         for (name, value) in message.properties().map_while(Result::ok) {
             if let Some(&slot) = program.slots.get(name) {
@@ -84,7 +85,8 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// `OR` if `decisive` is true, and else `AND`. It stops at the first term that decides.
+/// Combines terms with `OR` if `decisive` is true, and else with `AND`. Stops at the first term that decides
+/// the result.
 fn connect(terms: impl IntoIterator<Item = Option<bool>>, decisive: bool) -> Option<bool> {
     let mut outcome = Some(!decisive);
     for term in terms {

@@ -11,7 +11,7 @@ pub struct Program {
     pub root: Expression,
     /// The slot of each property that is named.
     pub slots: BTreeMap<Box<[u8]>, usize>,
-    /// Whether a string that meets a number or a boolean is read as one.
+    /// If true, a string that is compared with a number or a boolean is converted to one.
     pub converts_strings: bool,
 }
 
@@ -30,7 +30,7 @@ pub enum Expression {
     Negative(Box<Self>),
     All(Vec<Self>),
     Any(Vec<Self>),
-    /// A value, and what is done to it from left to right.
+    /// A value, and the steps that are applied to it from left to right.
     Chain(Box<Self>, Vec<Step>),
 }
 
@@ -39,16 +39,16 @@ pub enum Step {
     Compute(Operator, Expression),
     Compare(Comparison, Expression),
     Between(Expression, Expression),
-    /// Not the negation of `Between`: for a string, both are false.
+    /// `NOT BETWEEN`. This is not the negation of `Between`: for a string, both are false.
     Outside(Expression, Expression),
     Like(Pattern),
-    /// Sorted.
+    /// The strings of an `IN` list, sorted.
     In(Vec<Box<str>>),
     IsNull,
     Not,
 }
 
-/// What an expression is known to give before any message is seen.
+/// What is known of an expression's type before any message is seen.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sort {
     /// A property or header.

@@ -1,7 +1,7 @@
-//! Rules out most selectors without evaluating them.
+//! A prefilter that rules out most selectors by hash, without evaluating them.
 //!
-//! Selectors that share a destination mostly divide it by one value, as in `region = 'north' AND …`. That value is
-//! read once for all of them, and each compares a number.
+//! Selectors on one destination mostly partition it by one value, as in `region = 'north' AND …`. That value
+//! is read and hashed once for all of them, and each selector only compares the hash.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -11,15 +11,15 @@ use super::header::Header;
 use super::value::{Comparison, Value};
 use crate::command::Message;
 
-/// Keyed at random, so that no peer can make two names pass for one.
+/// The hash is keyed at random, so that no peer can make two names collide.
 static HASHING: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-/// A value that has to be one of a few, or else the selector does not match.
+/// A header or property that must have one of a few values, or else the selector cannot match.
 #[derive(Debug)]
 pub struct Guard {
     subject: Subject,
     subject_hash: u64,
-    /// Sorted.
+    /// The digests of the allowed values, sorted.
     digests: Box<[u64]>,
 }
 
@@ -63,17 +63,18 @@ impl Guard {
     }
 }
 
-/// The same for values that are equal, whatever their types. A clash only costs an evaluation.
+/// Returns a digest that is the same for equal values, whatever their types. A collision only costs an
+/// evaluation.
 fn digest(value: &Value) -> u64 {
     match value {
         Value::String(text) => crc32c::crc32c(text.as_bytes()).into(),
         Value::Bool(value) => u64::from(*value),
-        // The addition makes one zero of the two.
+        // Adding 0.0 turns -0.0 into 0.0, so that both zeroes have one digest.
         number => number.real().map_or(u64::MAX, |real| (real + 0.0).to_bits()),
     }
 }
 
-/// A message that several selectors are about to look at.
+/// A message that several selectors are about to be checked against.
 pub struct Candidate<'a> {
     message: &'a Message,
     redeliveries: i32,
@@ -88,7 +89,7 @@ impl<'a> Candidate<'a> {
         Self { message, redeliveries, last_read: None, reads: 0 }
     }
 
-    /// How often the message itself had to be looked at.
+    /// Returns how often a value had to be read from the message itself.
     pub fn reads(&self) -> usize {
         self.reads
     }

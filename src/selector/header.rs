@@ -78,7 +78,7 @@ impl Header {
             }
             Self::BrokerInTime => Value::Long(message.broker_in_time),
             Self::BrokerOutTime => Value::Long(message.broker_out_time),
-            // As Java prints an array, or the lack of one.
+            // Format the path as Java prints an array, or a null one.
             Self::BrokerPath => Value::String(message.broker_path.as_ref().map_or("null".into(), |path| {
                 let brokers: Vec<_> = path.iter().flatten().map(ToString::to_string).collect();
                 format!("[{}]", brokers.join(", ")).into()

@@ -1,29 +1,30 @@
 //! `LIKE` patterns, matched in one pass over the string.
 //!
 //! The `%` signs cut a pattern into parts of fixed length. The first and the last are anchored. For each of
-//! the others the earliest match is as good as any, so nothing is ever tried twice.
+//! the others the earliest match is as good as any, so the search never backtracks.
 
 use std::collections::BTreeMap;
 use std::mem;
 
-/// The characters of a part that has `_` and lies between two `%`: one for each bit of the search's state.
+/// The most characters in a part that has `_` and lies between two `%`: one for each bit of the search's
+/// state.
 const SEARCHED_LEN_MAX: usize = u128::BITS as usize;
 
-/// Characters, of which `None` is `_`.
+/// The characters of a part, where `None` stands for `_`.
 type Part = Vec<Option<char>>;
 
 #[derive(Debug)]
 pub struct Pattern {
     head: Part,
     middle: Vec<Search>,
-    /// `None` if there is no `%`.
+    /// The part after the last `%`, or `None` if there is no `%`.
     tail: Option<Part>,
 }
 
 #[derive(Debug)]
 enum Search {
     Literal(String),
-    /// Bit `i` of a mask says that the character may stand at place `i`.
+    /// The shift-and algorithm. Bit `i` of a character's mask is set if the character may stand at index `i`.
     ShiftAnd {
         masks: BTreeMap<char, u128>,
         any: u128,
@@ -81,7 +82,7 @@ impl Search {
         Ok(Self::ShiftAnd { masks, any, last: 1 << (part.len() - 1) })
     }
 
-    /// What follows the earliest match.
+    /// Returns the text after the earliest match.
     fn skip<'a>(&self, text: &'a str) -> Option<&'a str> {
         match self {
             Self::Literal(literal) => text.split_once(literal.as_str()).map(|(_, rest)| rest),

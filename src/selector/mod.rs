@@ -25,7 +25,7 @@ use crate::command::Message;
 
 /// The longest string that OpenWire carries.
 const LEN_MAX: usize = 65_535;
-/// A parenthesis is a level, and so is each operator that waits for its right operand.
+/// The deepest nesting. A parenthesis is a level, and so is each operator that waits for its right operand.
 const DEPTH_MAX: usize = 400;
 
 #[derive(Clone, Debug)]
@@ -35,7 +35,7 @@ pub struct Selector {
 }
 
 impl Selector {
-    /// A blank selector matches everything, as in JMS.
+    /// Compiles a selector. A blank one matches everything, as in JMS.
     pub fn parse(text: &str) -> Result<Self, SelectorError> {
         if text.len() > LEN_MAX {
             return Err(SelectorError(format!("it is longer than {LEN_MAX} bytes")));
@@ -44,12 +44,14 @@ impl Selector {
         Ok(Self { guard: Guard::of(&program).map(Arc::new), program: Arc::new(program) })
     }
 
-    /// Only TRUE selects: whatever cannot be evaluated is unknown, and never an error.
+    /// Evaluates the selector. Only TRUE selects; whatever cannot be evaluated is unknown, and never an
+    /// error.
     pub fn matches(&self, message: &Message, redeliveries: i32) -> bool {
         evaluate::matches(&self.program, message, redeliveries)
     }
 
-    /// Whether it is plain, at a glance, that it does not match. Worth asking if other selectors are asked too.
+    /// Returns true if the prefilter shows that the selector cannot match. This pays off when several
+    /// selectors are checked against one candidate.
     #[inline]
     pub fn rules_out(&self, candidate: &mut Candidate<'_>) -> bool {
         self.guard.as_ref().is_some_and(|guard| candidate.fails(guard))
@@ -71,7 +73,7 @@ impl Selector {
 pub struct SelectorError(String);
 
 impl SelectorError {
-    /// A problem where `rest`, a tail of `text`, begins.
+    /// Creates an error at the position where `rest`, a tail of `text`, begins.
     fn at(text: &str, rest: &str, problem: impl fmt::Display) -> Self {
         match rest.is_empty() {
             true => Self(format!("{problem} at the end")),

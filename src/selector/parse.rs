@@ -61,14 +61,14 @@ struct Parser<'a> {
     /// The text from `token` on.
     here: &'a str,
     token: Token<'a>,
-    /// The text behind `token`.
+    /// The text after `token`.
     rest: &'a str,
     depth: usize,
     slots: BTreeMap<Box<[u8]>, usize>,
 }
 
 impl<'a> Parser<'a> {
-    /// An operand, and all operators behind it that bind tighter than `floor`.
+    /// Parses an operand, and all following operators that bind tighter than `floor`.
     fn expression(&mut self, floor: Precedence) -> Parsed {
         if self.depth > DEPTH_MAX {
             return Err(self.error(format_args!("it nests deeper than {DEPTH_MAX} levels")));
@@ -185,7 +185,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// An identifier or a literal. `sign` is that of an integer.
+    /// Parses an identifier or a literal. `sign` applies to an integer literal.
     fn leaf(&mut self, sign: i128) -> Parsed {
         let start = self.here;
         Ok(Expression::Literal(match self.advance()? {
@@ -247,7 +247,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// Returns the token that it leaves behind.
+    /// Moves to the next token, and returns the previous one.
     fn advance(&mut self) -> Parsed<Token<'a>> {
         self.here = token::skip_blanks(self.rest);
         let (token, rest) = token::next(self.here).map_err(|problem| self.error(problem))?;

@@ -7,7 +7,7 @@ pub enum Token<'a> {
     Identifier(&'a str),
     Keyword(Keyword),
     String(String),
-    /// Without its sign, so that the least `long` has a literal.
+    /// An integer is kept without its sign, so that the least `long` has a literal.
     Integer {
         magnitude: u64,
         is_long: bool,
@@ -64,7 +64,7 @@ pub fn skip_blanks(mut text: &str) -> &str {
     }
 }
 
-/// The token at the very start of `text`, and what follows it.
+/// Returns the token at the very start of `text`, and the text after it.
 pub fn next(text: &str) -> Result<(Token<'_>, &str), &'static str> {
     let (token, len) = match text.as_bytes() {
         [] => (Token::End, 0),
@@ -108,7 +108,7 @@ fn word(text: &str) -> Result<(Token<'_>, &str), &'static str> {
     }
 }
 
-/// `rest` begins behind the opening quote.
+/// Reads a string literal. `rest` begins after the opening quote.
 fn string(mut rest: &str) -> Result<(Token<'_>, &str), &'static str> {
     let mut string = String::new();
     loop {

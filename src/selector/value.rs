@@ -11,7 +11,7 @@ const CONCATENATION_LEN_MAX: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub enum Value<'a> {
-    /// Also the third truth value, unknown.
+    /// SQL's NULL, which is also the third truth value, unknown.
     #[default]
     Null,
     Bool(bool),
@@ -19,7 +19,7 @@ pub enum Value<'a> {
     Long(i64),
     Double(f64),
     String(Cow<'a, str>),
-    /// Present, but comparable with nothing.
+    /// A value that is present, but comparable with nothing.
     Opaque,
 }
 
@@ -66,7 +66,7 @@ impl From<Option<bool>> for Value<'_> {
 }
 
 impl Value<'_> {
-    /// A copy that allocates nothing.
+    /// Returns a copy that borrows any string, and so allocates nothing.
     pub fn borrowed(&self) -> Value<'_> {
         match self {
             Self::String(text) => Value::String(Cow::Borrowed(text)),
@@ -74,7 +74,7 @@ impl Value<'_> {
         }
     }
 
-    /// `None` is unknown. What is no boolean is false.
+    /// Returns the truth value, or `None` for unknown. Any value that is not a boolean is false.
     pub fn truth(&self) -> Option<bool> {
         match self {
             Self::Null => None,
@@ -139,7 +139,7 @@ impl Value<'_> {
         }))
     }
 
-    /// Values of unlike types are unequal, and neither is less.
+    /// Compares two values. Values of unlike types are unequal, and neither is less.
     pub fn compare(&self, comparison: Comparison, other: &Value, converts_strings: bool) -> Option<bool> {
         let is_equality = matches!(comparison, Comparison::Equal | Comparison::Unequal);
         let order = match (self, other) {

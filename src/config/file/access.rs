@@ -24,7 +24,7 @@ fn user(reader: &mut Reader, node: &Node) -> Outcome {
     let password = match (clear, hash, variable) {
         (Some(clear), None, None) => clear_password(clear)?,
         (None, Some(hash), None) => hash.read(hashed_password)?,
-        // The name is not repeated, in case that someone has put the password itself here.
+        // The error does not quote the variable's name, in case someone has put the password itself here.
         (None, None, Some(variable)) => match (reader.environment)(variable.word()?) {
             Some(password) if !password.is_empty() => Password::clear(&password),
             _ => return Err(variable.bad("this environment variable is empty or not set")),

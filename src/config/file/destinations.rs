@@ -10,7 +10,7 @@ use crate::config::routing::Forward;
 use crate::config::{Composite, VirtualTopic, key, value};
 use crate::selector::Selector;
 
-/// The patterns under the keys `queue` and `topic` of `table`, of which there must be one.
+/// Reads the patterns under the keys `queue` and `topic` of `table`. There must be at least one.
 pub fn patterns(table: &Node, queue: Option<&Node>, topic: Option<&Node>) -> Outcome<Vec<Destination>> {
     let mut patterns = Vec::new();
     for (list, kind) in [(queue, DestinationKind::Queue), (topic, DestinationKind::Topic)] {
@@ -65,7 +65,8 @@ fn policy(reader: &mut Reader, entry: &Node) -> Outcome {
     if assignments.iter().any(Assignment::is_for_queues) && patterns.iter().all(Destination::is_topic) {
         reader.warn(&entry.problem("redelivery has no effect on topics"));
     }
-    // What an entry says outright beats what its other keys imply, in whatever order they stand.
+    // Apply a group's main switch last, so that it overrides what the group's other keys imply, wherever it
+    // stands.
     assignments.sort_by_key(Assignment::is_main_switch);
     for pattern in &patterns {
         assignments
@@ -88,7 +89,7 @@ fn declare(reader: &mut Reader, node: &Node, kind: DestinationKind) -> Outcome {
         .map(|names| reader.settings.destinations.extend(names))
 }
 
-/// As in ActiveMQ, the listed ones replace the default.
+/// Reads the virtual topics. As in ActiveMQ, the listed ones replace the default.
 pub fn virtual_topics(reader: &mut Reader, node: &Node) -> Outcome {
     reader.settings.virtual_topics.clear();
     reader.each(node.items(), |reader, entry| {
@@ -151,7 +152,7 @@ fn composite(entry: &Node) -> Outcome<Composite> {
     Ok(Composite { from, forward_only, forward_to })
 }
 
-/// A name, which is of the given kind unless it has a scheme, or a table.
+/// Reads one target: either a table, or a name, which is of the given kind unless it has a scheme.
 fn forward(item: &Node, kind: DestinationKind) -> Outcome<Forward> {
     if !item.is_table() {
         return Ok(Forward { to: item.read(|text| value::destination(text, kind))?, selector: None });
@@ -165,7 +166,7 @@ fn forward(item: &Node, kind: DestinationKind) -> Outcome<Forward> {
     })
 }
 
-/// The destination under `queue`, `topic`, or a key that does not say which.
+/// Reads the one destination under `queue`, under `topic`, or under a key that implies the `default` kind.
 fn one_of(
     table: &Node,
     fields: [Option<&Node>; 3],

@@ -18,7 +18,7 @@ pub fn listen(reader: &mut Reader, node: &Node) -> Outcome {
     Ok(())
 }
 
-/// A URI, or a table of `uri` and further options.
+/// Reads a listener, which is either a URI or a table of `uri` and further options.
 fn listener(item: &Node) -> Outcome<ListenerUri> {
     let parse = |uri: &str, node: &Node| uri.parse().map_err(|error| node.problem(error));
     if !item.is_table() {
@@ -36,7 +36,7 @@ fn listener(item: &Node) -> Outcome<ListenerUri> {
     Ok(listener)
 }
 
-/// An address, `false`, or a table.
+/// Reads `admin`, which is an address, a boolean or a table.
 pub fn admin(reader: &mut Reader, node: &Node) -> Outcome {
     let at = |address: &Node| address.text()?.parse::<Admin>().map_err(|error| address.problem(error));
     reader.settings.admin = if node.is_table() {

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use self::node::{Node, Outcome, Problem};
 use super::{Environment, Settings, SettingsError, Storage, key, text_file, value};
 
-/// More would only bury the first.
+/// The most problems that one error lists. More would only bury the first.
 const PROBLEMS_SHOWN_MAX: usize = 20;
 
 type Section = fn(&mut Reader, &Node) -> Outcome;
@@ -60,7 +60,7 @@ impl Settings {
         Self::from_text(text, Path::new("settings"), &|_| None)
     }
 
-    /// `path` is what errors name, and where relative paths start.
+    /// Parses settings. Errors name `path`, and relative paths start at its directory.
     pub(crate) fn from_text(
         text: &str,
         path: &Path,
@@ -101,7 +101,7 @@ impl Reader<'_> {
         });
     }
 
-    /// Goes on after a problem, so that one run names them all.
+    /// Reads each node, and continues after a problem so that one run reports them all.
     fn each<'n>(&mut self, nodes: &'n [Node], mut read: impl FnMut(&mut Self, &'n Node) -> Outcome) {
         for node in nodes {
             if let Err(problem) = read(self, node) {
@@ -192,7 +192,8 @@ fn unknown_key(node: &Node, keys: &[&str]) -> Problem {
         .unwrap_or_else(|| node.problem(key::unknown("key", &node.key, key::nearest(&node.key, documented))))
 }
 
-/// In TOML, a line that is added at the end of a file joins the last table.
+/// Recognises a top-level key inside a table, a common mistake: in TOML, a line that is added at the end of a
+/// file joins the last table.
 fn misplaced(node: &Node) -> Option<Problem> {
     key::is_among(&node.key, "listen admin broker_name data persistent allow_anonymous")
         .then(|| node.problem(format_args!("`{}` belongs above the first [table] of the file", node.key)))

@@ -19,7 +19,7 @@ pub type Outcome<T = ()> = Result<T, Problem>;
 
 #[derive(Clone)]
 pub struct Node {
-    /// The items of a list have the list's key.
+    /// The key of this value. The items of a list have the list's key.
     pub key: String,
     pub line: usize,
     pub content: Content,
@@ -31,16 +31,16 @@ pub enum Content {
     /// A number, boolean or date, as text.
     Bare(String),
     List(Vec<Node>),
-    /// In the order of the file.
+    /// A table's entries, in the order of the file.
     Table(Vec<Node>),
 }
 
-/// The keys at the top of a document.
+/// Parses a document, and returns its top-level keys.
 pub fn parse(text: &str) -> Outcome<Vec<Node>> {
     let lines = Lines::of(text);
     match DeTable::parse(text) {
         Ok(table) => Ok(fields(table.get_ref(), &lines)),
-        // Only the message: the error's own `Display` shows the line, which may hold a password.
+        // Use only the message: the error's own `Display` shows the line, which may hold a password.
         Err(error) => {
             let line = lines.number(error.span().map_or(0, |span| span.start));
             let hint = match text.lines().nth(line - 1).unwrap_or_default() {
@@ -100,7 +100,7 @@ impl Node {
         }
     }
 
-    /// Text that is not blank, without the spaces around it.
+    /// Returns the text without the spaces around it, and refuses blank text.
     pub fn word(&self) -> Outcome<&str> {
         Some(self.text()?.trim()).filter(|word| !word.is_empty()).ok_or_else(|| self.bad("expected a value"))
     }
@@ -109,7 +109,7 @@ impl Node {
         read(self.text()?).map_err(|expectation| self.bad(expectation))
     }
 
-    /// The items of a list. Anything else is a list of one.
+    /// Returns the items of a list. Any other value counts as a list of one.
     pub fn items(&self) -> &[Self] {
         match &self.content {
             Content::List(items) => items,
@@ -139,7 +139,7 @@ impl Node {
         }
     }
 
-    /// The values of a table under their dotted keys, however deep. An empty table reads as `true`.
+    /// Flattens nested tables into their values under dotted keys. An empty table reads as `true`.
     pub fn leaves(&self) -> Vec<Self> {
         match &self.content {
             Content::Table(children) if children.is_empty() => {
@@ -152,7 +152,8 @@ impl Node {
         }
     }
 
-    /// The child for each of `keys`, whose spellings spaces separate. Any other child is a problem.
+    /// Returns the child for each of `keys`, each of which lists its spellings with spaces between them. Any
+    /// other child is a problem.
     pub fn fields<const N: usize>(&self, keys: [&str; N]) -> Outcome<[Option<&Self>; N]> {
         let mut found: [Option<&Self>; N] = [None; N];
         for child in self.children()? {
@@ -170,7 +171,7 @@ impl Node {
         self.bad(format_args!("line {} has set this already", first.line))
     }
 
-    /// `field`, which this table cannot do without.
+    /// Unwraps a required field, or reports that `name` is missing from this table.
     pub fn needs<'a>(&self, field: Option<&'a Self>, name: &str) -> Outcome<&'a Self> {
         field.ok_or_else(|| self.bad(format_args!("`{name}` is missing")))
     }
