@@ -60,8 +60,8 @@ pub trait Source<'a>: Sized {
     /// Runs `read` one level deeper, or fails if the nesting limit is reached.
     fn descend<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T, Malformed>) -> Result<T, Malformed>;
     /// This method and the next read into `target` in place, as [`Field::refill`] does.
-    fn nested<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed>;
-    fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed>;
+    fn nested<T: Nested>(&mut self, target: &mut Option<T>) -> Result<(), Malformed>;
+    fn cached<T: Cacheable>(&mut self, target: &mut Option<T>) -> Result<(), Malformed>;
     /// Makes an id or a name, or finds an equal one that was read before.
     fn atom(&mut self, code: u8, text: Option<&[u8]>, numbers: [i64; 2]) -> &Atom;
 }
@@ -107,11 +107,11 @@ pub trait Nested: Sized {
     /// See [`Field::refill`].
     #[inline(always)]
     fn refill_fields<'a>(
-        place: &mut Option<Self>,
+        target: &mut Option<Self>,
         code: u8,
         source: &mut impl Source<'a>,
     ) -> Result<(), Malformed> {
-        Self::read_fields(code, source).map(|value| *place = Some(value))
+        Self::read_fields(code, source).map(|value| *target = Some(value))
     }
     /// Reads into a box. A large structure can override this to avoid being moved.
     fn read_boxed<'a>(code: u8, source: &mut impl Source<'a>) -> Result<Box<Self>, Malformed> {
@@ -141,7 +141,7 @@ pub trait Cacheable: Nested {
 // nulls without a jump.
 
 #[inline(always)]
-pub fn aside<V, C, R>(value: V, codec: &mut C, work: impl FnOnce(V, &mut C) -> R) -> R {
+pub fn out_of_line<V, C, R>(value: V, codec: &mut C, work: impl FnOnce(V, &mut C) -> R) -> R {
     #[inline(never)]
     fn call<V, C, R>(value: V, codec: &mut C, work: impl FnOnce(V, &mut C) -> R) -> R {
         work(value, codec)
@@ -152,11 +152,11 @@ pub fn aside<V, C, R>(value: V, codec: &mut C, work: impl FnOnce(V, &mut C) -> R
 
 #[inline(always)]
 fn refill_nullable<'a, T, S: Source<'a>>(
-    place: &mut Option<T>,
+    target: &mut Option<T>,
     source: &mut S,
     refill: impl FnOnce(&mut Option<T>, &mut S) -> Result<(), Malformed>,
 ) -> Result<(), Malformed> {
-    if place.is_none() && source.skip_null() { Ok(()) } else { aside(place, source, refill) }
+    if target.is_none() && source.skip_null() { Ok(()) } else { out_of_line(target, source, refill) }
 }
 
 macro_rules! fixed_width_fields {
@@ -213,10 +213,10 @@ impl Field for Option<Text> {
     }
     #[inline(always)]
     fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
-        refill_nullable(self, source, |place, source| {
+        refill_nullable(self, source, |target, source| {
             let text = source.string()?;
-            if place.as_ref().map(Text::as_bytes) != text {
-                *place = text.map(Text::from_wire);
+            if target.as_ref().map(Text::as_bytes) != text {
+                *target = text.map(Text::from_wire);
             }
             Ok(())
         })
@@ -224,7 +224,7 @@ impl Field for Option<Text> {
     #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
         match self {
-            Some(text) => aside(text, sink, |text, sink| sink.string(Some(text.as_bytes()))),
+            Some(text) => out_of_line(text, sink, |text, sink| sink.string(Some(text.as_bytes()))),
             None => sink.string(None),
         }
     }
@@ -237,12 +237,12 @@ impl Field for Option<Bytes> {
     }
     #[inline(always)]
     fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
-        refill_nullable(self, source, |place, source| source.bytes().map(|bytes| *place = bytes))
+        refill_nullable(self, source, |target, source| source.bytes().map(|bytes| *target = bytes))
     }
     #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
         match self {
-            Some(bytes) => aside(bytes, sink, |bytes, sink| sink.bytes(Some(bytes))),
+            Some(bytes) => out_of_line(bytes, sink, |bytes, sink| sink.bytes(Some(bytes))),
             None => sink.bytes(None),
         }
     }
@@ -256,7 +256,7 @@ impl<T: Nested> Field for Option<T> {
     }
     #[inline(always)]
     fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
-        refill_nullable(self, source, |place, source| source.nested(place))
+        refill_nullable(self, source, |target, source| source.nested(target))
     }
     #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
@@ -289,12 +289,12 @@ impl<T: Nested> Field for Array<T> {
     }
     #[inline(always)]
     fn refill<'a>(&mut self, source: &mut impl Source<'a>) -> Result<(), Malformed> {
-        refill_nullable(self, source, |place, source| Self::read(source).map(|array| *place = array))
+        refill_nullable(self, source, |target, source| Self::read(source).map(|array| *target = array))
     }
     #[inline(always)]
     fn write(&self, sink: &mut impl Sink) {
         let Some(elements) = self else { return sink.flag(false) };
-        aside(elements, sink, |elements, sink| {
+        out_of_line(elements, sink, |elements, sink| {
             sink.flag(true);
             write_counted(elements, sink);
         });

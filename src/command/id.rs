@@ -76,15 +76,15 @@ impl Atom {
         }
     }
 
-    /// Reads an atom. `sort` is any type code with the same layout. The typed views pass a constant, which
+    /// Reads an atom. `layout` is any type code with the same layout. The typed views pass a constant, which
     /// lets the compiler remove the branches.
     #[inline(always)]
     pub(super) fn read_as<'a, 's>(
-        sort: u8,
+        layout: u8,
         code: u8,
         source: &'s mut impl Source<'a>,
     ) -> Result<&'s Self, Malformed> {
-        let (_, labels) = Self::labels(sort).ok_or(Malformed::MisplacedType(code))?;
+        let (_, labels) = Self::labels(layout).ok_or(Malformed::MisplacedType(code))?;
         let text = source.string()?;
         let mut numbers = [0; 2];
         for number in &mut numbers[..labels.len()] {
@@ -94,8 +94,8 @@ impl Atom {
     }
 
     #[inline(always)]
-    pub(super) fn write_as(&self, sort: u8, sink: &mut impl Sink) {
-        let (text_label, labels) = Self::labels(sort).unwrap_or_default();
+    pub(super) fn write_as(&self, layout: u8, sink: &mut impl Sink) {
+        let (text_label, labels) = Self::labels(layout).unwrap_or_default();
         sink.label(text_label);
         sink.string(self.0.text.as_ref().map(Text::as_bytes));
         for (label, number) in labels.iter().zip(&self.0.numbers) {
@@ -216,7 +216,7 @@ macro_rules! atom_type {
             }
             #[inline]
             fn refill_fields<'a>(
-                place: &mut Option<Self>,
+                target: &mut Option<Self>,
                 code: u8,
                 source: &mut impl Source<'a>,
             ) -> Result<(), Malformed> {
@@ -224,8 +224,8 @@ macro_rules! atom_type {
                     return Err(Malformed::MisplacedType(code));
                 }
                 let atom = Atom::read_as($first, code, source)?;
-                if !place.as_ref().is_some_and(|held| held.0.is_shared_with(atom)) {
-                    *place = Some(Self(atom.clone()));
+                if !target.as_ref().is_some_and(|held| held.0.is_shared_with(atom)) {
+                    *target = Some(Self(atom.clone()));
                 }
                 Ok(())
             }

@@ -501,12 +501,12 @@ macro_rules! type_codes {
                 }
                 #[inline]
                 fn refill_fields<'a>(
-                    place: &mut Option<Self>,
+                    target: &mut Option<Self>,
                     code: u8,
                     source: &mut impl Source<'a>,
                 ) -> Result<(), Malformed> {
                     match code {
-                        $code => source.descend(|source| place.get_or_insert_default().refill(source)),
+                        $code => source.descend(|source| target.get_or_insert_default().refill(source)),
                         _ => Err(Malformed::MisplacedType(code)),
                     }
                 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Policy;
-use super::policy_keys::{Assignment, Draft};
+use super::policy_keys::{Assignment, PolicyBuilder};
 use crate::command::{Destination, DestinationKind};
 
 /// Each key of a destination's policy comes from the most specific matching entry that sets it.
@@ -43,7 +43,7 @@ impl Policies {
         let mut resolved = self.resolved.lock().unwrap_or_else(PoisonError::into_inner);
         let policy = resolved.entry(matching.collect()).or_insert_with_key(|indices| {
             let assignments = indices.iter().flat_map(|&index| &self.entries[index].assignments);
-            Arc::new(Draft::policy(self.defaults.iter().chain(assignments)))
+            Arc::new(PolicyBuilder::policy(self.defaults.iter().chain(assignments)))
         });
         Arc::clone(policy)
     }

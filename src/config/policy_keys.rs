@@ -58,7 +58,7 @@ impl Default for Policy {
 }
 
 #[rustfmt::skip]
-pub(super) const KEYS: &[Key<Draft>] = &[
+pub(super) const KEYS: &[Key<PolicyBuilder>] = &[
     Key("max_page_size", |d, v| within(v, 1..=i32::MAX as usize).map(|v| d.policy.max_page_size = v)),
     Key("lazy_dispatch", |d, v| switch(v).map(|v| d.policy.lazy_dispatch = v)),
     Key("prioritized_messages", |d, v| switch(v).map(|v| d.policy.prioritized_messages = v)),
@@ -133,7 +133,7 @@ pub(super) const KEYS: &[Key<Draft>] = &[
     Key("redelivery.send_to_dlq_if_max_retries_exceeded send_to_dlq_if_max_retries_exceeded",
         |d, v| switch(v).map(|v| d.redelivery().send_to_dlq_if_max_retries_exceeded = v)),
 
-    Key("retention retention.enabled", Draft::retain),
+    Key("retention retention.enabled", PolicyBuilder::retain),
     Key("retention.age retention.max_age", |d, v| timeout(v).map(|v| d.retention().age = v)),
     Key("retention.size retention.bytes retention.max_size retention.max_bytes",
         |d, v| bound(v, size).map(|v| d.retention().bytes = v)),
@@ -150,14 +150,14 @@ const GROUP_ALIASES: [(&str, &str); 2] = [
 /// A key with a value that is known to suit it.
 #[derive(Clone)]
 pub struct Assignment {
-    key: &'static Key<Draft>,
+    key: &'static Key<PolicyBuilder>,
     value: String,
 }
 
 impl Assignment {
     pub fn new(name: &str, value: &str) -> Result<Self, String> {
         let key = Self::key(name).ok_or_else(|| key::unknown("key", name, Key::nearest(KEYS, name)))?;
-        key.1(&mut Draft::default(), value).map_err(|problem| format!("{name}: {problem}"))?;
+        key.1(&mut PolicyBuilder::default(), value).map_err(|problem| format!("{name}: {problem}"))?;
         Ok(Self { key, value: value.into() })
     }
 
@@ -166,7 +166,7 @@ impl Assignment {
         self.key.name()
     }
 
-    pub fn key(name: &str) -> Option<&'static Key<Draft>> {
+    pub fn key(name: &str) -> Option<&'static Key<PolicyBuilder>> {
         let (head, tail) = name.split_once('.').unwrap_or((name, ""));
         Key::find(KEYS, name).or_else(|| {
             let (_, group) = GROUP_ALIASES.iter().find(|(aliases, _)| key::is_among(head, aliases))?;
@@ -206,7 +206,7 @@ enum Strategy {
 }
 
 /// A policy while its keys are being set. It also remembers the keys of whatever is switched off.
-pub struct Draft {
+pub struct PolicyBuilder {
     policy: Policy,
     strategy: Strategy,
     shared_queue: Destination,
@@ -219,7 +219,7 @@ pub struct Draft {
     multiplier: Option<f64>,
 }
 
-impl Default for Draft {
+impl Default for PolicyBuilder {
     fn default() -> Self {
         Self {
             policy: Policy::default(),
@@ -243,14 +243,14 @@ impl Default for Draft {
     }
 }
 
-impl Draft {
+impl PolicyBuilder {
     /// Later assignments override earlier ones.
     pub fn policy<'a>(assignments: impl IntoIterator<Item = &'a Assignment>) -> Policy {
-        let mut draft = Self::default();
+        let mut builder = Self::default();
         for Assignment { key, value } in assignments {
-            key.1(&mut draft, value).expect("an assignment is checked when it is made");
+            key.1(&mut builder, value).expect("an assignment is checked when it is made");
         }
-        draft.finish()
+        builder.finish()
     }
 
     fn finish(self) -> Policy {

@@ -29,7 +29,7 @@ pub struct Message {
     time_to_live: Option<Duration>,
     /// The error of a part that could not be encoded. The send reports it, so that building needs no
     /// `Result`.
-    flaw: Option<Box<MessageError>>,
+    encode_error: Option<Box<MessageError>>,
     tag: Option<Tag>,
 }
 
@@ -48,7 +48,7 @@ impl Message {
     /// A message with any type of body.
     pub fn new(body: Body) -> Self {
         let mut message = Self::of(BodyKind::Empty, None);
-        message.flaw = body.encode(&mut message.wire).err().map(Box::new);
+        message.encode_error = body.encode(&mut message.wire).err().map(Box::new);
         message
     }
 
@@ -89,7 +89,7 @@ impl Message {
                 map[..4].copy_from_slice(&count_prefix(count + 1));
                 self.wire.marshalled_properties = Some(map.into());
             }
-            Err(flaw) => self.flaw = Some(Box::new(flaw)),
+            Err(encode_error) => self.encode_error = Some(Box::new(encode_error)),
         }
         self
     }
@@ -271,7 +271,7 @@ impl Message {
 /// Converting.
 impl Message {
     pub(crate) fn from_wire(wire: Box<command::Message>) -> Self {
-        Self { wire, time_to_live: None, flaw: None, tag: None }
+        Self { wire, time_to_live: None, encode_error: None, tag: None }
     }
 
     pub(crate) fn tagged(self, tag: Tag) -> Self {
@@ -312,8 +312,8 @@ impl Message {
     }
 
     fn check(&self) -> Result<(), MessageError> {
-        if let Some(flaw) = &self.flaw {
-            return Err(MessageError::clone(flaw));
+        if let Some(encode_error) = &self.encode_error {
+            return Err(MessageError::clone(encode_error));
         }
         let wire = &self.wire;
         let headers = [

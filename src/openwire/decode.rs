@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::cache::{NO_SLOT, ReceiveCache};
 use super::{Format, SIZE_PREFIX_LEN, is_marshal_aware};
 use crate::command::{
-    Atom, BodyKind, Cacheable, Command, Malformed, Memo, Message, Nested, RecentAtoms, Source, aside,
+    Atom, BodyKind, Cacheable, Command, Malformed, Memo, Message, Nested, RecentAtoms, Source, out_of_line,
 };
 
 /// The nesting limit is far beyond the causes of any real exception, and well within any thread's stack.
@@ -156,16 +156,16 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
     /// Skips a cached field if it equals what `target` holds already, which is the likeliest case. This fast
     /// path covers only the two formats that clients default to.
     #[inline(always)]
-    fn skip_repeat<T: Cacheable>(&mut self, place: &Option<T>) -> bool {
+    fn skip_repeat<T: Cacheable>(&mut self, target: &Option<T>) -> bool {
         if TIGHT != (self.format.cache_slots > 0) {
             return false;
         }
-        let len = match place {
+        let len = match target {
             _ if TIGHT => {
                 let (Some(false), Some(&[high, low])) = (self.peek_flag(), self.peek(2)) else {
                     return false;
                 };
-                if !self.decoder.cache.holds(u16::from_be_bytes([high, low]).into(), place.as_ref()) {
+                if !self.decoder.cache.holds(u16::from_be_bytes([high, low]).into(), target.as_ref()) {
                     return false;
                 }
                 self.pass_flag();
@@ -204,12 +204,12 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
     }
 
     #[inline(always)]
-    fn structure<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
+    fn structure<T: Nested>(&mut self, target: &mut Option<T>) -> Result<(), Malformed> {
         let [code] = self.fixed()?;
         if TIGHT && is_marshal_aware(code) && self.flag()? {
-            return self.embedded(code).map(|value| *place = Some(value));
+            return self.embedded(code).map(|value| *target = Some(value));
         }
-        T::refill_fields(place, code, self)
+        T::refill_fields(target, code, self)
     }
 
     /// Reads a structure that is nested as a whole frame, with a bit stream of its own.
@@ -223,24 +223,24 @@ impl<'a, const TIGHT: bool> Reader<'a, TIGHT> {
         Ok(value)
     }
 
-    fn cached_in_slot<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
+    fn cached_in_slot<T: Cacheable>(&mut self, target: &mut Option<T>) -> Result<(), Malformed> {
         let is_new = self.flag()?;
         let slot = i16::from_be_bytes(self.fixed()?);
         if is_new && slot == NO_SLOT {
-            return self.nested(place);
+            return self.nested(target);
         }
         if slot as u16 >= self.format.cache_slots {
             return Err(Malformed::CacheSlot(slot));
         }
         if is_new {
-            self.nested(place)?;
-            return self.decoder.cache.set(slot as usize, place.as_ref().map(T::to_object));
+            self.nested(target)?;
+            return self.decoder.cache.set(slot as usize, target.as_ref().map(T::to_object));
         }
         match self.decoder.cache.get(slot as usize) {
-            None => *place = None,
-            Some(object) if place.as_ref().is_some_and(|held| held.is(object)) => {}
+            None => *target = None,
+            Some(object) if target.as_ref().is_some_and(|held| held.is(object)) => {}
             Some(object) => {
-                *place = Some(T::from_object(object).ok_or(Malformed::MisplacedType(object.code()))?)
+                *target = Some(T::from_object(object).ok_or(Malformed::MisplacedType(object.code()))?)
             }
         }
         Ok(())
@@ -331,22 +331,22 @@ impl<'a, const TIGHT: bool> Source<'a> for Reader<'a, TIGHT> {
     }
 
     #[inline(always)]
-    fn nested<T: Nested>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
+    fn nested<T: Nested>(&mut self, target: &mut Option<T>) -> Result<(), Malformed> {
         if self.flag()? {
-            return self.structure(place);
+            return self.structure(target);
         }
-        *place = None;
+        *target = None;
         Ok(())
     }
 
     #[inline(always)]
-    fn cached<T: Cacheable>(&mut self, place: &mut Option<T>) -> Result<(), Malformed> {
-        if self.skip_repeat(place) {
+    fn cached<T: Cacheable>(&mut self, target: &mut Option<T>) -> Result<(), Malformed> {
+        if self.skip_repeat(target) {
             return Ok(());
         }
-        aside(place, self, |place, reader| match reader.format.cache_slots {
-            0 => reader.nested(place),
-            _ => reader.cached_in_slot(place),
+        out_of_line(target, self, |target, reader| match reader.format.cache_slots {
+            0 => reader.nested(target),
+            _ => reader.cached_in_slot(target),
         })
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::cache::SendCache;
 use super::{Format, SIZE_PREFIX_LEN, is_marshal_aware};
-use crate::command::{Cacheable, Delivery, Millis, Nested, Outbound, Sink, aside};
+use crate::command::{Cacheable, Delivery, Millis, Nested, Outbound, Sink, out_of_line};
 
 /// This many bytes are zeroed ahead of each frame. A longer frame gets more as it is written.
 const USUAL_FRAME_LEN: usize = 512;
@@ -190,7 +190,7 @@ impl<const TIGHT: bool> Writer<'_, TIGHT> {
                 self.flag(false);
                 self.fixed(slot.to_be_bytes());
             }
-            None => aside(value, self, |value, writer| writer.cached_anew(value)),
+            None => out_of_line(value, self, |value, writer| writer.cached_anew(value)),
         }
     }
 
@@ -285,7 +285,7 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
     #[inline(always)]
     fn nested<T: Nested>(&mut self, value: Option<&T>) {
         match value {
-            Some(value) => aside(value, self, |value, writer| writer.structure(value)),
+            Some(value) => out_of_line(value, self, |value, writer| writer.structure(value)),
             None => self.flag(false),
         }
     }
@@ -294,7 +294,7 @@ impl<const TIGHT: bool> Sink for Writer<'_, TIGHT> {
     fn cached<T: Cacheable>(&mut self, value: Option<&T>) {
         match (TIGHT, self.format.cache_slots > 0, value) {
             (true, true, _) => self.cached_in_slot(value),
-            (false, true, _) => aside(value, self, |value, writer| writer.cached_in_slot(value)),
+            (false, true, _) => out_of_line(value, self, |value, writer| writer.cached_in_slot(value)),
             (false, false, Some(value)) if let Some(memo) = value.memo() => {
                 self.put(memo.get_or_init(|| loose_form(value)));
             }

@@ -76,8 +76,8 @@ impl Search {
             ));
         }
         let (mut masks, mut any) = (BTreeMap::new(), 0);
-        for (place, character) in part.iter().enumerate() {
-            *character.map_or(&mut any, |character| masks.entry(character).or_default()) |= 1 << place;
+        for (index, character) in part.iter().enumerate() {
+            *character.map_or(&mut any, |character| masks.entry(character).or_default()) |= 1 << index;
         }
         Ok(Self::ShiftAnd { masks, any, last: 1 << (part.len() - 1) })
     }

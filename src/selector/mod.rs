@@ -5,10 +5,10 @@
 
 mod evaluate;
 mod expression;
-mod guard;
 mod header;
 mod like;
 mod parse;
+mod prefilter;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -17,10 +17,10 @@ mod value;
 use std::fmt;
 use std::sync::Arc;
 
-pub use self::guard::Candidate;
+pub use self::prefilter::Candidate;
 
 use self::expression::Program;
-use self::guard::Guard;
+use self::prefilter::Prefilter;
 use crate::command::Message;
 
 /// The longest string that OpenWire carries.
@@ -31,7 +31,7 @@ const DEPTH_MAX: usize = 400;
 #[derive(Clone, Debug)]
 pub struct Selector {
     program: Arc<Program>,
-    guard: Option<Arc<Guard>>,
+    prefilter: Option<Arc<Prefilter>>,
 }
 
 impl Selector {
@@ -41,7 +41,7 @@ impl Selector {
             return Err(SelectorError(format!("it is longer than {LEN_MAX} bytes")));
         }
         let program = parse::program(text)?;
-        Ok(Self { guard: Guard::of(&program).map(Arc::new), program: Arc::new(program) })
+        Ok(Self { prefilter: Prefilter::of(&program).map(Arc::new), program: Arc::new(program) })
     }
 
     /// Evaluates the selector. Only TRUE selects; whatever cannot be evaluated is unknown, and never an
@@ -54,7 +54,7 @@ impl Selector {
     /// selectors are checked against one candidate.
     #[inline]
     pub fn rules_out(&self, candidate: &mut Candidate<'_>) -> bool {
-        self.guard.as_ref().is_some_and(|guard| candidate.fails(guard))
+        self.prefilter.as_ref().is_some_and(|prefilter| candidate.fails(prefilter))
     }
 
     /// The bytes of the one `JMSCorrelationID` that a matching message can have, if there is just one.

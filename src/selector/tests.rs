@@ -65,7 +65,7 @@ fn numbers_are_promoted_whichever_side_they_are_on() {
 }
 
 #[test]
-fn a_required_value_rules_a_selector_out_at_a_glance() {
+fn the_prefilter_rules_a_selector_out_by_a_required_value() {
     let sample = sample();
     let mut candidate = Candidate::new(&sample, 0);
     let mut rules_out = |text: &str| Selector::parse(text).unwrap().rules_out(&mut candidate);

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::command::Destination;
-use crate::config::policy_keys::{self, Assignment, Draft};
+use crate::config::policy_keys::{self, Assignment, PolicyBuilder};
 use crate::config::{
     ClientAuth, DeadLetterTarget, Limits, Policy, Retention, Right, discovery, limits, listener,
 };
@@ -71,7 +71,11 @@ fn the_manual_lists_every_key_of_a_policy_with_its_default() {
         };
         let [context, assignment] =
             [context, (name, default)].map(|(key, value)| Assignment::new(key, value).unwrap());
-        assert_eq!(Draft::policy([&context, &assignment]), Draft::policy([&context]), "{name}");
+        assert_eq!(
+            PolicyBuilder::policy([&context, &assignment]),
+            PolicyBuilder::policy([&context]),
+            "{name}"
+        );
     }
 }
 

@@ -16,7 +16,7 @@ static HASHING: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// A header or property that must have one of a few values, or else the selector cannot match.
 #[derive(Debug)]
-pub struct Guard {
+pub struct Prefilter {
     subject: Subject,
     subject_hash: u64,
     /// The digests of the allowed values, sorted.
@@ -29,7 +29,7 @@ enum Subject {
     Property(Box<[u8]>),
 }
 
-impl Guard {
+impl Prefilter {
     pub fn of(program: &Program) -> Option<Self> {
         let (subject, mut digests) =
             Self::find(&program.root, program).filter(|_| !program.converts_strings)?;
@@ -95,13 +95,13 @@ impl<'a> Candidate<'a> {
     }
 
     #[inline]
-    pub(super) fn fails(&mut self, guard: &Guard) -> bool {
+    pub(super) fn fails(&mut self, prefilter: &Prefilter) -> bool {
         let digest = match self.last_read {
-            Some((subject_hash, digest)) if subject_hash == guard.subject_hash => digest,
-            _ => self.read(&guard.subject),
+            Some((subject_hash, digest)) if subject_hash == prefilter.subject_hash => digest,
+            _ => self.read(&prefilter.subject),
         };
-        self.last_read = Some((guard.subject_hash, digest));
-        guard.digests.binary_search(&digest).is_err()
+        self.last_read = Some((prefilter.subject_hash, digest));
+        prefilter.digests.binary_search(&digest).is_err()
     }
 
     fn read(&mut self, subject: &Subject) -> u64 {
