@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use crate::command::BodyKind;
 use crate::message::{Destination, Message, MessageError, Value};
 
 /// Headers travel as properties with this prefix on their names, so selectors can test them.
@@ -45,13 +46,13 @@ impl BytesMessage {
 
     /// The body. A JMS client's text comes as UTF-8; for its other bodies, see [`into_message`](Self::into_message).
     pub fn body(&self) -> Result<Cow<'_, [u8]>, MessageError> {
-        match self.message.as_bytes() {
-            Err(MessageError::WrongBody { found: "empty", .. }) => Ok(Cow::default()),
-            Err(MessageError::WrongBody { found: "text", .. }) => Ok(match self.message.as_text()? {
+        match self.message.wire().kind {
+            BodyKind::Empty => Ok(Cow::default()),
+            BodyKind::Text => Ok(match self.message.as_text()? {
                 Cow::Borrowed(text) => text.as_bytes().into(),
                 Cow::Owned(text) => text.into_bytes().into(),
             }),
-            bytes => bytes,
+            _ => self.message.as_bytes(),
         }
     }
 
