@@ -31,6 +31,7 @@ mod shared;
 #[cfg(test)]
 mod tests;
 mod transaction;
+mod waker;
 pub(crate) mod wire;
 
 pub use browser::Browser;

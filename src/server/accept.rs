@@ -11,7 +11,8 @@ use super::Server;
 use super::clock::{Tick, Timer};
 use super::connection::Connection;
 use super::peers::{PEERS_MAX, Peer, peer_token};
-use super::protocol::{OpenWire, Protocol, Service, Stomp};
+use super::protocol::{OpenWire, Protocol, Stomp};
+use super::service::Service;
 
 const ACCEPTS_PER_TURN_MAX: usize = 128;
 /// Freeing a descriptor raises no event, so a listener that ran out of them tries again after this long.

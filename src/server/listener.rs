@@ -10,7 +10,7 @@ use mio::net::{TcpListener, TcpStream};
 use socket2::{Domain, TcpKeepalive, Type};
 
 use super::clock::{NEVER, Tick, ticks};
-use super::protocol::Service;
+use super::service::Service;
 #[cfg(feature = "websocket")]
 use super::transport::websocket::{Origins, WebSocket};
 use super::transport::{Socket, Transport};

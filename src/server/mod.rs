@@ -20,6 +20,7 @@ mod local;
 mod pacer;
 mod peers;
 mod protocol;
+mod service;
 mod test_broker;
 #[cfg(test)]
 mod tests;

@@ -7,13 +7,11 @@ use super::consumer::Consumer;
 use super::meter::Traffic;
 use super::plan::Plan;
 use super::producer::{Pause, Producer};
-use super::wire::Wire;
+use super::wire::{SESSION, Wire};
 use crate::command::{
     Cacheable, Command, ConnectionId, ConnectionInfo, DestinationInfo, RemoveInfo, SessionInfo, ShutdownInfo,
     Text,
 };
-
-pub const SESSION: i64 = 1;
 
 pub enum Role {
     Producer(Box<Producer>),

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::client::SESSION;
 use super::meter::Traffic;
 use super::plan::Plan;
-use super::producer::SHARD;
-use super::wire::{Transactions, Wire};
+use super::properties::SHARD;
+use super::wire::{SESSION, Transactions, Wire};
 use super::{AckMode, Half};
 use crate::command::{
     Cacheable, ConnectionId, ConsumerInfo, MessageAck, MessageDispatch, RemoveInfo, RemoveSubscriptionInfo,

@@ -9,7 +9,7 @@ use hdrhistogram::Histogram;
 
 use super::checker::Checker;
 use super::plan::Plan;
-use super::producer::property_maps;
+use super::properties::property_maps;
 use crate::command::Millis;
 
 /// The unit of the times in `/proc`, on every architecture that Linux still has.

@@ -7,7 +7,9 @@ mod driver;
 mod meter;
 mod plan;
 mod producer;
+mod properties;
 mod report;
+mod stamp;
 mod stream;
 #[cfg(test)]
 mod tests;

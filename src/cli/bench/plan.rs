@@ -13,7 +13,7 @@ use anyhow::{Context, bail, ensure};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
-use super::checker::Stamp;
+use super::stamp::Stamp;
 use super::{Args, Half};
 use crate::client::{Options, net};
 use crate::command::{Destination, DestinationKind};

@@ -4,15 +4,11 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 
-use super::client::SESSION;
 use super::meter::Traffic;
 use super::plan::Plan;
-use super::wire::{Transactions, Wire};
-use crate::command::primitive::{self, Primitive};
+use super::wire::{SESSION, Transactions, Wire};
 use crate::command::{BodyKind, ConnectionId, Message, MessageId, ProducerInfo};
 
-/// The property that selectors look at.
-pub const SHARD: &str = "shard";
 /// The most messages that one producer sends before the other clients get their turn.
 const BATCH_MAX: u64 = 1000;
 
@@ -145,16 +141,4 @@ impl Producer {
             id.producer_sequence_id = self.sent_on_connection as i64;
         }
     }
-}
-
-/// The property map for each value that [`SHARD`] takes.
-pub fn property_maps(plan: &Plan) -> Vec<bytes::Bytes> {
-    let names: Vec<_> = (0..plan.args.properties).map(|index| format!("property{index}")).collect();
-    let values = [Primitive::String(b"a short text"), Primitive::Long(1 << 40), Primitive::Bool(true)];
-    let map = |shard: u32| {
-        let filler = names.iter().map(String::as_bytes).zip(values.into_iter().cycle());
-        let shard = plan.args.selectors.then_some((SHARD.as_bytes(), Primitive::Int(shard as i32)));
-        primitive::encode_map(filler.chain(shard)).into()
-    };
-    (0..if plan.args.selectors { plan.subscriber_count_of(0) } else { 1 }).map(map).collect()
 }

@@ -12,6 +12,7 @@ use super::stream::Stream;
 use crate::command::{Command, ConnectionId, Header, Nested, Outbound, TransactionId, TransactionInfo};
 use crate::openwire::{Decoder, Encoder, Format, Offer, SIZE_PREFIX_LEN, frame_len};
 
+pub const SESSION: i64 = 1;
 /// Past this much pending output, a producer waits for its socket.
 const OUTPUT_LEN_MAX: usize = 256 * 1024;
 

@@ -17,7 +17,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::options::field;
-use super::shared::Wakers;
+use super::waker::Wakers;
 use super::wire::{Dial, Wire, deadline_after, time_until};
 use super::{Error, ErrorKind, Options};
 use crate::command::{

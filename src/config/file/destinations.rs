@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::Reader;
-use super::node::{Node, Outcome};
+use super::node::{Node, Outcome, unknown_key};
 use crate::command::{Destination, DestinationKind};
 use crate::config::policy_keys::{self, Assignment};
 use crate::config::routing::Forward;
@@ -45,7 +45,7 @@ fn policy(reader: &mut Reader, entry: &Node) -> Outcome {
             name if Assignment::key(name).is_none() => {
                 let names: Vec<_> =
                     policy_keys::KEYS.iter().flat_map(key::Key::names).chain(["queue", "topic"]).collect();
-                return Err(super::unknown_key(leaf, &names));
+                return Err(unknown_key(leaf, &names));
             }
             name => {
                 let assignment = Assignment::new(name, leaf.text()?).map_err(|text| leaf.problem(text))?;

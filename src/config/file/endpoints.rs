@@ -1,7 +1,7 @@
 //! `listen`, `admin` and `[tls]`.
 
 use super::Reader;
-use super::node::{Node, Outcome};
+use super::node::{Node, Outcome, misplaced};
 use crate::config::settings::{Admin, Tls};
 use crate::config::{Address, ListenerUri, key, value};
 
@@ -31,7 +31,7 @@ fn listener(item: &Node) -> Outcome<ListenerUri> {
     for option in item.children()?.iter().filter(|child| !is_uri(child)).flat_map(Node::leaves) {
         let value = option.read_each(|text| Ok(text.replace('%', "%25").replace('&', "%26")))?.join(",");
         uri = format!("{uri}{}{}={value}", if uri.contains('?') { '&' } else { '?' }, option.key);
-        listener = super::misplaced(&option).map_or_else(|| parse(&uri, &option), Err)?;
+        listener = misplaced(&option).map_or_else(|| parse(&uri, &option), Err)?;
     }
     Ok(listener)
 }

@@ -10,7 +10,7 @@ mod tests;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use self::node::{Node, Outcome, Problem};
+use self::node::{Node, Outcome, Problem, misplaced, unknown_key};
 use super::{Environment, Settings, SettingsError, Storage, key, text_file, value};
 
 /// The most problems that one error lists. More would only bury the first.
@@ -184,17 +184,4 @@ fn unknown_section(node: &Node) -> Problem {
     } else {
         unknown_key(node, &SECTIONS.map(|(names, _)| names))
     }
-}
-
-fn unknown_key(node: &Node, keys: &[&str]) -> Problem {
-    let documented = keys.iter().filter_map(|names| names.split(' ').next());
-    misplaced(node)
-        .unwrap_or_else(|| node.problem(key::unknown("key", &node.key, key::nearest(&node.key, documented))))
-}
-
-/// Recognises a top-level key inside a table, a common mistake: in TOML, a line that is added at the end of a
-/// file joins the last table.
-fn misplaced(node: &Node) -> Option<Problem> {
-    key::is_among(&node.key, "listen admin broker_name data persistent allow_anonymous")
-        .then(|| node.problem(format_args!("`{}` belongs above the first [table] of the file", node.key)))
 }

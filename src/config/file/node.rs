@@ -158,7 +158,7 @@ impl Node {
         let mut found: [Option<&Self>; N] = [None; N];
         for child in self.children()? {
             let Some(index) = keys.iter().position(|names| key::is_among(&child.key, names)) else {
-                return Err(super::unknown_key(child, &keys));
+                return Err(unknown_key(child, &keys));
             };
             if let Some(first) = found[index].replace(child) {
                 return Err(child.repeats(first));
@@ -175,4 +175,17 @@ impl Node {
     pub fn needs<'a>(&self, field: Option<&'a Self>, name: &str) -> Outcome<&'a Self> {
         field.ok_or_else(|| self.bad(format_args!("`{name}` is missing")))
     }
+}
+
+pub fn unknown_key(node: &Node, keys: &[&str]) -> Problem {
+    let documented = keys.iter().filter_map(|names| names.split(' ').next());
+    misplaced(node)
+        .unwrap_or_else(|| node.problem(key::unknown("key", &node.key, key::nearest(&node.key, documented))))
+}
+
+/// Recognises a top-level key inside a table, a common mistake: in TOML, a line that is added at the end of a
+/// file joins the last table.
+pub fn misplaced(node: &Node) -> Option<Problem> {
+    key::is_among(&node.key, "listen admin broker_name data persistent allow_anonymous")
+        .then(|| node.problem(format_args!("`{}` belongs above the first [table] of the file", node.key)))
 }

@@ -11,27 +11,9 @@ use super::listener::Listener;
 use super::transport::{CloseReason, Transport};
 use crate::broker::{Broker, PeerId};
 use crate::command::{Command, Delivery, Described, Millis};
-use crate::config::{self, ListenerUri};
 
 pub use self::openwire::OpenWire;
 pub use self::stomp::Stomp;
-
-/// The protocol that a listener serves, with its options.
-pub enum Service {
-    OpenWire(openwire::HandshakeSettings),
-    Stomp(crate::stomp::Options),
-    #[cfg(feature = "admin")]
-    Admin,
-}
-
-impl Service {
-    pub fn of(uri: &ListenerUri) -> Self {
-        match uri.protocol {
-            config::Protocol::OpenWire => Self::OpenWire(openwire::HandshakeSettings::of(uri)),
-            config::Protocol::Stomp | config::Protocol::WebSocket => Self::Stomp(stomp::options(uri)),
-        }
-    }
-}
 
 /// The heartbeat intervals that the two sides have agreed on.
 #[derive(Clone, Copy)]

@@ -1,15 +1,13 @@
 //! OpenWire on one connection: the handshake, and then frames to and from the broker.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 
-use super::{Heartbeat, Service, SessionIo, Stop};
+use super::{Heartbeat, SessionIo, Stop};
 use crate::broker::Broker;
 use crate::command::{Command, ConnectionError, Delivery, Described, FailureKind, Malformed, WireFormatInfo};
-use crate::config::ListenerUri;
 use crate::openwire::{Decoder, Encoder, Format, Offer, SIZE_PREFIX_LEN, WireError, frame_len};
 use crate::server::clock::{NEVER, ticks};
+use crate::server::service::{HandshakeSettings, Service};
 use crate::server::transport::{CloseReason, Transport};
 
 /// The limit on frames until the client has logged in.
@@ -17,40 +15,6 @@ const PRE_LOGIN_FRAME_SIZE_MAX: usize = 64 << 10;
 /// Headroom for the differences in a dispatch's size between consumers: their ids, and what their caches
 /// lack.
 const DISPATCH_SLACK: usize = 4096;
-
-/// A listener's settings for every OpenWire handshake.
-pub struct HandshakeSettings {
-    offer: Offer,
-    version_min: u8,
-    /// The largest frame that clients may send. The offer's limit is raised above this once a dispatch needs
-    /// more.
-    frame_size_max: usize,
-    sends_keep_alives: bool,
-}
-
-impl HandshakeSettings {
-    pub fn of(uri: &ListenerUri) -> Self {
-        let offer = Offer {
-            format: Format {
-                version: uri.version_max,
-                tight: uri.tight_encoding,
-                stack_traces: uri.stack_traces,
-                cache_slots: if uri.cache_enabled { uri.cache_size } else { 0 },
-            },
-            // Without a monitor we send no keep-alives, so the client must not expect any.
-            max_inactivity: if uri.use_inactivity_monitor { uri.max_inactivity } else { Duration::ZERO },
-            inactivity_initial_delay: uri.inactivity_initial_delay,
-            max_frame_size: uri.max_frame_size,
-            ..Offer::default()
-        };
-        Self {
-            offer,
-            version_min: uri.version_min,
-            frame_size_max: uri.max_frame_size,
-            sends_keep_alives: uri.use_keep_alive,
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {

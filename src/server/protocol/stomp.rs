@@ -3,19 +3,9 @@
 use super::{Heartbeat, SessionIo, Stop};
 use crate::broker::Broker;
 use crate::command::{Command, ConnectionId, Millis};
-use crate::config::ListenerUri;
 use crate::server::clock::{NEVER, ticks};
 use crate::server::transport::{CloseReason, Transport};
 use crate::stomp::{Fatal, Options, Session};
-
-pub fn options(uri: &ListenerUri) -> Options {
-    Options {
-        frame_len_max: uri.max_frame_size,
-        body_len_max: uri.max_data_length,
-        grace_multiplier: uri.hb_grace_period_multiplier,
-        default_heart_beat: (ticks(uri.default_heart_beat.0), ticks(uri.default_heart_beat.1)),
-    }
-}
 
 pub struct Stomp {
     pub(super) session: Session,

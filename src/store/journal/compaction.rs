@@ -7,9 +7,9 @@
 use super::catalog::Demand;
 use super::files::Files;
 use super::index::Entry;
-use super::reclaim::{READ_COST, ReclaimContext, Walk};
 use super::record::Kind;
 use super::volume::OpenSegment;
+use super::walk::{READ_COST, ReclaimContext, Walk};
 use super::window::Window;
 use crate::store::disk::{FileName, SegmentId};
 use crate::store::{Id, StoreError};

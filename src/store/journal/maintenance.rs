@@ -5,11 +5,12 @@ use std::mem;
 
 use super::checkpoint::{CheckpointWriter, Position};
 use super::read::ReadBuffers;
-use super::reclaim::{READ_COST, ReclaimContext, Reclaimer};
+use super::reclaim::Reclaimer;
 use super::record::Kind;
 use super::segment::Segment;
 use super::sizes::Sizes;
 use super::volume::OpenSegment;
+use super::walk::{READ_COST, ReclaimContext};
 use super::{JOURNAL, Journal};
 use crate::command::Millis;
 use crate::store::disk::FileName;

@@ -23,6 +23,7 @@ mod sizes;
 #[cfg(test)]
 mod tests;
 mod volume;
+mod walk;
 mod window;
 
 use std::hash::{BuildHasher, RandomState};
