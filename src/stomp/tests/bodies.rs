@@ -133,3 +133,91 @@ fn whatever_is_read_from_a_damaged_map_is_well_formed() {
         }
     }
 }
+
+/// Reads a map whose only entry has the key `k`, and returns the value as Java prints it.
+fn read_value(syntax: &str, body: &str) -> Result<String, String> {
+    let map = read_map(&format!("jms-map-{syntax}"), body.as_bytes()).unwrap()?;
+    let [(b"k", value)] = Entries::of(&map).flatten().collect::<Vec<_>>()[..] else { panic!("{body}") };
+    Ok(to_string(value).into_owned())
+}
+
+#[test]
+fn json_values_keep_their_spelling_and_may_be_loose() {
+    for (member, expected) in [
+        (r#""string":1.50"#, "1.50"),
+        (r#""string":123456789012345678901234567890"#, "123456789012345678901234567890"),
+        (r#""string":null"#, "null"),
+        (r#""int":+007"#, "7"),
+        (r#""double":NaN"#, "NaN"),
+        (r#""double":-Infinity"#, "-Infinity"),
+        (r#""double":1e400"#, "Infinity"),
+        (r#""string":"\ud83d \ude00 \ud83d\ud83d\ude00""#, "\u{FFFD} \u{FFFD} \u{FFFD}😀"),
+        (r#""string":"\"1\\\/\b""#, "\"1\\/\u{8}"),
+        ("\"string\":\"a\n\tb\"", "a\n\tb"),
+        (r#""list":{"int":1,"null":"","int":[2,3],"long":[]}"#, "[1, null, 2, 3]"),
+    ] {
+        let body = format!("\u{FEFF}{}{member}{}", r#"{"map":{"entry":{"string":"k","#, "}}}");
+        assert_eq!(read_value("json", &body).as_deref(), Ok(expected), "{member}");
+    }
+}
+
+#[test]
+fn xml_text_is_joined_and_otherwise_unchanged() {
+    for (element, expected) in [
+        ("<string> a\r\nb </string>", " a\r\nb "),
+        ("<string>a<!-- b --><![CDATA[<&lt;]]><?c?>d</string>", "a<&lt;d"),
+        ("<string>&lt;&apos;&#65;&#x1F600;&#x1;</string>", "<'A😀\u{1}"),
+        ("<char>&#x0;</char>", "\0"),
+        (r#"<string class="a>b"/>"#, ""),
+    ] {
+        let body =
+            format!("\u{FEFF}<?xml version='1.0'?><map><entry><string>k</string>{element}</entry></map>");
+        assert_eq!(read_value("xml", &body).as_deref(), Ok(expected), "{element}");
+    }
+}
+
+#[test]
+fn malformed_json_and_xml_are_refused_with_the_reason() {
+    for (syntax, body, reason) in [
+        ("json", r#"{"map":[1,2,x]}"#, "line 1 column 13"),
+        ("json", r#"{"map":{}} {}"#, "trailing characters"),
+        ("json", r#"{"map":[[{}]]}"#, "sequence"),
+        ("json", r#"{"map":{},"map":{}}"#, "not of the form"),
+        ("xml", "<map/><map/>", "not of the form"),
+        ("xml", "<map><entry></map>", "</entry>"),
+        ("xml", "<map>", "lacks '</map>'"),
+        ("xml", r#"<!DOCTYPE map [<!ENTITY a "b">]><map>&a;</map>"#, "DOCTYPE"),
+    ] {
+        let error = read_value(syntax, body).unwrap_err();
+        assert!(error.contains(reason), "{body}: {error}");
+    }
+}
+
+#[test]
+fn json_and_xml_have_the_same_limits() {
+    // The map, its entry, the key and the outermost list are four elements, and that list is at depth 2.
+    let read = |json: String, xml: String| {
+        let json = [r#"{"map":[{"entry":[{"string":"k","list":[{"#, &json, "}]}]}]}"].concat();
+        let xml = format!("<map><entry><string>k</string><list>{xml}</list></entry></map>");
+        let json = read_map("jms-map-json", json.as_bytes()).unwrap().err();
+        let xml = read_map("jms-map-xml", xml.as_bytes()).unwrap().err();
+        assert_eq!(json, xml);
+        json
+    };
+    let nested = |count| {
+        read(
+            r#""list":[{"#.repeat(count) + &"}]".repeat(count),
+            "<list>".repeat(count) + &"</list>".repeat(count),
+        )
+    };
+    assert_eq!(nested(62), None);
+    assert_eq!(nested(63).unwrap(), "the map is nested more than 64 levels deep");
+
+    let wide = |count| read(format!(r#""null":[{}]"#, vec!["0"; count].join(",")), "<null/>".repeat(count));
+    assert_eq!(wide(299_996), None);
+    assert_eq!(wide(299_997).unwrap(), "the map has more than 300000 elements");
+
+    let name = "n".repeat(65);
+    let long_name = read(format!(r#""{name}":0"#), format!("<{name}/>"));
+    assert_eq!(long_name.unwrap(), "an element's name is longer than 64 bytes");
+}

@@ -1,7 +1,13 @@
-//! Elements as JSON: children are members, and those of one name share an array.
+//! Converts elements to and from JSON. Children are members, and children of one name share an array.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::Deserializer;
 
 use super::scalar::decimal;
-use super::{Census, Element};
+use super::{Element, ElementCounter};
 
 pub fn write(root: &Element) -> String {
     let mut out = String::new();
@@ -64,105 +70,150 @@ fn write_string(text: &str, out: &mut String) {
 }
 
 pub fn read(text: &str) -> Result<Element, String> {
-    let mut reader = Reader { rest: text, len: text.len(), census: Census::default() };
-    let mut roots = Vec::new();
-    reader.expect('{')?;
-    reader.members(&mut roots, 0)?;
-    match (roots.pop(), roots.is_empty() && reader.rest.trim().is_empty()) {
+    let mut roots = read_members(text.trim_end()).map_err(|error| explain(&error, text))?;
+    match (roots.pop(), roots.is_empty()) {
         (Some(root), true) => Ok(root),
         _ => Err(r#"the JSON is not of the form {"map":{"entry":[...]}}"#.into()),
     }
 }
 
-struct Reader<'a> {
-    rest: &'a str,
-    len: usize,
-    census: Census,
+fn read_members(text: &str) -> serde_json::Result<Vec<Element>> {
+    let normalized = normalize(text)?;
+    let mut deserializer = Deserializer::from_slice(&normalized);
+    // The counter limits the depth. A level may take an object and an array, which serde_json counts as two.
+    deserializer.disable_recursion_limit();
+    let members = Members { counter: &mut ElementCounter::default(), depth: 0 };
+    let roots = de::Deserializer::deserialize_map(&mut deserializer, members)?;
+    deserializer.end()?;
+    Ok(roots)
 }
 
-impl Reader<'_> {
-    fn eat(&mut self, token: char) -> bool {
-        self.rest = self.rest.trim_ascii_start();
-        self.rest.strip_prefix(token).map(|rest| self.rest = rest).is_some()
-    }
-
-    fn expect(&mut self, token: char) -> Result<(), String> {
-        if self.eat(token) { Ok(()) } else { Err(self.lacks(&format!("'{token}'"))) }
-    }
-
-    fn lacks(&self, what: &str) -> String {
-        format!("the JSON lacks {what} at byte {}", self.len - self.rest.len())
-    }
-
-    /// Reads items with commas between them, and the token that closes the list.
-    fn list(
-        &mut self,
-        close: char,
-        mut item: impl FnMut(&mut Self) -> Result<(), String>,
-    ) -> Result<(), String> {
-        if self.eat(close) {
-            return Ok(());
-        }
-        loop {
-            item(self)?;
-            if !self.eat(',') {
-                return self.expect(close);
-            }
-        }
-    }
-
-    fn members(&mut self, children: &mut Vec<Element>, depth: usize) -> Result<(), String> {
-        self.list('}', |reader| {
-            reader.expect('"')?;
-            let name = reader.string()?;
-            reader.expect(':')?;
-            let mut add = |reader: &mut Self| reader.element(&name, depth).map(|child| children.push(child));
-            if reader.eat('[') { reader.list(']', add) } else { add(reader) }
-        })
-    }
-
-    fn element(&mut self, name: &str, depth: usize) -> Result<Element, String> {
-        self.census.add(name, depth)?;
-        let mut element = Element::leaf(name, "");
-        if self.eat('{') {
-            self.members(&mut element.children, depth + 1)?;
-        } else if self.eat('"') {
-            element.text = self.string()?;
+/// Rewrites the values that serde_json would change or refuse.
+///
+/// Numbers are quoted, so that `1.50` keeps its digits and Python's `NaN` is accepted. Strings are read
+/// as bytes, which may hold control characters and lone surrogates, and are written back as strict JSON.
+fn normalize(text: &str) -> serde_json::Result<Vec<u8>> {
+    let is_literal = |character: char| character.is_ascii_alphanumeric() || "+-.".contains(character);
+    let form_feed_to_space = |byte| if byte == b'\x0C' { b' ' } else { byte };
+    let mut out = Vec::with_capacity(text.len());
+    let mut rest = text;
+    while let Some(start) = rest.find(|character| character == '"' || is_literal(character)) {
+        out.extend(rest[..start].bytes().map(form_feed_to_space));
+        rest = &rest[start..];
+        let len = if rest.starts_with('"') {
+            let mut strings = Deserializer::from_str(rest).into_iter::<Bytes>();
+            let string = strings.next().transpose()?.unwrap_or_default();
+            serde_json::to_writer(&mut out, &replace_lone_surrogates(&string))?;
+            strings.byte_offset()
         } else {
-            let len =
-                self.rest.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte));
-            let (literal, rest) = self.rest.split_at(len.count());
-            if !matches!(literal, "true" | "false" | "null") && literal.parse::<f64>().is_err() {
-                return Err(self.lacks("a value"));
-            }
-            (element.text, self.rest) = (literal.into(), rest);
-        }
-        Ok(element)
+            let literal = &rest[..rest.find(|character| !is_literal(character)).unwrap_or(rest.len())];
+            let quote = if literal.parse::<f64>().is_ok() { "\"" } else { "" };
+            out.extend([quote, literal, quote].into_iter().flat_map(str::bytes));
+            literal.len()
+        };
+        rest = &rest[len..];
+    }
+    out.extend(rest.bytes().map(form_feed_to_space));
+    Ok(out)
+}
+
+/// serde_json encodes a lone surrogate as three bytes, of which only the first is `0xED`.
+fn replace_lone_surrogates(string: &[u8]) -> String {
+    let replacement = |invalid: &[u8]| if invalid == [0xED] { "\u{FFFD}" } else { "" };
+    string.utf8_chunks().flat_map(|chunk| [chunk.valid(), replacement(chunk.invalid())]).collect()
+}
+
+/// The error's position refers to the normalized text, so a syntax error is located again in the original.
+fn explain(error: &serde_json::Error, original: &str) -> String {
+    if !error.is_data()
+        && let Err(located) = serde_json::from_str::<IgnoredAny>(original)
+    {
+        return format!("the JSON is malformed: {located}");
+    }
+    let message = error.to_string();
+    // A message about a value of the wrong type quotes the value, which may be of any length.
+    format!("{:.200}", message.rsplit_once(" at line ").map_or(&*message, |(reason, _)| reason))
+}
+
+/// Reads the members of an object as elements, in their order and with repeated names kept.
+struct Members<'a> {
+    counter: &'a mut ElementCounter,
+    depth: usize,
+}
+
+impl<'de> Visitor<'de> for Members<'_> {
+    type Value = Vec<Element>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
     }
 
-    /// From behind the opening quote.
-    fn string(&mut self) -> Result<String, String> {
-        let mut units = Vec::new();
-        loop {
-            let end = self.rest.find(['"', '\\']).ok_or_else(|| self.lacks("the end of a string"))?;
-            units.extend(self.rest[..end].encode_utf16());
-            self.rest = &self.rest[end..];
-            let hex = || u16::from_str_radix(self.rest.get(2..6)?, 16).ok();
-            let (unit, len) = match self.rest.as_bytes() {
-                [b'"', ..] => break,
-                [_, plain @ (b'"' | b'\\' | b'/'), ..] => ((*plain).into(), 2),
-                [_, b'b', ..] => (8, 2),
-                [_, b't', ..] => (9, 2),
-                [_, b'n', ..] => (10, 2),
-                [_, b'f', ..] => (12, 2),
-                [_, b'r', ..] => (13, 2),
-                [_, b'u', ..] => (hex().ok_or_else(|| self.lacks("four hexadecimal digits"))?, 6),
-                _ => return Err(self.lacks("a valid escape")),
-            };
-            units.push(unit);
-            self.rest = &self.rest[len..];
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Vec<Element>, A::Error> {
+        let Self { counter, depth } = self;
+        let mut elements = Vec::new();
+        while let Some(name) = members.next_key::<String>()? {
+            let value = MemberValue { name: &name, elements: &mut elements, counter, depth, is_item: false };
+            members.next_value_seed(value)?;
         }
-        self.rest = &self.rest[1..];
-        Ok(String::from_utf16_lossy(&units))
+        Ok(elements)
+    }
+}
+
+/// Reads a member's value into `elements`. An array adds one element for each of its items.
+struct MemberValue<'a> {
+    name: &'a str,
+    elements: &'a mut Vec<Element>,
+    counter: &'a mut ElementCounter,
+    depth: usize,
+    /// Whether the value is an item of an array, and so cannot be an array itself.
+    is_item: bool,
+}
+
+impl<'de> DeserializeSeed<'de> for MemberValue<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for MemberValue<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object, string, number, boolean or null")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
+        self.counter.add(self.name, self.depth).map_err(E::custom)?;
+        self.elements.push(Element::leaf(self.name, text));
+        Ok(())
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<(), E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        self.visit_str("null")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, members: A) -> Result<(), A::Error> {
+        self.counter.add(self.name, self.depth).map_err(de::Error::custom)?;
+        let children = Members { counter: self.counter, depth: self.depth + 1 }.visit_map(members)?;
+        self.elements.push(Element::parent(self.name, children));
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        if self.is_item {
+            return Err(de::Error::invalid_type(de::Unexpected::Seq, &self));
+        }
+        let Self { name, elements, counter, depth, .. } = self;
+        while items
+            .next_element_seed(MemberValue { name, elements, counter, depth, is_item: true })?
+            .is_some()
+        {}
+        Ok(())
     }
 }

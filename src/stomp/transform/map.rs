@@ -3,15 +3,15 @@
 use std::str::FromStr;
 
 use super::scalar::{from_base64, to_string};
-use super::{Census, Element};
+use super::{Element, ElementCounter};
 use crate::command::primitive::{Entries, Primitive, Values};
 use crate::command::{Malformed, Text};
 
 pub fn decode(content: &[u8]) -> Result<Element, String> {
-    to_element(Primitive::Map(content), &mut Census::default(), 0)
+    to_element(Primitive::Map(content), &mut ElementCounter::default(), 0)
 }
 
-fn to_element(value: Primitive<'_>, census: &mut Census, depth: usize) -> Result<Element, String> {
+fn to_element(value: Primitive<'_>, counter: &mut ElementCounter, depth: usize) -> Result<Element, String> {
     let damaged = |cause: Malformed| format!("the map is damaged: {cause}");
     let name = match value {
         Primitive::Null => "null",
@@ -28,21 +28,23 @@ fn to_element(value: Primitive<'_>, census: &mut Census, depth: usize) -> Result
         Primitive::Map(_) => "map",
         Primitive::List(_) => "list",
     };
-    census.add(name, depth)?;
+    counter.add(name, depth)?;
     let mut element = Element::leaf(name, "");
     match value {
         Primitive::Null => {}
         Primitive::Map(map) => {
             for entry in Entries::of(map) {
                 let (key, value) = entry.map_err(damaged)?;
-                census.add("entry", depth + 1)?;
-                let key = to_element(Primitive::String(key), census, depth + 2)?;
-                element.children.push(Element::parent("entry", [key, to_element(value, census, depth + 2)?]));
+                counter.add("entry", depth + 1)?;
+                let key = to_element(Primitive::String(key), counter, depth + 2)?;
+                element
+                    .children
+                    .push(Element::parent("entry", [key, to_element(value, counter, depth + 2)?]));
             }
         }
         Primitive::List(list) => {
             for value in Values::of_list(list) {
-                element.children.push(to_element(value.map_err(damaged)?, census, depth + 1)?);
+                element.children.push(to_element(value.map_err(damaged)?, counter, depth + 1)?);
             }
         }
         scalar => element.text = to_string(scalar).into_owned(),

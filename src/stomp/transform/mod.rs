@@ -86,9 +86,9 @@ impl Element {
 
 /// Counts the elements of a tree as it is built.
 #[derive(Default)]
-struct Census(usize);
+struct ElementCounter(usize);
 
-impl Census {
+impl ElementCounter {
     fn add(&mut self, name: &str, depth: usize) -> Result<(), String> {
         // JSON names all the elements of an array at once, so a long name would multiply.
         const NAME_LEN_MAX: usize = 64;

@@ -1,7 +1,14 @@
-//! Elements as XML. The reader knows no DTD, skips attributes, and bounds the depth.
+//! Converts elements to and from XML. The reader refuses a DTD, skips attributes and limits the depth.
 
-use super::{Census, Element};
+use std::error::Error;
+use std::mem;
 
+use quick_xml::Reader;
+use quick_xml::events::Event;
+
+use super::{Element, ElementCounter};
+
+const NOT_A_MAP: &str = "the XML is not of the form <map><entry>...</entry></map>";
 const ENTITIES: [(char, &str); 5] = [('<', "lt"), ('>', "gt"), ('&', "amp"), ('"', "quot"), ('\'', "apos")];
 
 pub fn write(root: &Element) -> String {
@@ -37,67 +44,50 @@ fn write_element(element: &Element, depth: usize, out: &mut String) {
 }
 
 pub fn read(text: &str) -> Result<Element, String> {
-    let mut reader = Reader { rest: text, census: Census::default() };
-    let mut document = Element::default();
-    reader.content(&mut document, 0)?;
-    match (document.children.pop(), document.children.is_empty() && reader.rest.is_empty()) {
+    let mut reader = Reader::from_str(text);
+    let mut counter = ElementCounter::default();
+    // `current` is the innermost open element. At first it stands for the document.
+    let (mut current, mut ancestors) = (Element::default(), Vec::new());
+    reader.config_mut().expand_empty_elements = true;
+    loop {
+        match reader.read_event().map_err(|error| explain(&error))? {
+            Event::Start(tag) => {
+                let name = tag.name().into_inner();
+                counter.add(name, ancestors.len())?;
+                ancestors.push(mem::replace(&mut current, Element::leaf(name, "")));
+            }
+            Event::End(_) => {
+                let parent = ancestors.pop().ok_or(NOT_A_MAP)?;
+                let child = mem::replace(&mut current, parent);
+                current.children.push(child);
+            }
+            Event::Text(text) => current.text.push_str(&text),
+            Event::CData(text) => current.text.push_str(&text),
+            Event::GeneralRef(reference) => {
+                let unknown = || format!("the XML has the unknown entity '{:.40}'", &*reference);
+                current.text.push(resolve(&reference).ok_or_else(unknown)?);
+            }
+            Event::DocType(_) => return Err("the XML has a DOCTYPE, which is not supported".into()),
+            Event::Eof if !ancestors.is_empty() => {
+                return Err(format!("the XML lacks '</{}>'", current.name));
+            }
+            Event::Eof => break,
+            Event::Empty(_) | Event::Comment(_) | Event::Decl(_) | Event::PI(_) => {}
+        }
+    }
+    match (current.children.pop(), current.children.is_empty()) {
         (Some(root), true) => Ok(root),
-        _ => Err("the XML is not of the form <map><entry>...</entry></map>".into()),
+        _ => Err(NOT_A_MAP.into()),
     }
 }
 
-struct Reader<'a> {
-    rest: &'a str,
-    census: Census,
+/// The error's source has the details. They quote the body, so they may be of any length.
+fn explain(error: &quick_xml::Error) -> String {
+    format!("the XML is malformed: {:.200}", error.source().unwrap_or(error).to_string())
 }
 
-impl<'a> Reader<'a> {
-    /// What lies between `open`, if the rest starts with that, and `close`.
-    fn between(&mut self, open: &str, close: &str) -> Result<Option<&'a str>, String> {
-        let Some(opened) = self.rest.strip_prefix(open) else { return Ok(None) };
-        let (inside, rest) = opened.split_once(close).ok_or_else(|| format!("the XML lacks '{close}'"))?;
-        self.rest = rest;
-        Ok(Some(inside))
-    }
-
-    /// Up to an end tag, or to the end of the input.
-    fn content(&mut self, parent: &mut Element, depth: usize) -> Result<(), String> {
-        loop {
-            let (text, rest) = self.rest.split_at(self.rest.find(['<', '&']).unwrap_or(self.rest.len()));
-            parent.text.push_str(text);
-            self.rest = rest;
-            if rest.is_empty() || rest.starts_with("</") {
-                return Ok(());
-            } else if let Some(name) = self.between("&", ";")? {
-                parent.text.push(
-                    entity(name).ok_or_else(|| format!("the XML has the unknown entity '{name:.40}'"))?,
-                );
-            } else if let Some(text) = self.between("<![CDATA[", "]]>")? {
-                parent.text.push_str(text);
-            } else if self.between("<!--", "-->")?.is_none()
-                && self.between("<?", "?>")?.is_none()
-                && let Some(tag) = self.between("<", ">")?
-            {
-                parent.children.push(self.element(tag, depth)?);
-            }
-        }
-    }
-
-    fn element(&mut self, tag: &str, depth: usize) -> Result<Element, String> {
-        let name = tag.trim_end_matches('/').split_whitespace().next().unwrap_or_default();
-        self.census.add(name, depth)?;
-        let mut element = Element::leaf(name, "");
-        if !tag.ends_with('/') {
-            self.content(&mut element, depth + 1)?;
-            if self.between("</", ">")?.map(str::trim_end) != Some(name) {
-                return Err(format!("the XML lacks '</{name}>'"));
-            }
-        }
-        Ok(element)
-    }
-}
-
-fn entity(name: &str) -> Option<char> {
+/// Resolves a reference. Unlike quick-xml's resolver, this accepts `&#x0;`, which the writer emits for a NUL.
+fn resolve(name: &str) -> Option<char> {
     match name.strip_prefix('#').map(|number| (number, number.strip_prefix('x'))) {
         Some((_, Some(hex))) => char::from_u32(u32::from_str_radix(hex, 16).ok()?),
         Some((decimal, None)) => char::from_u32(decimal.parse().ok()?),
