@@ -1,4 +1,4 @@
-//! Bodies as Java lays them out, and as STOMP carries them.
+//! Converts message bodies between Java's layout and STOMP's.
 
 use std::borrow::Cow;
 
@@ -8,13 +8,13 @@ use crate::command::{BodyKind, Message, Text};
 
 const COUNT_LEN: usize = 4;
 
-/// The content of a text message. What is not UTF-8 stays as it is.
+/// Encodes the content of a text message. A body that is not UTF-8 is stored unchanged.
 pub fn from_text(text: &[u8]) -> Bytes {
     let text = str::from_utf8(text).map_or(Cow::Borrowed(text), Text::encode);
     [&(text.len() as u32).to_be_bytes(), &text[..]].concat().into()
 }
 
-/// The text in the content of a text message, in standard UTF-8 if it was in Java's.
+/// Extracts the text of a text message, and converts Java's modified UTF-8 to standard UTF-8.
 pub fn to_text(content: &Bytes) -> Bytes {
     let text = content.slice(COUNT_LEN.min(content.len())..);
     match Text::decode(&text) {
@@ -23,7 +23,7 @@ pub fn to_text(content: &Bytes) -> Bytes {
     }
 }
 
-/// The message's content as it would be without compression, or the reason why that cannot be had.
+/// Returns the message's content, decompressed if necessary.
 pub fn inflated(message: &Message, len_max: usize) -> Result<Bytes, String> {
     let content = message.content.clone().unwrap_or_default();
     if !message.compressed || content.is_empty() {

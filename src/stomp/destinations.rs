@@ -1,11 +1,11 @@
-//! STOMP's names for destinations.
+//! Maps STOMP's destination names to the broker's destinations, and back.
 
 use std::collections::HashMap;
 
 use super::error::Refusal;
 use crate::command::{ConnectionId, Destination, DestinationKind, IdMap};
 
-/// In the order of [`DestinationKind::ALL`].
+/// The prefix of each kind of destination, in the order of [`DestinationKind::ALL`].
 const PREFIXES: [&str; 4] = ["/queue/", "/topic/", "/remote-temp-queue/", "/remote-temp-topic/"];
 const OWN_PREFIXES: [(&str, DestinationKind); 2] =
     [("/temp-queue/", DestinationKind::TempQueue), ("/temp-topic/", DestinationKind::TempTopic)];
@@ -15,10 +15,10 @@ const TEMPORARY_NAME_LEN_MAX: usize = 256;
 
 pub struct Destinations {
     connection: ConnectionId,
-    /// The client names its temporary destinations itself; all others know them by the broker's name.
+    /// Temporary destinations by this client's name for them. Other clients use the broker's name.
     temporary: HashMap<Box<str>, Destination>,
     own_names: IdMap<Destination, Box<str>>,
-    /// Temporary destinations that the broker has yet to be told of.
+    /// Temporary destinations that have not been created in the broker yet.
     pub unannounced: Vec<Destination>,
     latest: Option<(Box<str>, Destination)>,
 }
@@ -29,7 +29,7 @@ impl Destinations {
         Self { connection, temporary, own_names, unannounced, latest }
     }
 
-    /// Whether the name says what kind it is. If not, it is a queue's.
+    /// Whether the name starts with a prefix such as `/topic/`. A name without a prefix means a queue.
     pub fn has_prefix(name: &str) -> bool {
         let prefixes = || PREFIXES.into_iter().chain(OWN_PREFIXES.map(|(prefix, _)| prefix));
         name.split(',').all(|member| prefixes().any(|prefix| member.trim().starts_with(prefix)))

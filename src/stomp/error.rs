@@ -1,10 +1,10 @@
-//! The two ways in which a frame can fail.
+//! The errors that a frame can cause.
 
 use std::fmt;
 
 use crate::command::Text;
 
-/// Ends the connection. The `ERROR` frame that says so has been written.
+/// An error that closes the connection. Its `ERROR` frame has already been written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fatal(pub String);
 
@@ -17,7 +17,7 @@ impl fmt::Display for Fatal {
 
 impl std::error::Error for Fatal {}
 
-/// What an `ERROR` frame will say. As in ActiveMQ, most leave the connection open.
+/// The reason for an `ERROR` frame. As in ActiveMQ, most refusals leave the connection open.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub reason: String,

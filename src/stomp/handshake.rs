@@ -1,4 +1,4 @@
-//! What `CONNECT` settles: the version and the heart-beats.
+//! Negotiates the version and the heart-beats from a `CONNECT` frame.
 
 use std::time::Duration;
 
@@ -15,12 +15,12 @@ const SERVER: &str = concat!("ActiveMQ/5.17.2 (wireloop/", env!("CARGO_PKG_VERSI
 const INTERVAL_MIN_MS: u64 = 100;
 const INTERVAL_MAX_MS: u64 = i32::MAX as u64;
 
-/// The timers that the caller is to run, with their slack included.
+/// The heart-beat timers that the caller must run. The intervals include their margins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HeartBeats {
-    /// Write a heart-beat when nothing was written for this long.
+    /// The caller writes a heart-beat when it has written nothing for this long.
     pub write_every: Option<Duration>,
-    /// Close when no byte arrived for this long.
+    /// The caller closes the connection when it has read nothing for this long.
     pub silence_max: Option<Duration>,
 }
 
@@ -60,9 +60,9 @@ impl Handshake {
             Duration::try_from_secs_f64(ms as f64 * factor / 1000.0).ok().filter(|time| !time.is_zero())
         };
         HeartBeats {
-            // Early, so that a client without slack of its own is content.
+            // Heart-beats are sent early, so that a client with no grace period does not time out.
             write_every: scaled(self.write_interval_ms, 0.75),
-            // ActiveMQ looks only once per period, which gives its clients half of one on average.
+            // ActiveMQ checks once per interval, which gives clients half an interval more on average.
             silence_max: scaled(self.read_interval_ms, options.grace_multiplier.min(1000.0) + 0.5),
         }
     }

@@ -1,4 +1,4 @@
-//! A `SEND` frame to a message.
+//! Converts a `SEND` frame to a message.
 
 use std::mem;
 
@@ -11,7 +11,7 @@ use crate::command::{BodyKind, Message, Millis, Text};
 
 const DEFAULT_PRIORITY: i8 = 4;
 
-/// Fills in all but the ids, and takes the frame's body.
+/// Builds the message without its ids, and moves the frame's body into it.
 pub fn to_message(
     frame: &mut Frame,
     destinations: &mut Destinations,
@@ -22,7 +22,7 @@ pub fn to_message(
     let transformation_error = set_body(&mut message, frame)?;
 
     let mut headers: Vec<_> = frame.headers().collect();
-    // The sort is stable, so the first of a repeated header stays.
+    // The sort is stable, so a repeated header keeps its first value.
     headers.sort_by_key(|(name, _)| *name);
     headers.dedup_by_key(|(name, _)| *name);
     let mut properties = Vec::new();
@@ -44,7 +44,7 @@ pub fn to_message(
             "reply-to" | "JMSReplyTo" if Destinations::has_prefix(value) => {
                 message.reply_to = Some(destinations.resolve(value)?)
             }
-            // These speak of the frame or of a delivery, not of the message.
+            // These headers describe the frame or a delivery, not the message.
             "destination" | "transaction" | "receipt" | "message-id" | "subscription" | "ack"
             | "redelivered" | "JMSRedelivered" | "JMSXDeliveryCount" | "JMSXUserID" => {}
             "content-length" if frame.get("amq-msg-type").is_none() => {}
@@ -61,7 +61,7 @@ pub fn to_message(
     Ok(message)
 }
 
-/// A transformation that fails leaves a text message, and its reason is returned.
+/// Sets the body. If a transformation fails, the body stays as it was sent and the reason is returned.
 fn set_body(message: &mut Message, frame: &mut Frame) -> Result<Option<String>, Refusal> {
     let bytes = mem::take(&mut frame.body);
     let is_counted = frame.get("content-length").is_some();

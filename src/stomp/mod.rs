@@ -1,4 +1,4 @@
-//! STOMP 1.0 to 1.2 in ActiveMQ's dialect: frames to the broker's commands, and back.
+//! Translates STOMP 1.0 to 1.2, in ActiveMQ's dialect, to and from the broker's commands.
 //!
 //! A [`Session`] is one connection. It touches no socket and reads no clock.
 
@@ -20,7 +20,7 @@ mod writer;
 pub use error::Fatal;
 pub use session::Session;
 
-/// What a listener's URI can set. The defaults are ActiveMQ's.
+/// The options that a listener's URI can set. The defaults are ActiveMQ's.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     /// `wireFormat.maxFrameSize`.
@@ -29,7 +29,7 @@ pub struct Options {
     pub body_len_max: usize,
     /// `transport.hbGracePeriodMultiplier`.
     pub grace_multiplier: f64,
-    /// `transport.defaultHeartBeat`: stands in for the `heart-beat` header of a client that sends none.
+    /// `transport.defaultHeartBeat`. It applies to a client that sends no `heart-beat` header.
     pub default_heart_beat: (u64, u64),
 }
 

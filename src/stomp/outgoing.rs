@@ -1,4 +1,4 @@
-//! A delivery to a `MESSAGE` frame.
+//! Converts a delivery to a `MESSAGE` frame.
 
 use std::borrow::Cow;
 
@@ -10,7 +10,7 @@ use super::{body, transform};
 use crate::command::primitive::Primitive;
 use crate::command::{BodyKind, Delivery, Message, Text};
 
-/// A property of that name takes the header's place, as in ActiveMQ.
+/// A message property with one of these names replaces the header, as in ActiveMQ.
 const REPLACEABLE: [&str; 11] = [
     "expires",
     "priority",
@@ -34,7 +34,7 @@ pub struct Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
-    /// A body that cannot be converted goes out as it is stored, so that it is not lost.
+    /// A body that cannot be converted is sent as it is stored, so that it is not lost.
     pub fn of(message: &'a Message, requested: Option<&'a str>, len_max: usize) -> Self {
         let requested = requested.filter(|_| message.kind != BodyKind::Bytes).map(Cow::Borrowed);
         let transformation = requested.or_else(|| match message.property(b"transformation")? {

@@ -1,4 +1,4 @@
-//! Bytes to frames. Each byte is looked at a fixed number of times, however the input is cut.
+//! Parses STOMP frames incrementally, in linear time however the input is split.
 
 use std::mem;
 use std::str::FromStr;
@@ -51,7 +51,7 @@ impl Verb {
 #[derive(Debug, Default, PartialEq)]
 pub struct Frame {
     pub verb: Verb,
-    /// Every name and value, unescaped and back to back.
+    /// All header names and values, unescaped and concatenated.
     text: String,
     /// Where each header's name and value end in `text`.
     ends: Vec<(usize, usize)>,
@@ -66,7 +66,7 @@ impl Frame {
         })
     }
 
-    /// Of a repeated header, the first counts.
+    /// Returns a header's value. If the header is repeated, the first value counts.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.headers().find(|(key, _)| *key == name).map(|(_, value)| value)
     }
@@ -97,12 +97,12 @@ pub fn is_true(value: &str) -> bool {
 enum Part {
     Command,
     Headers,
-    /// With its `content-length`, if it has one.
+    /// The body, with its `content-length` if the frame has one.
     Body(Option<usize>),
 }
 
 pub struct Parser {
-    /// `None` until `CONNECT` has settled it.
+    /// The negotiated version, or `None` before `CONNECT`.
     pub version: Option<Version>,
     frame_len_max: usize,
     body_len_max: usize,
@@ -129,7 +129,7 @@ impl Parser {
         }
     }
 
-    /// Takes bytes off `input` until it is empty or a frame is whole. Every error is fatal.
+    /// Consumes `input` until it is empty or a frame is complete. Every error is fatal.
     pub fn parse(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, Refusal> {
         while !input.is_empty() {
             match self.part {
@@ -161,7 +161,7 @@ impl Parser {
     fn read_line(&mut self, input: &mut &[u8]) -> Result<(), Refusal> {
         let is_command = matches!(self.part, Part::Command);
         if is_command && self.line.is_empty() {
-            // Heart-beats, and whatever padding a client puts between frames.
+            // Heart-beats and any other padding between frames are skipped.
             let padding = input.iter().take_while(|byte| **byte == 0 || byte.is_ascii_whitespace()).count();
             *input = &input[padding..];
         }
@@ -225,7 +225,7 @@ impl Parser {
         Ok(())
     }
 
-    /// Appends to the frame's text, and tells where that ends now.
+    /// Appends the unescaped text to the frame's `text`, and returns the new length.
     fn unescape(&mut self, mut escaped: &str) -> Result<usize, Refusal> {
         let text = &mut self.frame.text;
         while self.version != Some(Version::V1_0)
@@ -236,7 +236,7 @@ impl Parser {
                 Some(b'c') => (':', 1),
                 Some(b'\\') => ('\\', 1),
                 Some(b'r') if self.version.is_some() => ('\r', 1),
-                // Clients disagree on whether `CONNECT` is escaped. Like ActiveMQ, take it both ways.
+                // Clients disagree on whether `CONNECT` is escaped. ActiveMQ accepts both forms too.
                 _ if self.version.is_none() => ('\\', 0),
                 _ => return Err(Refusal::fatal(r"a header has a bad escape: only \\, \c, \n and \r exist")),
             };
@@ -249,7 +249,7 @@ impl Parser {
     }
 
     fn end_headers(&mut self) -> Result<(), Refusal> {
-        // As in ActiveMQ, the header means nothing on a frame that has no use for a body.
+        // As in ActiveMQ, `content-length` is ignored on every frame but `SEND`.
         let len = match self.frame.verb {
             Verb::Send => self.frame.number("content-length").map_err(|bad| Refusal::fatal(bad.reason))?,
             _ => None,
@@ -258,7 +258,7 @@ impl Parser {
         self.check_frame_len(len.unwrap_or(0))
     }
 
-    /// Tells whether the frame has ended.
+    /// Reads part of the body, and returns whether the frame is complete.
     fn read_body(&mut self, len: Option<usize>, input: &mut &[u8]) -> Result<bool, Refusal> {
         let piece_len = match len {
             Some(len) => input.len().min(len - self.frame.body.len()),

@@ -1,4 +1,4 @@
-//! What each of a client's frames asks of the broker.
+//! Translates each frame from the client into commands for the broker.
 
 use super::Version;
 use super::error::Refusal;
@@ -14,14 +14,14 @@ use crate::command::{
 };
 
 const PREFETCH_MAX: i32 = 100_000;
-/// Every header is a string, so `amount > 100` would never hold without this.
+/// Every header is a string, so `amount > 100` would never match without this prefix.
 const SELECTOR_PREFIX: &str = "convert_string_expressions:";
 
 pub struct Transaction {
     id: TransactionId,
-    /// They await an `ACK` again if it is aborted.
+    /// Deliveries acknowledged in the transaction. An abort makes them unacknowledged again.
     acked: Vec<Unacked>,
-    /// The broker cannot dead-letter inside a transaction, so these wait for its commit.
+    /// The broker cannot dead-letter inside a transaction, so these deliveries wait for the commit.
     nacked: Vec<Unacked>,
 }
 
@@ -45,7 +45,7 @@ impl Session {
         }
     }
 
-    /// Frames that follow are taken at once: if the login fails, the broker refuses their commands.
+    /// Starts the login. Later frames do not wait for it: if it fails, the broker refuses their commands.
     fn connect(&mut self, frame: &Frame) -> Result<(), Refusal> {
         let handshake = Handshake::read(frame, &self.connection.name().to_str(), &self.options)?;
         let login = ConnectionInfo {
@@ -63,7 +63,7 @@ impl Session {
 
     fn disconnect(&mut self, frame: &Frame) {
         self.is_leaving = true;
-        // Sends that flow control holds back would be dropped with the connection.
+        // The flush waits for sends that flow control has blocked, which a close would drop.
         self.request(FlushCommand::default(), Purpose::Disconnect, frame.get("receipt"));
         self.postpone_last_command();
     }
@@ -92,7 +92,7 @@ impl Session {
         }));
     }
 
-    /// The `id` header, which only 1.0 can do without.
+    /// Returns the `id` header, which is optional only in STOMP 1.0.
     fn subscription_id<'a>(&self, frame: &'a Frame) -> Result<Option<&'a str>, Refusal> {
         if self.version() == Version::V1_0 { Ok(frame.get("id")) } else { frame.require("id").map(Some) }
     }
@@ -124,7 +124,7 @@ impl Session {
         self.subscriptions.add(subscription);
         self.announce_temporary_destinations();
 
-        // Clients expect the receipt ahead of the first message.
+        // Clients expect the receipt before the first message, so the prefetch stays 0 until then.
         let receipt = frame.get("receipt");
         let withheld = receipt.map(|_| std::mem::take(&mut info.prefetch_size));
         self.request(info, Purpose::Subscribe(self.counters.consumer, withheld), receipt);
@@ -164,7 +164,7 @@ impl Session {
         self.subscriptions.remove(consumer).inspect(|subscription| self.refund(subscription.text_len()))
     }
 
-    /// The delivery that an `ACK` or a `NACK` names, and its subscription.
+    /// Finds the delivery that an `ACK` or a `NACK` names, and its subscription.
     fn delivery_of(&self, frame: &Frame) -> Result<(Ticket, &Subscription), Refusal> {
         let name = frame.require(if self.version() == Version::V1_2 { "id" } else { "message-id" })?;
         let ticket = match (self.version(), frame.get("subscription")) {
@@ -214,7 +214,7 @@ impl Session {
         self.commands.extend(nacked.iter().map(|unacked| unacked.delivered.ack(MessageAck::POISON).into()));
     }
 
-    /// Has the frame's receipt sent once all that came before is done.
+    /// Schedules the frame's receipt for when the broker has handled all earlier commands.
     fn confirm(&mut self, frame: &Frame) {
         if let Some(receipt) = frame.get("receipt") {
             self.request(FlushCommand::default(), Purpose::Receipt, Some(receipt));
@@ -246,7 +246,7 @@ impl Session {
             self.transactions.remove(name).ok_or_else(|| unknown_transaction(name))?;
         self.refund(name.len());
         let step = if frame.verb == Verb::Commit {
-            // Ahead of the commit, so that its receipt covers them.
+            // The dead letters go before the commit, so that the commit's receipt covers them.
             self.dead_letter(&nacked);
             TransactionInfo::COMMIT_ONE_PHASE
         } else {
@@ -267,15 +267,15 @@ fn unknown_transaction(name: &str) -> Refusal {
     Refusal::new(format!("there is no open transaction '{name}'"))
 }
 
-/// All that the headers of a `SUBSCRIBE` say about its consumer.
+/// Builds a consumer's settings from the headers of a `SUBSCRIBE` frame.
 fn consumer_info(frame: &Frame, destination: &Destination) -> Result<ConsumerInfo, Refusal> {
-    // ActiveMQ has always taken the misspelling too.
+    // ActiveMQ accepts the misspelled header too.
     let subscription_name = frame.get("activemq.subscriptionName").or(frame.get("activemq.subcriptionName"));
     if subscription_name.is_some() && destination.is_queue() {
         return Err(Refusal::new("a durable subscription needs a topic, not a queue"));
     }
     let browser = frame.is_true("browser") || frame.is_true("activemq.browser");
-    // The Java client's defaults, which the broker replaces by those of its policies.
+    // These are the Java client's defaults, which the broker's policies may override.
     let default_prefetch = match (browser, destination.is_queue(), subscription_name) {
         (true, ..) => 500,
         (_, true, _) => 1000,

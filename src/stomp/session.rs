@@ -1,4 +1,4 @@
-//! One connection: what goes in and out, and what it waits for from the broker.
+//! The state of one STOMP connection: its input, its output and its pending requests to the broker.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -18,11 +18,11 @@ use crate::command::{
     Outbound, ProducerId, ShutdownInfo, Throwable,
 };
 
-/// The broker has this session for every connection, unasked.
+/// The id of the session that the broker creates implicitly for every connection.
 pub(super) const SESSION: i64 = -1;
-/// For a connection's subscriptions, open transactions and unanswered frames together.
+/// The memory limit for a connection's subscriptions, open transactions and pending requests together.
 const TABLES_LEN_MAX: usize = 32 << 20;
-/// What an entry in one of those tables is reckoned at, beside its text.
+/// The bytes charged against [`TABLES_LEN_MAX`] for each entry, in addition to its text.
 const ENTRY_LEN: usize = 256;
 const IDLE_QUEUE_CAPACITY: usize = 64;
 
@@ -37,7 +37,7 @@ pub struct Session {
     pub(super) parser: Parser,
     pub(super) handshake: Option<Handshake>,
     heart_beats: HeartBeats,
-    /// The client has said goodbye or is being sent away, and its input is dropped.
+    /// Whether the client or the broker is closing the connection. Further input is dropped.
     pub(super) is_leaving: bool,
     pub(super) destinations: Destinations,
     pub(super) subscriptions: Subscriptions,
@@ -46,11 +46,12 @@ pub struct Session {
     pub(super) commands: VecDeque<Command>,
     awaited: HashMap<i32, Awaited>,
     tables_len: usize,
-    /// The bytes of all `MESSAGE` frames so far.
+    /// The total length of all `MESSAGE` frames so far.
     delivered_len: u64,
     /// Deliveries under `ack:auto` that are still in a buffer, each with `delivered_len` at its end.
     unwritten: VecDeque<(u64, Delivered)>,
-    /// A removal that waits for those, up to a mark, because the broker would take them back.
+    /// An unsubscribe or disconnect that waits until `unwritten` has been written up to the given offset.
+    /// If it went first, the broker would redeliver those messages.
     postponed: Option<(u64, Command)>,
 }
 
@@ -62,13 +63,13 @@ pub(super) struct Counters {
     pub transaction: i64,
 }
 
-/// What the response to a command is needed for, beside a receipt.
+/// What the session does with the response to a command, in addition to sending a receipt.
 pub(super) enum Purpose {
     Receipt,
     Connect,
-    /// With the prefetch to open once the receipt is out.
+    /// A new consumer, and the prefetch to grant it after the receipt is written.
     Subscribe(i64, Option<i32>),
-    /// The end of a browse, which must not overtake the receipt for its beginning.
+    /// The end of a browse, which must not overtake the receipt for its `SUBSCRIBE`.
     EndBrowse(i64),
     Disconnect,
     /// An error that must not overtake the answers to earlier frames.
@@ -90,7 +91,7 @@ impl Awaited {
 impl Session {
     pub const HEART_BEAT: &[u8] = b"\n";
 
-    /// Message ids are made of `connection`, so no other connection may ever have had it.
+    /// Creates a session. Message ids derive from `connection`, so that id must never have been used before.
     pub fn new(connection: ConnectionId, options: &Options) -> Self {
         Self {
             options: options.clone(),
@@ -113,7 +114,7 @@ impl Session {
         }
     }
 
-    /// Takes bytes up to the end of one frame, and tells how many. An unfinished frame is kept.
+    /// Consumes at most one frame, and returns the number of bytes consumed. A partial frame is buffered.
     pub fn feed(&mut self, input: &[u8], now: Millis, out: &mut Outbound) -> Result<usize, Fatal> {
         if self.is_leaving {
             return Ok(input.len());
@@ -136,12 +137,12 @@ impl Session {
         Ok(if self.is_leaving { input.len() } else { input.len() - rest.len() })
     }
 
-    /// The memory that an unfinished frame takes.
+    /// Returns the memory that a partial frame occupies.
     pub fn buffered(&self) -> usize {
         self.parser.buffered()
     }
 
-    /// The next command for the broker.
+    /// Returns the next command for the broker.
     pub fn poll_command(&mut self) -> Option<Command> {
         if self.commands.is_empty() {
             self.commands.shrink_to(IDLE_QUEUE_CAPACITY);
@@ -153,7 +154,7 @@ impl Session {
         !self.commands.is_empty()
     }
 
-    /// Takes a command from the broker.
+    /// Handles a command from the broker.
     pub fn send(&mut self, command: Command, out: &mut Outbound) -> Result<(), Fatal> {
         let reason = |exception: Option<Box<Throwable>>| {
             Failure::from_throwable(&exception.unwrap_or_default()).message
@@ -175,7 +176,7 @@ impl Session {
                 }
                 (None, _) => {}
             },
-            // STOMP has no way to end one subscription, and its client would wait for ever.
+            // A STOMP server cannot end a single subscription, so the client would wait for ever.
             Command::ConsumerControl(ConsumerControl {
                 close: true, consumer_id: Some(consumer), ..
             }) if self.subscriptions.get(consumer.value()).is_some() => {
@@ -186,7 +187,7 @@ impl Session {
         Ok(())
     }
 
-    /// Writes a `MESSAGE`, unless its subscription is ending and the broker is about to take it back.
+    /// Writes a `MESSAGE`, unless its subscription is ending and the broker will redeliver the message.
     pub fn deliver(&mut self, delivery: Delivery<'_>, out: &mut Outbound) {
         let subscription = self.subscriptions.get(delivery.consumer.value());
         let Some(subscription) = subscription.filter(|_| !self.is_leaving) else { return };
@@ -215,8 +216,8 @@ impl Session {
         self.unwritten.extend(automatic.map(|delivered| (self.delivered_len, delivered)));
     }
 
-    /// Says that all output but the last `unwritten` bytes has reached the socket. Only then is a
-    /// message under `ack:auto` acknowledged. Too high a number is safe.
+    /// Records that all output but the last `unwritten` bytes has reached the socket. Only then is a
+    /// message under `ack:auto` acknowledged. Overstating `unwritten` is safe.
     pub fn written(&mut self, unwritten: usize) {
         let written = self.delivered_len.saturating_sub(unwritten as u64);
         while let Some((_, delivered)) = self.unwritten.pop_front_if(|(end, _)| *end <= written) {
@@ -225,12 +226,12 @@ impl Session {
         self.commands.extend(self.postponed.take_if(|(end, _)| *end <= written).map(|(_, removal)| removal));
     }
 
-    /// None until `CONNECTED` has been written.
+    /// Returns the heart-beat timers, which are off until `CONNECTED` has been written.
     pub fn heart_beats(&self) -> HeartBeats {
         self.heart_beats
     }
 
-    /// Writes an `ERROR` frame ahead of a close that the caller has decided on.
+    /// Writes an `ERROR` frame before the caller closes the connection.
     pub fn dismiss(&mut self, reason: &str, out: &mut Outbound) {
         self.is_leaving = true;
         self.write_error(reason, None, out);
@@ -240,7 +241,7 @@ impl Session {
         self.parser.version.unwrap_or(Version::V1_0)
     }
 
-    /// Queues a command, and asks for a response if there is a use for one.
+    /// Queues a command, and asks for a response if the receipt or the purpose needs one.
     pub(super) fn request(&mut self, command: impl Into<Command>, purpose: Purpose, receipt: Option<&str>) {
         let mut command = command.into();
         if receipt.is_some() || !matches!(purpose, Purpose::Receipt) {
@@ -256,7 +257,7 @@ impl Session {
         self.commands.push_back(command);
     }
 
-    /// Holds the last command back until the messages under `ack:auto` that are on their way have left.
+    /// Holds the last command back until the buffered messages under `ack:auto` have been written.
     pub(super) fn postpone_last_command(&mut self) {
         if let Some((end, _)) = self.unwritten.back() {
             self.postponed = self.commands.pop_back().map(|removal| (*end, removal));

@@ -14,7 +14,7 @@ pub enum AckMode {
 }
 
 pub struct Subscription {
-    /// Optional in 1.0.
+    /// The `id` header, which is optional in STOMP 1.0.
     pub id: Option<Box<str>>,
     pub consumer: ConsumerId,
     pub destination: Destination,
@@ -24,19 +24,19 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// The bytes of it that the client chose.
+    /// Returns the total length of the strings that the client supplied.
     pub fn text_len(&self) -> usize {
         let texts = [&self.id, &self.transformation].into_iter().flatten();
         self.destination.name().len() + texts.map(|text| text.len()).sum::<usize>()
     }
 }
 
-/// Names one delivery: the number of its consumer, then a count that runs through the connection.
+/// Identifies one delivery by its consumer's number and a serial number that is unique in the connection.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(i64, u64);
 
 impl Ticket {
-    /// The value of the `ack` header in 1.2.
+    /// Returns the value of the `ack` header in STOMP 1.2.
     pub fn to_header(self) -> String {
         format!("{}-{}", self.0, self.1)
     }
@@ -47,7 +47,7 @@ impl Ticket {
     }
 }
 
-/// What it takes to acknowledge a delivery.
+/// The ids that are needed to acknowledge a delivery.
 pub struct Delivered {
     pub consumer: ConsumerId,
     pub destination: Option<Destination>,
@@ -55,7 +55,7 @@ pub struct Delivered {
 }
 
 impl Delivered {
-    /// Always for this message alone: a range would have to skip those that a transaction holds.
+    /// Builds an ack for this message alone. A range would have to skip messages that a transaction holds.
     pub fn ack(&self, ack_type: u8) -> MessageAck {
         MessageAck {
             ack_type,
@@ -71,7 +71,7 @@ impl Delivered {
 
 pub struct Unacked {
     ticket: Ticket,
-    /// Of the `message-id` header.
+    /// The hash of the `message-id` header.
     id_hash: u64,
     pub delivered: Delivered,
 }
@@ -81,9 +81,10 @@ pub struct Subscriptions {
     by_consumer: BTreeMap<i64, Subscription>,
     by_id: HashMap<Box<str>, i64>,
     by_destination: IdMap<Destination, BTreeSet<i64>>,
-    /// No longer than the broker's own lists, which the prefetch bounds.
+    /// The unacknowledged deliveries. The consumers' prefetch limits bound their number.
     unacked: BTreeMap<Ticket, Unacked>,
-    /// Before 1.2 a client names the message, which it may have been given more than once.
+    /// Deliveries by the hash of their message id. Before STOMP 1.2 a client acknowledges by that id, and
+    /// it may have received the same message more than once.
     by_message_id: BTreeSet<(u64, Ticket)>,
     hashing: RandomState,
     serial: u64,
@@ -106,7 +107,7 @@ impl Subscriptions {
         self.get(ticket.0).filter(|_| self.unacked.contains_key(&ticket))
     }
 
-    /// As in ActiveMQ, an id that is used again names the newer subscription.
+    /// Adds a subscription. As in ActiveMQ, a reused id refers to the newer subscription.
     pub fn add(&mut self, subscription: Subscription) {
         let consumer = subscription.consumer.value();
         self.by_id.extend(subscription.id.clone().map(|id| (id, consumer)));
@@ -136,7 +137,7 @@ impl Subscriptions {
         ticket
     }
 
-    /// Makes a delivery that was taken await its acknowledgement again.
+    /// Marks a delivery as unacknowledged, unless its subscription has ended.
     pub fn restore(&mut self, unacked: Unacked) {
         if self.by_consumer.contains_key(&unacked.ticket.0) {
             self.by_message_id.insert((unacked.id_hash, unacked.ticket));
@@ -144,7 +145,7 @@ impl Subscriptions {
         }
     }
 
-    /// The oldest delivery of that message, to the given consumer or to any.
+    /// Finds the oldest delivery of a message, to the given consumer or to any consumer.
     pub fn find(&self, message_id: &str, consumer: Option<i64>) -> Option<Ticket> {
         let hash = self.hashing.hash_one(message_id);
         let (first, last) = consumer.map_or((0, i64::MAX), |consumer| (consumer, consumer));

@@ -1,4 +1,4 @@
-//! Frames to bytes.
+//! Encodes STOMP frames.
 
 use std::io::Write;
 
@@ -44,7 +44,7 @@ impl<'a> FrameWriter<'a> {
         self.out.put(b"\0\n");
     }
 
-    /// 1.0 has no escapes, but even there no text may start a header or a frame of its own.
+    /// Writes escaped text. STOMP 1.0 has no escapes, but it gets those that prevent header injection.
     fn escape(&mut self, text: &str, is_name: bool) {
         for byte in text.bytes() {
             match byte {

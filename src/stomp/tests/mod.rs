@@ -1,4 +1,4 @@
-//! A session with the test in the place of both the client and the broker.
+//! Tests of a session, in which the test plays both the client and the broker.
 
 mod bodies;
 mod framing;
@@ -95,7 +95,7 @@ impl Peer {
     }
 }
 
-/// Its id is `ID:p:1:1:` and the number.
+/// Builds a message whose id is `ID:p:1:1:` followed by the number.
 fn numbered(number: i64) -> Message {
     Message {
         kind: BodyKind::Text,

@@ -1,4 +1,4 @@
-//! What an advisory is about, under the names of ActiveMQ's classes and fields.
+//! Describes the subject of an advisory, using the names of ActiveMQ's classes and fields.
 
 use super::Element;
 use crate::command::{

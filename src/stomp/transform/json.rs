@@ -18,7 +18,7 @@ pub fn write(root: &Element) -> String {
 fn write_members(class: Option<&str>, children: &[Element], out: &mut String) {
     out.push('{');
     out.extend(class.map(|class| format!(r#""@class":"{class}","#)));
-    // Few: they are the names of types and of fields.
+    // A linear search is enough, because the only names are those of types and fields.
     let mut names = Vec::new();
     for child in children {
         if !names.contains(&&child.name) {

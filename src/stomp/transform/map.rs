@@ -1,4 +1,4 @@
-//! A primitive map to a tree of elements, and back.
+//! Converts a primitive map to and from a tree of elements.
 
 use std::str::FromStr;
 

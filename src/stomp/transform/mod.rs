@@ -1,6 +1,6 @@
-//! The `transformation` header: map messages and advisories as JSON or XML.
+//! Implements the `transformation` header, which carries map messages and advisories as JSON or XML.
 //!
-//! ActiveMQ makes both from one tree of elements, by XStream's conventions, and so does this.
+//! As in ActiveMQ, both syntaxes are made from one tree of elements that follows XStream's conventions.
 
 mod advisory;
 mod json;
@@ -14,7 +14,7 @@ use crate::command::Command;
 
 pub const NO_OBJECTS: &str = "Java objects cannot be transformed";
 const DEPTH_MAX: usize = 64;
-/// An entry of a map takes three. An element may cost the peer two bytes, and the broker a hundred.
+/// Bounds memory, since two bytes of input can make an element of a hundred. A map entry is three elements.
 const ELEMENTS_MAX: usize = 300_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl Syntax {
     }
 }
 
-/// The content of a map message, or why the body is none. `None` if no transformation is asked for.
+/// Converts a body to the content of a map message. Returns `None` if the transformation is unknown.
 pub fn read_map(transformation: &str, body: &[u8]) -> Option<Result<Vec<u8>, String>> {
     let read = match (Syntax::of(transformation)?, transformation.starts_with("jms-map-")) {
         (Syntax::Json, true) => json::read,
@@ -64,7 +64,7 @@ pub fn write_advisory(event: &Command, syntax: Syntax) -> String {
     syntax.write(&advisory::describe(event))
 }
 
-/// It has text or children, not both.
+/// A node of the tree. An element has text or children, not both.
 #[derive(Debug, Default, PartialEq)]
 struct Element {
     name: String,
@@ -84,13 +84,13 @@ impl Element {
     }
 }
 
-/// Counts the elements of a tree as it is built.
+/// Enforces the limits on a tree while it is built.
 #[derive(Default)]
 struct ElementCounter(usize);
 
 impl ElementCounter {
     fn add(&mut self, name: &str, depth: usize) -> Result<(), String> {
-        // JSON names all the elements of an array at once, so a long name would multiply.
+        // JSON names all the elements of an array at once, so a long name would be copied many times.
         const NAME_LEN_MAX: usize = 64;
         self.0 += 1;
         if name.len() > NAME_LEN_MAX {

@@ -1,4 +1,4 @@
-//! Values as Java prints them.
+//! Formats values as Java does.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,7 +8,7 @@ use crate::command::primitive::{Entries, Primitive, Values};
 
 const BASE64: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
-/// Java's `toString()`, except that bytes are Base64.
+/// Formats a value like Java's `toString()`, except that bytes are Base64.
 pub fn to_string(value: Primitive<'_>) -> Cow<'_, str> {
     Cow::Owned(match value {
         Primitive::String(text) => return Text::decode(text),
@@ -39,7 +39,7 @@ fn joined<'a>([open, close]: [char; 2], items: impl Iterator<Item = Cow<'a, str>
     text
 }
 
-/// Always with a fraction, and with an exponent outside 0.001 to 10 million.
+/// Formats a number with a fraction, and with an exponent if it is outside 0.001 to 10 million.
 pub fn decimal<T: Copy + Into<f64> + fmt::Display + fmt::UpperExp>(value: T) -> String {
     let magnitude = value.into().abs();
     if !magnitude.is_finite() {
