@@ -20,13 +20,13 @@ pub struct Destinations {
     own_names: IdMap<Destination, Box<str>>,
     /// Temporary destinations that have not been created in the broker yet.
     pub unannounced: Vec<Destination>,
-    latest: Option<(Box<str>, Destination)>,
+    last_resolved: Option<(Box<str>, Destination)>,
 }
 
 impl Destinations {
     pub fn new(connection: ConnectionId) -> Self {
-        let (temporary, own_names, unannounced, latest) = Default::default();
-        Self { connection, temporary, own_names, unannounced, latest }
+        let (temporary, own_names, unannounced, last_resolved) = Default::default();
+        Self { connection, temporary, own_names, unannounced, last_resolved }
     }
 
     /// Whether the name starts with a prefix such as `/topic/`. A name without a prefix means a queue.
@@ -36,7 +36,7 @@ impl Destinations {
     }
 
     pub fn resolve(&mut self, name: &str) -> Result<Destination, Refusal> {
-        if let Some((_, destination)) = self.latest.as_ref().filter(|(latest, _)| **latest == *name) {
+        if let Some((_, destination)) = self.last_resolved.as_ref().filter(|(last, _)| **last == *name) {
             return Ok(destination.clone());
         }
         let bare = name.split('?').next().unwrap_or(name);
@@ -50,7 +50,7 @@ impl Destinations {
                 Destination::parse(&names.join(","), DestinationKind::Queue)
             }
         };
-        self.latest = Some((name.into(), destination.clone()));
+        self.last_resolved = Some((name.into(), destination.clone()));
         Ok(destination)
     }
 

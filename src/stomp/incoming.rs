@@ -64,15 +64,15 @@ pub fn to_message(
 /// Sets the body. If a transformation fails, the body stays as it was sent and the reason is returned.
 fn set_body(message: &mut Message, frame: &mut Frame) -> Result<Option<String>, Refusal> {
     let bytes = mem::take(&mut frame.body);
-    let is_counted = frame.get("content-length").is_some();
-    let transformed = frame.get("transformation").filter(|_| !is_counted);
+    let has_content_length = frame.get("content-length").is_some();
+    let transformed = frame.get("transformation").filter(|_| !has_content_length);
     let transformed = transformed.and_then(|name| transform::read_map(name, &bytes));
     if let Some(Ok(map)) = transformed {
         (message.kind, message.content) = (BodyKind::Map, Some(map.into_boxed_slice().into()));
         return Ok(None);
     }
     let is_bytes = match frame.get("amq-msg-type").map(str::trim) {
-        None => is_counted,
+        None => has_content_length,
         Some(kind) if kind.eq_ignore_ascii_case("bytes") => true,
         Some(kind) if kind.eq_ignore_ascii_case("text") => false,
         Some(kind) => return Err(Refusal::new(format!("amq-msg-type is text or bytes, not '{kind}'"))),

@@ -79,11 +79,11 @@ pub fn finish_message(
     destinations: &Destinations,
 ) {
     let message = delivery.message;
-    let mut is_counted = payload.is_binary || payload.bytes.contains(&0);
+    let mut has_content_length = payload.is_binary || payload.bytes.contains(&0);
     let mut replaced = Vec::new();
     for (name, value) in message.properties().map_while(Result::ok) {
         match &*Text::decode(name) {
-            "content-length" => is_counted = true,
+            "content-length" => has_content_length = true,
             "transformation-error" if payload.error.is_some() => {}
             "" | "destination" | "message-id" | "subscription" | "ack" | "transformation" | "JMSXUserID" => {}
             name => {
@@ -118,7 +118,7 @@ pub fn finish_message(
         ("priority", Some(message.clamped_priority().into())),
         ("timestamp", Some(message.timestamp)),
         ("JMSXGroupSeq", (message.group_sequence != 0).then_some(message.group_sequence.into())),
-        ("content-length", is_counted.then_some(payload.bytes.len() as i64)),
+        ("content-length", has_content_length.then_some(payload.bytes.len() as i64)),
     ];
     for (name, number) in numbers {
         if let Some(number) = number.filter(|_| !replaced.contains(&name)) {

@@ -166,12 +166,12 @@ impl Parser {
             *input = &input[padding..];
         }
         let room = if is_command { COMMAND_LEN_MAX } else { HEADER_LEN_MAX } - self.line.len();
-        let is_foreign = |byte: u8| match is_command {
+        let is_invalid = |byte: u8| match is_command {
             true => !byte.is_ascii_graphic() && !byte.is_ascii_whitespace(),
             false => byte == 0,
         };
         let piece_len =
-            input.iter().take(room).take_while(|&&byte| byte != b'\n' && !is_foreign(byte)).count();
+            input.iter().take(room).take_while(|&&byte| byte != b'\n' && !is_invalid(byte)).count();
         let (piece, rest) = input.split_at(piece_len);
         self.head_len += piece_len;
         self.check_frame_len(0)?;
@@ -187,7 +187,7 @@ impl Parser {
                 line.extend_from_slice(piece);
                 self.end_line(&line)
             }
-            Some(&byte) => Err(Refusal::fatal(match (is_foreign(byte), is_command) {
+            Some(&byte) => Err(Refusal::fatal(match (is_invalid(byte), is_command) {
                 (true, true) => "the bytes where a command should be are not STOMP".into(),
                 (true, false) => "a frame ends before the empty line that ends its headers".into(),
                 (false, true) => format!("a command is longer than {COMMAND_LEN_MAX} bytes"),

@@ -6,7 +6,7 @@ use super::handshake::Handshake;
 use super::incoming::to_message;
 use super::parser::{Frame, Verb};
 use super::session::{Purpose, SESSION, Session};
-use super::subscriptions::{AckMode, Subscription, Ticket, Unacked};
+use super::subscriptions::{AckId, AckMode, Subscription, Unacked};
 use crate::command::{
     Cacheable, ConnectionInfo, ConsumerInfo, Destination, DestinationInfo, FlushCommand, MessageAck,
     MessageId, Millis, ProducerInfo, RemoveInfo, RemoveSubscriptionInfo, Text, TransactionId,
@@ -62,7 +62,7 @@ impl Session {
     }
 
     fn disconnect(&mut self, frame: &Frame) {
-        self.is_leaving = true;
+        self.is_closing = true;
         // The flush waits for sends that flow control has blocked, which a close would drop.
         self.request(FlushCommand::default(), Purpose::Disconnect, frame.get("receipt"));
         self.postpone_last_command();
@@ -165,22 +165,22 @@ impl Session {
     }
 
     /// Finds the delivery that an `ACK` or a `NACK` names, and its subscription.
-    fn delivery_of(&self, frame: &Frame) -> Result<(Ticket, &Subscription), Refusal> {
+    fn delivery_of(&self, frame: &Frame) -> Result<(AckId, &Subscription), Refusal> {
         let name = frame.require(if self.version() == Version::V1_2 { "id" } else { "message-id" })?;
-        let ticket = match (self.version(), frame.get("subscription")) {
-            (Version::V1_2, _) => Ticket::from_header(name),
+        let ack_id = match (self.version(), frame.get("subscription")) {
+            (Version::V1_2, _) => AckId::from_header(name),
             (Version::V1_0, None) => self.subscriptions.find(name, None),
             _ => (self.subscriptions.with_id(frame.require("subscription")?))
                 .and_then(|consumer| self.subscriptions.find(name, Some(consumer))),
         };
-        let found = ticket.and_then(|ticket| Some((ticket, self.subscriptions.owner(ticket)?)));
+        let found = ack_id.and_then(|ack_id| Some((ack_id, self.subscriptions.owner(ack_id)?)));
         found.ok_or_else(|| Refusal::new(format!("no message awaits an acknowledgement as '{name}'")))
     }
 
     fn ack(&mut self, frame: &Frame) -> Result<(), Refusal> {
         let transaction_id = self.transaction_of(frame)?;
-        let (ticket, subscription) = self.delivery_of(frame)?;
-        let mut taken = self.subscriptions.take(ticket, subscription.mode == AckMode::Client);
+        let (ack_id, subscription) = self.delivery_of(frame)?;
+        let mut taken = self.subscriptions.take(ack_id, subscription.mode == AckMode::Client);
         for (index, unacked) in taken.iter().enumerate() {
             let transaction_id = transaction_id.clone();
             let ack = MessageAck { transaction_id, ..unacked.delivered.ack(MessageAck::INDIVIDUAL) };
@@ -197,11 +197,11 @@ impl Session {
             return Err(Refusal::new("NACK needs STOMP 1.1 or later"));
         }
         self.transaction_of(frame)?;
-        let (ticket, subscription) = self.delivery_of(frame)?;
+        let (ack_id, subscription) = self.delivery_of(frame)?;
         if subscription.is_browser {
             return Err(Refusal::new("a browser cannot NACK"));
         }
-        let mut taken = self.subscriptions.take(ticket, false);
+        let mut taken = self.subscriptions.take(ack_id, false);
         match frame.get("transaction").and_then(|name| self.transactions.get_mut(name)) {
             Some(transaction) => transaction.nacked.append(&mut taken),
             None => self.dead_letter(&taken),

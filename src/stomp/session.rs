@@ -38,13 +38,13 @@ pub struct Session {
     pub(super) handshake: Option<Handshake>,
     heart_beats: HeartBeats,
     /// Whether the client or the broker is closing the connection. Further input is dropped.
-    pub(super) is_leaving: bool,
+    pub(super) is_closing: bool,
     pub(super) destinations: Destinations,
     pub(super) subscriptions: Subscriptions,
     pub(super) transactions: HashMap<Box<str>, Transaction>,
     pub(super) counters: Counters,
     pub(super) commands: VecDeque<Command>,
-    awaited: HashMap<i32, Awaited>,
+    pending_requests: HashMap<i32, PendingRequest>,
     tables_len: usize,
     /// The total length of all `MESSAGE` frames so far.
     delivered_len: u64,
@@ -76,12 +76,12 @@ pub(super) enum Purpose {
     Refuse(Refusal),
 }
 
-struct Awaited {
+struct PendingRequest {
     purpose: Purpose,
     receipt: Option<Box<str>>,
 }
 
-impl Awaited {
+impl PendingRequest {
     fn text_len(&self) -> usize {
         let reason_len = if let Purpose::Refuse(refusal) = &self.purpose { refusal.reason.len() } else { 0 };
         reason_len + self.receipt.as_deref().map_or(0, str::len)
@@ -99,13 +99,13 @@ impl Session {
             parser: Parser::new(options),
             handshake: None,
             heart_beats: HeartBeats::default(),
-            is_leaving: false,
+            is_closing: false,
             destinations: Destinations::new(connection.clone()),
             subscriptions: Subscriptions::default(),
             transactions: HashMap::new(),
             counters: Counters::default(),
             commands: VecDeque::new(),
-            awaited: HashMap::new(),
+            pending_requests: HashMap::new(),
             tables_len: 0,
             delivered_len: 0,
             unwritten: VecDeque::new(),
@@ -116,7 +116,7 @@ impl Session {
 
     /// Consumes at most one frame, and returns the number of bytes consumed. A partial frame is buffered.
     pub fn feed(&mut self, input: &[u8], now: Millis, out: &mut Outbound) -> Result<usize, Fatal> {
-        if self.is_leaving {
+        if self.is_closing {
             return Ok(input.len());
         }
         let mut rest = input;
@@ -134,7 +134,7 @@ impl Session {
                 self.refuse(refusal, receipt.as_deref(), out)?;
             }
         }
-        Ok(if self.is_leaving { input.len() } else { input.len() - rest.len() })
+        Ok(if self.is_closing { input.len() } else { input.len() - rest.len() })
     }
 
     /// Returns the memory that a partial frame occupies.
@@ -170,7 +170,9 @@ impl Session {
                     let (redeliveries, departure) = (dispatch.redelivery_counter, message.broker_out_time);
                     self.deliver(Delivery { consumer, message, redeliveries, departure }, out);
                 }
-                (Some(consumer), None) if self.awaited.is_empty() => self.end_browse(consumer.value(), out),
+                (Some(consumer), None) if self.pending_requests.is_empty() => {
+                    self.end_browse(consumer.value(), out)
+                }
                 (Some(consumer), None) => {
                     self.request(FlushCommand::default(), Purpose::EndBrowse(consumer.value()), None)
                 }
@@ -190,7 +192,7 @@ impl Session {
     /// Writes a `MESSAGE`, unless its subscription is ending and the broker will redeliver the message.
     pub fn deliver(&mut self, delivery: Delivery<'_>, out: &mut Outbound) {
         let subscription = self.subscriptions.get(delivery.consumer.value());
-        let Some(subscription) = subscription.filter(|_| !self.is_leaving) else { return };
+        let Some(subscription) = subscription.filter(|_| !self.is_closing) else { return };
         let (message, version, len_before) = (delivery.message, self.version(), out.len());
         let transformation = subscription.transformation.clone();
         let payload = Payload::of(message, transformation.as_deref(), self.options.body_len_max);
@@ -207,8 +209,8 @@ impl Session {
         let automatic = if subscription.mode == AckMode::Auto {
             Some(delivered)
         } else {
-            let ticket = self.subscriptions.await_ack(delivered, &message_id);
-            frame.optional("ack", (version == Version::V1_2).then(|| ticket.to_header()));
+            let ack_id = self.subscriptions.await_ack(delivered, &message_id);
+            frame.optional("ack", (version == Version::V1_2).then(|| ack_id.to_header()));
             None
         };
         finish_message(frame, delivery, &payload, &self.destinations);
@@ -233,7 +235,7 @@ impl Session {
 
     /// Writes an `ERROR` frame before the caller closes the connection.
     pub fn dismiss(&mut self, reason: &str, out: &mut Outbound) {
-        self.is_leaving = true;
+        self.is_closing = true;
         self.write_error(reason, None, out);
     }
 
@@ -250,9 +252,9 @@ impl Session {
             if let Some(header) = command.header_mut() {
                 *header = Header { command_id, response_required: true };
             }
-            let awaited = Awaited { purpose, receipt: receipt.map(Box::from) };
-            self.charge(awaited.text_len());
-            self.awaited.insert(command_id, awaited);
+            let request = PendingRequest { purpose, receipt: receipt.map(Box::from) };
+            self.charge(request.text_len());
+            self.pending_requests.insert(command_id, request);
         }
         self.commands.push_back(command);
     }
@@ -282,10 +284,10 @@ impl Session {
     }
 
     fn refuse(&mut self, refusal: Refusal, receipt: Option<&str>, out: &mut Outbound) -> Result<(), Fatal> {
-        if self.awaited.is_empty() {
+        if self.pending_requests.is_empty() {
             return self.fail(refusal, receipt, out);
         }
-        self.is_leaving = refusal.is_fatal;
+        self.is_closing = refusal.is_fatal;
         self.commands.extend(self.postponed.take().map(|(_, removal)| removal));
         self.request(FlushCommand::default(), Purpose::Refuse(refusal), receipt);
         Ok(())
@@ -293,7 +295,7 @@ impl Session {
 
     fn fail(&mut self, refusal: Refusal, receipt: Option<&str>, out: &mut Outbound) -> Result<(), Fatal> {
         self.write_error(&refusal.reason, receipt, out);
-        self.is_leaving |= refusal.is_fatal;
+        self.is_closing |= refusal.is_fatal;
         if refusal.is_fatal { Err(Fatal(refusal.reason)) } else { Ok(()) }
     }
 
@@ -303,10 +305,10 @@ impl Session {
         outcome: Result<(), String>,
         out: &mut Outbound,
     ) -> Result<(), Fatal> {
-        let Some(awaited) = self.awaited.remove(&command_id) else { return Ok(()) };
-        self.refund(awaited.text_len());
-        let receipt = awaited.receipt.as_deref();
-        match (awaited.purpose, &outcome) {
+        let Some(request) = self.pending_requests.remove(&command_id) else { return Ok(()) };
+        self.refund(request.text_len());
+        let receipt = request.receipt.as_deref();
+        match (request.purpose, &outcome) {
             (Purpose::Refuse(refusal), _) => return self.fail(refusal, receipt, out),
             (Purpose::Connect, Err(reason)) => return self.fail(Refusal::fatal(reason), receipt, out),
             (Purpose::Connect, Ok(())) => {
@@ -335,7 +337,7 @@ impl Session {
     }
 
     fn open_prefetch(&mut self, consumer: i64, prefetch: i32) {
-        let Some(subscription) = self.subscriptions.get(consumer).filter(|_| !self.is_leaving) else {
+        let Some(subscription) = self.subscriptions.get(consumer).filter(|_| !self.is_closing) else {
             return;
         };
         let control = ConsumerControl {

@@ -33,9 +33,9 @@ impl Subscription {
 
 /// Identifies one delivery by its consumer's number and a serial number that is unique in the connection.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(i64, u64);
+pub struct AckId(i64, u64);
 
-impl Ticket {
+impl AckId {
     /// Returns the value of the `ack` header in STOMP 1.2.
     pub fn to_header(self) -> String {
         format!("{}-{}", self.0, self.1)
@@ -70,7 +70,7 @@ impl Delivered {
 }
 
 pub struct Unacked {
-    ticket: Ticket,
+    ack_id: AckId,
     /// The hash of the `message-id` header.
     id_hash: u64,
     pub delivered: Delivered,
@@ -82,10 +82,10 @@ pub struct Subscriptions {
     by_id: HashMap<Box<str>, i64>,
     by_destination: IdMap<Destination, BTreeSet<i64>>,
     /// The unacknowledged deliveries. The consumers' prefetch limits bound their number.
-    unacked: BTreeMap<Ticket, Unacked>,
+    unacked: BTreeMap<AckId, Unacked>,
     /// Deliveries by the hash of their message id. Before STOMP 1.2 a client acknowledges by that id, and
     /// it may have received the same message more than once.
-    by_message_id: BTreeSet<(u64, Ticket)>,
+    by_message_id: BTreeSet<(u64, AckId)>,
     hashing: RandomState,
     serial: u64,
 }
@@ -103,8 +103,8 @@ impl Subscriptions {
         self.by_destination.get(destination)?.first().copied()
     }
 
-    pub fn owner(&self, ticket: Ticket) -> Option<&Subscription> {
-        self.get(ticket.0).filter(|_| self.unacked.contains_key(&ticket))
+    pub fn owner(&self, ack_id: AckId) -> Option<&Subscription> {
+        self.get(ack_id.0).filter(|_| self.unacked.contains_key(&ack_id))
     }
 
     /// Adds a subscription. As in ActiveMQ, a reused id refers to the newer subscription.
@@ -126,36 +126,36 @@ impl Subscriptions {
         {
             self.by_destination.remove(&subscription.destination);
         }
-        self.take(Ticket(consumer, u64::MAX), true);
+        self.take(AckId(consumer, u64::MAX), true);
         Some(subscription)
     }
 
-    pub fn await_ack(&mut self, delivered: Delivered, message_id: &str) -> Ticket {
+    pub fn await_ack(&mut self, delivered: Delivered, message_id: &str) -> AckId {
         self.serial += 1;
-        let ticket = Ticket(delivered.consumer.value(), self.serial);
-        self.restore(Unacked { ticket, id_hash: self.hashing.hash_one(message_id), delivered });
-        ticket
+        let ack_id = AckId(delivered.consumer.value(), self.serial);
+        self.restore(Unacked { ack_id, id_hash: self.hashing.hash_one(message_id), delivered });
+        ack_id
     }
 
     /// Marks a delivery as unacknowledged, unless its subscription has ended.
     pub fn restore(&mut self, unacked: Unacked) {
-        if self.by_consumer.contains_key(&unacked.ticket.0) {
-            self.by_message_id.insert((unacked.id_hash, unacked.ticket));
-            self.unacked.insert(unacked.ticket, unacked);
+        if self.by_consumer.contains_key(&unacked.ack_id.0) {
+            self.by_message_id.insert((unacked.id_hash, unacked.ack_id));
+            self.unacked.insert(unacked.ack_id, unacked);
         }
     }
 
     /// Finds the oldest delivery of a message, to the given consumer or to any consumer.
-    pub fn find(&self, message_id: &str, consumer: Option<i64>) -> Option<Ticket> {
+    pub fn find(&self, message_id: &str, consumer: Option<i64>) -> Option<AckId> {
         let hash = self.hashing.hash_one(message_id);
         let (first, last) = consumer.map_or((0, i64::MAX), |consumer| (consumer, consumer));
-        let mut found = self.by_message_id.range((hash, Ticket(first, 0))..=(hash, Ticket(last, u64::MAX)));
-        found.next().map(|(_, ticket)| *ticket)
+        let mut found = self.by_message_id.range((hash, AckId(first, 0))..=(hash, AckId(last, u64::MAX)));
+        found.next().map(|(_, ack_id)| *ack_id)
     }
 
-    pub fn take(&mut self, ticket: Ticket, with_earlier: bool) -> Vec<Unacked> {
-        let first = if with_earlier { Ticket(ticket.0, 0) } else { ticket };
-        let taken = self.unacked.extract_if(first..=ticket, |_, _| true).map(|(_, unacked)| unacked);
-        taken.inspect(|unacked| _ = self.by_message_id.remove(&(unacked.id_hash, unacked.ticket))).collect()
+    pub fn take(&mut self, ack_id: AckId, with_earlier: bool) -> Vec<Unacked> {
+        let first = if with_earlier { AckId(ack_id.0, 0) } else { ack_id };
+        let taken = self.unacked.extract_if(first..=ack_id, |_, _| true).map(|(_, unacked)| unacked);
+        taken.inspect(|unacked| _ = self.by_message_id.remove(&(unacked.id_hash, unacked.ack_id))).collect()
     }
 }
