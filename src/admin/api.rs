@@ -14,7 +14,7 @@ use super::response::{Problem, Status};
 use super::rows::Row;
 use super::{listing, preview};
 use crate::broker::Broker;
-use crate::broker::manage::{BrokerView, Browse, Choice, Fate, Found, JobRank, JobView, Sweep, Unscheduling};
+use crate::broker::manage::{BrokerView, Browse, Choice, Fate, Found, JobKey, JobView, Sweep, Unscheduling};
 use crate::command::{Destination, Text};
 use crate::selector::Selector;
 use crate::store::{Seq, Usage};
@@ -209,7 +209,7 @@ fn first_sequence(parameters: &Parameters<'_>) -> Result<Seq, Problem> {
     Ok(parameters.parsed::<Seq>("after")?.map_or(0, |after| after.saturating_add(1)))
 }
 
-fn parse_rank(cursor: &str) -> Option<JobRank> {
+fn parse_rank(cursor: &str) -> Option<JobKey> {
     let (due, sequence) = cursor.split_once('.')?;
     due.parse().ok().zip(sequence.parse().ok())
 }

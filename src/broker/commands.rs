@@ -1,44 +1,27 @@
-//! Takes each command to the rule for it, and answers it.
+//! Takes each command to the rule that handles it, and answers it.
 
-use crate::broker::commit::output::Output;
-use crate::broker::{Broker, Closing, PeerId};
+use super::Broker;
+use super::client::{Reply, Request};
+use super::commit::Output;
+use super::peer::{Closing, PeerId};
 use crate::command::{
     Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
-    IntegerResponse, KeepAliveInfo, Message, Nested, Response, TransactionId,
+    IntegerResponse, KeepAliveInfo, Message, Nested, ObjectId, Response,
 };
-use crate::store::Mark;
-
-/// How a command went, if it did not fail.
-pub enum Reply {
-    Done,
-    Vote(i32),
-    InDoubt(Vec<TransactionId>),
-    /// Whoever finishes it answers it.
-    Later,
-}
-
-/// What it takes to answer a command once the command itself is gone.
-pub struct Request {
-    pub peer: PeerId,
-    pub header: Header,
-    /// Doomed if the command fails and the client cannot learn so in time.
-    pub transaction: Option<TransactionId>,
-    /// The store's mark before the command.
-    mark: Mark,
-}
 
 impl Broker {
-    /// Whether the link's next command may be handled. If not, [`OutputSink::resume`](crate::broker::OutputSink::resume) follows.
+    /// Whether the broker can take the peer's next command. If not, it calls
+    /// [`OutputSink::resume`](super::OutputSink::resume) when it can.
     #[inline]
     pub fn accepts_input(&self, peer: PeerId) -> bool {
-        self.clients.get(peer).is_none_or(|client| !client.is_waiting && !client.has_parked_enough())
+        self.clients.get(peer).is_none_or(|client| client.accepts_input())
     }
 
     pub fn commands_handled(&self) -> u64 {
         self.commands_handled
     }
 
-    /// Whether, since the last call, it has served a client that goes one round trip at a time.
+    /// Whether the broker has served a client that waits for each round trip, since the last call.
     pub fn take_urgency(&mut self) -> bool {
         std::mem::take(&mut self.is_urgent)
     }
@@ -66,12 +49,12 @@ impl Broker {
     fn handle_any(&mut self, peer: PeerId, command: Command) {
         self.commands_handled += 1;
         let Some(client) = self.clients.get(peer) else { return };
-        let must_wait = client.parked.as_ref().is_some_and(|parked| parked.holds_up(&command));
+        let must_wait = client.parked().is_some_and(|parked| parked.holds_up(&command));
         match command {
             Command::KeepAliveInfo(KeepAliveInfo { header }) if header.response_required => {
-                self.output.push(peer, Output::Command(KeepAliveInfo::default().into()));
+                self.output.send(peer, KeepAliveInfo::default());
             }
-            _ if must_wait => self.park(peer, command),
+            _ if must_wait => self.park_behind(peer, command),
             _ => self.execute(peer, command),
         }
     }
@@ -89,10 +72,10 @@ impl Broker {
     }
 
     #[inline(always)]
-    pub(super) fn execute(&mut self, peer: PeerId, command: Command) {
+    fn execute(&mut self, peer: PeerId, command: Command) {
         let request = self.request(peer, &command);
         let outcome = match command {
-            _ if self.clients[peer].info.is_none() => self.apply_before_login(peer, command),
+            _ if !self.clients[peer].is_logged_in() => self.apply_before_login(peer, command),
             Command::Message(message) => self.send(peer, message),
             Command::MessageAck(ref ack) => self.acknowledge(peer, ack).map(|()| Reply::Done),
             _ => self.apply(peer, command),
@@ -127,7 +110,7 @@ impl Broker {
 
     #[cold]
     fn apply_before_login(&mut self, peer: PeerId, command: Command) -> Result<Reply, Failure> {
-        match (command, &self.clients[peer].refusal) {
+        match (command, self.clients[peer].refusal()) {
             (Command::ConnectionInfo(info), None) => self.log_in(peer, info),
             // A client that was refused still closes in the usual way.
             (Command::RemoveInfo(_), _) => Ok(Reply::Done),
@@ -148,7 +131,7 @@ impl Broker {
             | Command::Response(_) => return Ok(Reply::Done),
             Command::ShutdownInfo(info) => {
                 self.answer(&self.request(peer, &info.into()), Ok(Reply::Done));
-                let refusal = self.clients[peer].refusal.as_ref();
+                let refusal = self.clients[peer].refusal();
                 self.close_peer(
                     peer,
                     refusal.map_or(Closing::Finished, |why| Closing::Dismissed(why.to_string())),
@@ -158,11 +141,10 @@ impl Broker {
             Command::BrokerInfo(_) | Command::BrokerSubscriptionInfo(_) => {
                 "Networks of brokers are not supported".into()
             }
-            _ if self.clients[peer].info.is_none() => {
-                let refusal = self.clients[peer].refusal.as_deref().cloned();
+            _ if !self.clients[peer].is_logged_in() => {
                 let early =
                     || FailureKind::IllegalState.because(format_args!("{name} came before any connection"));
-                return Err(refusal.unwrap_or_else(early));
+                return Err(self.clients[peer].refusal().cloned().unwrap_or_else(early));
             }
             _ => format!("{name} is no command for a broker"),
         };
@@ -171,7 +153,7 @@ impl Broker {
         Ok(Reply::Later)
     }
 
-    /// An answer leaves only when all that its link has changed so far is durable.
+    /// Answers a command. The answer leaves only when all that the peer has changed so far is durable.
     #[inline(always)]
     pub(super) fn answer(&mut self, request: &Request, outcome: Result<Reply, Failure>) {
         if self.store.mark() != request.mark {
@@ -182,10 +164,11 @@ impl Broker {
         }
     }
 
+    /// Makes the peer's next answers wait until the current commit is durable.
     #[inline]
     pub(super) fn note_change(&mut self, peer: PeerId) {
         if let Some(client) = self.clients.get_mut(peer) {
-            client.changed_in = self.output.current_commit();
+            client.note_change(&self.output);
         }
     }
 
@@ -198,32 +181,29 @@ impl Broker {
             Ok(Reply::Done) => Response { header, correlation_id }.into(),
             Ok(Reply::Vote(result)) => IntegerResponse { header, correlation_id, result }.into(),
             Ok(Reply::InDoubt(ids)) => {
-                let data =
-                    ids.into_iter().map(|id| Some(Command::Id(crate::command::ObjectId::Transaction(id))));
+                let data = ids.into_iter().map(|id| Some(Command::Id(ObjectId::Transaction(id))));
                 DataArrayResponse { header, correlation_id, data: Some(data.collect()) }.into()
             }
             Err(failure) => {
-                log::debug!("{}: {:?}", client.peer_info.address, failure.message);
+                log::debug!("{}: {:?}", client.peer_info().address, failure.message);
                 let exception = Some(failure.to_throwable());
                 if request.header.response_required {
                     ExceptionResponse { header, correlation_id, exception }.into()
                 } else {
-                    request
-                        .transaction
-                        .iter()
-                        .for_each(|id| self.transactions.set_rollback_only(id, client, &failure));
+                    if let Some(id) = &request.transaction {
+                        self.transactions.set_rollback_only(id, request.peer, &failure);
+                    }
                     ConnectionError { header, exception, connection_id: client.connection_id().cloned() }
                         .into()
                 }
             }
         };
-        self.output.push_after(&mut client.changed_in, request.peer, Output::Command(response));
+        client.send_when_durable(Output::Command(response), &mut self.output);
     }
 
-    /// Answers a command that made its link wait, and lets the next ones in.
-    pub(super) fn finish_waiting(&mut self, peer: PeerId, header: Header, outcome: Result<Reply, Failure>) {
-        if let Some(client) = self.clients.get_mut(peer) {
-            client.is_waiting = false;
+    /// Answers the command that a client has been waiting on, and takes its next commands again.
+    pub(super) fn resume(&mut self, peer: PeerId, outcome: Result<Reply, Failure>) {
+        if let Some(header) = self.clients.get_mut(peer).and_then(|client| client.end_wait()) {
             self.answer(&Request { peer, header, transaction: None, mark: self.store.mark() }, outcome);
             self.output.push(peer, Output::Resume);
             self.note_room();

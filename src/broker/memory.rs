@@ -1,5 +1,6 @@
 //! The one memory limit, counted in the bytes that messages really hold.
 
+use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -10,8 +11,8 @@ use crate::command::Message;
 const BYTES_PER_HOLDER: usize = size_of::<(u64, MessageRef)>();
 
 pub struct Memory {
-    /// Atomic only so that a broker may move between threads. It has one writer, so loads and stores do. The one word
-    /// is leaked, because counting references to it would cost each message more than the rest of its accounting.
+    /// The count is atomic only so that a broker may move between threads. It has one writer, so plain loads and
+    /// stores are enough. It is leaked, because a reference count would cost more than all other accounting.
     used: &'static AtomicUsize,
     limit: usize,
 }
@@ -34,8 +35,8 @@ impl Memory {
         self.limit.saturating_sub(self.used())
     }
 
-    /// Whether a holder may grow to `bytes`. Nobody holds more than is left for the others, so one unread queue
-    /// stops at half of the limit and the next at a quarter, and nothing ever has to be evicted.
+    /// Whether a holder may grow to `bytes`. No holder may have more than is left for the others. So one unread
+    /// queue stops at half of the limit and the next at a quarter, and nothing ever has to be evicted.
     #[inline]
     pub fn allows(&self, bytes: usize) -> bool {
         bytes <= self.free()
@@ -46,7 +47,7 @@ impl Memory {
         self.share(message, 1)
     }
 
-    /// For a message that this many backlogs may refer to.
+    /// Charges a message that up to `holders` backlogs will refer to.
     #[inline(always)]
     pub fn share(&self, message: Box<Message>, holders: usize) -> ChargedMessage {
         let bytes = message.footprint() + holders * BYTES_PER_HOLDER;
@@ -55,9 +56,9 @@ impl Memory {
     }
 }
 
-/// A message that counts against the limit until it is dropped, once however many share it.
+/// A message that counts against the limit until it is dropped. It counts once, however many backlogs share it.
 pub struct ChargedMessage {
-    /// Taken only on the way out.
+    /// The message is `None` only while this is being dropped.
     message: Option<Box<Message>>,
     charge: usize,
     used: &'static AtomicUsize,
@@ -93,7 +94,7 @@ impl Deref for ChargedMessage {
     }
 }
 
-/// A backlog's hold on a message. Most messages have one holder, and are spared the reference count.
+/// A backlog's reference to a message. Most messages have one holder, and so need no reference count.
 pub enum MessageRef {
     Sole(ChargedMessage),
     Shared(Arc<ChargedMessage>),
@@ -109,7 +110,7 @@ impl MessageRef {
         (Self::Shared(shared.clone()), Self::Shared(shared))
     }
 
-    /// Gives a hold to each of `takers`.
+    /// Gives a reference to each of `takers`.
     #[inline(always)]
     pub fn hand_out<T>(mut self, takers: impl ExactSizeIterator<Item = T>, mut give: impl FnMut(T, Self)) {
         let last = takers.len().saturating_sub(1);
@@ -133,5 +134,13 @@ impl Deref for MessageRef {
             Self::Sole(held) => held,
             Self::Shared(shared) => shared,
         }
+    }
+}
+
+/// Frees the capacity that a burst has left behind, so that thousands of idle queues do not each keep it.
+#[inline]
+pub fn shrink_if_sparse<T>(list: &mut VecDeque<T>) {
+    if list.capacity() > 16 * (list.len() + 4) {
+        list.shrink_to(2 * list.len());
     }
 }

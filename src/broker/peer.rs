@@ -1,51 +1,51 @@
-//! How the broker sees the outside: links that commands come in on, and an outlet for what goes back.
+//! The broker's view of the outside: peers that send commands, and a sink for the output to them.
 
 use crate::command::{Command, Delivery, Text};
 
-/// A socket or an in-process client. The caller picks the ids.
+/// Identifies a socket or an in-process client. The broker's caller picks the ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId {
-    /// Small, as from a slab: the broker indexes a table by it.
+    /// The index must be small, like a slab's, because the broker indexes a table by it.
     pub index: u32,
-    /// Differs between the links that have had this index.
+    /// The generation tells apart the peers that have had the same index.
     pub generation: u32,
 }
 
 #[derive(Clone, Debug)]
 pub struct PeerInfo {
-    /// As in `tcp://127.0.0.1:50312`.
+    /// The remote address, such as `tcp://127.0.0.1:50312`.
     pub address: Text,
-    /// The URI of the listener that accepted it.
+    /// The URI of the listener that accepted the peer.
     pub listener: Text,
-    /// The host of an embedded broker needs no password and has every right.
+    /// The host of an embedded broker is trusted: it needs no password and has every right.
     pub is_trusted: bool,
 }
 
-/// Whether a link wants more deliveries.
+/// Whether a peer can take more deliveries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
     Open,
-    /// Its output is past the watermark. Deliveries pause until `Broker::decongest`.
+    /// The peer's output is past the watermark. Deliveries pause until `Broker::decongest`.
     Congested,
 }
 
-/// Why the broker is done with a link.
+/// Why the broker closes a peer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Closing {
-    /// The client said goodbye.
+    /// The client has shut down in order.
     Finished,
-    /// For the log. The client has been told, if there is a way to.
+    /// The broker has ended the connection. The reason is for the log; the client has been told, if it can be.
     Dismissed(String),
 }
 
-/// Takes the broker's output, in the order in which it is to be written. Links that are gone are ignored.
+/// Takes the broker's output, in the order in which it must be written. It ignores peers that are gone.
 pub trait OutputSink {
     fn send(&mut self, to: PeerId, command: Command);
     fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow;
-    /// The link's first `ConnectionInfo` was accepted.
+    /// Reports that the peer's first `ConnectionInfo` was accepted.
     fn admit(&mut self, peer: PeerId);
-    /// `Broker::accepts_input` has turned true again.
+    /// Reports that `Broker::accepts_input` is true again for the peer.
     fn resume(&mut self, peer: PeerId);
-    /// Write what is pending, then close. The broker has forgotten the link.
+    /// Writes what is pending for the peer, then closes it. The broker has forgotten the peer already.
     fn close(&mut self, peer: PeerId, why: Closing);
 }

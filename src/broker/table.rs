@@ -1,4 +1,4 @@
-//! A slab whose keys go stale instead of reaching a stranger.
+//! A slab with generational keys: the key of a removed value never finds the value that reuses its slot.
 
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
@@ -35,7 +35,7 @@ keys! {
     TransactionKey of OfTransaction,
 }
 
-/// Indexing is for keys that an invariant keeps alive; use [`Table::get`] for the others.
+/// Indexing panics on a stale key. Use [`Table::get`] for a key whose value may have been removed.
 pub struct Table<K, T> {
     slots: Slab<(Key<K>, T)>,
     generation: u32,
@@ -50,7 +50,7 @@ impl<K, T> Default for Table<K, T> {
 impl<K: Copy, T> Table<K, T> {
     pub fn insert(&mut self, value: T) -> Key<K> {
         if self.slots.capacity() == 0 {
-            // Most backlogs never seat more than one consumer.
+            // Most tables are a backlog's bindings, and most backlogs never have a second consumer.
             self.slots.reserve_exact(1);
         }
         self.generation = self.generation.wrapping_add(1);

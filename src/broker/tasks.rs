@@ -1,51 +1,49 @@
-//! What the broker has yet to do: in this dispatch, in the next turn, or at some time.
+//! Background tasks, ordered by the time at which they are due.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use crate::broker::PeerId;
-use crate::broker::backlog::Backlog;
-use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey, TransactionKey};
+use super::peer::PeerId;
+use super::table::{BacklogKey, ConsumerKey, DestinationKey, TransactionKey};
 use crate::command::Millis;
 
-/// Background work, done one slice at a time, in turn with the others.
+/// A task does one bounded slice of work, and plans itself again if there is more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
-    /// Go on with a dispatch that ran out of budget.
+    /// Continues a dispatch that ran out of budget.
     Dispatch(BacklogKey),
+    /// Sends a browser its next messages.
     Browse(ConsumerKey),
+    /// Ends a pull that has timed out.
     EndPull(ConsumerKey),
+    /// Sweeps a backlog for expired messages.
     Expire(BacklogKey),
+    /// Trims a topic's history to its retention policy.
     Trim(DestinationKey),
+    /// Removes a destination if it is empty and unused.
     Collect(DestinationKey),
+    /// Routes the staged sends of a committed transaction.
     Deliver(TransactionKey),
+    /// Closes a peer whose login was refused.
     Dismiss(PeerId),
+    /// Retries the commands that wait for room.
     Unpark,
+    /// Checks the next hashed password.
     Login,
+    /// Fires the scheduled jobs that are due.
     FireJobs,
+    /// Serves a request to the scheduler's management topic.
     ManageJobs,
 }
 
 #[derive(Default)]
 pub struct Tasks {
-    /// To be dispatched now, in the order in which they were touched.
-    pub dirty: VecDeque<BacklogKey>,
-    /// Consumers with room that have more seats to try, one after the other.
-    pub ready: VecDeque<ConsumerKey>,
-    /// Consumers whose pull is answered as soon as nothing more can be found.
-    pub pulling: Vec<ConsumerKey>,
     planned: BTreeSet<(Millis, Task)>,
-    /// What was due when the clock was set back, and must not wait for it to catch up.
+    /// These tasks were due when the clock was set back, and must not wait for it to catch up.
     overdue: Vec<(Millis, Task)>,
 }
 
 impl Tasks {
-    #[inline]
-    pub fn mark_dirty(&mut self, key: BacklogKey, backlog: &mut Backlog) {
-        if !std::mem::replace(&mut backlog.is_dirty, true) {
-            self.dirty.push_back(key);
-        }
-    }
-
     pub fn plan(&mut self, at: Millis, task: Task) {
         self.planned.insert((at, task));
     }
@@ -54,7 +52,7 @@ impl Tasks {
         self.planned.remove(&(at, task));
     }
 
-    /// For a chore that is planned at most once. `planned` is its owner's note of when; an earlier time stands.
+    /// Plans a task that must not be planned twice. Its owner keeps the time in `planned`, and the earlier time wins.
     pub fn plan_once(&mut self, planned: &mut Option<Millis>, at: Millis, task: Task) {
         if planned.is_none_or(|planned| at < planned) {
             self.withdraw(planned, task);
@@ -62,6 +60,7 @@ impl Tasks {
         }
     }
 
+    /// Cancels a task that was planned with [`Self::plan_once`].
     pub fn withdraw(&mut self, planned: &mut Option<Millis>, task: Task) {
         if let Some(at) = planned.take() {
             self.cancel(at, task);
@@ -76,9 +75,13 @@ impl Tasks {
         self.overdue = self.take_due(from, usize::MAX);
     }
 
-    /// Takes out what is due, so that a chore that plans itself again waits for the next turn.
+    /// Removes the due tasks all at once, so that a task that plans itself again waits for the next turn.
     pub fn take_due(&mut self, now: Millis, count_max: usize) -> Vec<(Millis, Task)> {
         let next = || if self.planned.first()?.0 <= now { self.planned.pop_first() } else { None };
         self.overdue.drain(..).chain(std::iter::from_fn(next).take(count_max)).collect()
     }
+}
+
+pub fn millis(duration: Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
 }

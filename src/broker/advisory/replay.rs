@@ -1,8 +1,9 @@
-//! Tells a new advisory subscriber, and it alone, of the connections, destinations and clients that there are.
+//! Sends a new advisory subscriber the advisories for the connections, destinations, producers and consumers that
+//! exist already.
 
+use super::topics::{advisory_topic, topic_about, topic_for_kind};
 use crate::broker::Broker;
-use crate::broker::advisory::events::{advisory_topic, topic_about, topic_for_kind};
-use crate::broker::destination::state::covers;
+use crate::broker::destination::covers;
 use crate::broker::table::{ConsumerKey, DestinationKey};
 use crate::command::primitive::Primitive;
 use crate::command::{Command, Destination, DestinationInfo, DestinationKind};
@@ -10,11 +11,11 @@ use crate::command::{Command, Destination, DestinationInfo, DestinationKind};
 type Count = Option<(&'static str, Primitive<'static>)>;
 
 impl Broker {
-    /// `members` make up the consumer's destination.
+    /// `members` are those of the consumer's destination.
     pub(in crate::broker) fn replay_advisories(&mut self, key: ConsumerKey, members: &[Destination]) {
         let members: Vec<Destination> =
             members.iter().filter(|member| member.is_advisory()).cloned().collect();
-        let (false, Some(&(backlog, _))) = (members.is_empty(), self.consumers[key].bindings.first()) else {
+        let (false, Some(backlog)) = (members.is_empty(), self.consumers[key].backlogs().next()) else {
             return;
         };
         let mut replay = Vec::new();
@@ -31,7 +32,8 @@ impl Broker {
     fn replay_connections(&self, members: &[Destination], replay: &mut Vec<(Destination, Command, Count)>) {
         let topic = advisory_topic("Connection");
         if covers(members, &topic) {
-            let payloads = self.clients.iter().filter_map(|client| self.connection_payload(client.peer));
+            let payloads =
+                self.clients.iter_from(0).filter_map(|client| self.connection_payload(client.peer()));
             replay.extend(payloads.map(|payload| (topic.clone(), payload, None)));
         }
     }
@@ -39,20 +41,19 @@ impl Broker {
     fn replay_destinations(&self, members: &[Destination], replay: &mut Vec<(Destination, Command, Count)>) {
         let topics = DestinationKind::ALL
             .map(|kind| Some(topic_for_kind(kind)).filter(|topic| covers(members, topic)));
-        // Every stock client asks for the temporary ones, so those must not cost a walk over all the others.
+        // Every stock client asks for the temporary destinations, so that must not cost a walk over all others.
         let mut destinations: Vec<DestinationKey> = match topics {
-            [None, None, ..] => self.destinations.temporaries.values().copied().collect(),
+            [None, None, ..] => self.destinations.temporaries().collect(),
             _ => self
                 .destinations
-                .table
-                .iter()
-                .filter(|(_, place)| place.is_listed())
+                .iter_from(0)
+                .filter(|(_, destination)| destination.is_listed())
                 .map(|(key, _)| key)
                 .collect(),
         };
-        destinations.sort_by_key(|key| self.destinations[*key].log);
+        destinations.sort_by_key(|key| self.destinations[*key].log());
         for key in destinations {
-            if let Some(topic) = &topics[self.destinations[key].destination.kind() as usize] {
+            if let Some(topic) = &topics[self.destinations[key].name().kind() as usize] {
                 replay.push((topic.clone(), self.destination_payload(key, DestinationInfo::ADD), None));
             }
         }
@@ -62,9 +63,13 @@ impl Broker {
         if !may_cover(members, b"Producer") {
             return;
         }
-        let mut producers: Vec<_> =
-            self.clients.iter().flat_map(|client| client.producers.values()).collect();
-        producers.sort_by_key(|producer| producer.age);
+        let mut producers: Vec<_> = self
+            .clients
+            .iter_from(0)
+            .flat_map(|client| client.producers())
+            .map(|(_, producer)| producer)
+            .collect();
+        producers.sort_by_key(|producer| producer.serial);
         for producer in producers {
             if let Some(subject) = &producer.info.destination
                 && let Some(topic) = topic_about("Producer", subject).filter(|topic| covers(members, topic))
@@ -78,23 +83,23 @@ impl Broker {
         if !may_cover(members, b"Consumer") {
             return;
         }
-        let mut consumers: Vec<_> = self.consumers.iter().map(|(_, consumer)| consumer).collect();
-        consumers.sort_by_key(|consumer| consumer.age);
+        let mut consumers: Vec<_> = self.consumers.iter_from(0).map(|(_, consumer)| consumer).collect();
+        consumers.sort_by_key(|consumer| consumer.serial());
         for consumer in consumers {
             if let Some(topic) =
-                topic_about("Consumer", &consumer.destination).filter(|topic| covers(members, topic))
+                topic_about("Consumer", consumer.destination()).filter(|topic| covers(members, topic))
             {
                 replay.push((
                     topic,
                     self.consumer_payload(consumer),
-                    Some(self.consumers_of(&consumer.destination)),
+                    Some(self.consumers_of(consumer.destination())),
                 ));
             }
         }
     }
 }
 
-/// Whether any of the advisory topics can be one of that family, as far as its third segment tells.
+/// Whether any of the advisory topics may belong to a family such as `Producer`, going by its third segment.
 fn may_cover(members: &[Destination], family: &[u8]) -> bool {
     members
         .iter()

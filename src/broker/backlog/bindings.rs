@@ -1,4 +1,4 @@
-//! The consumers of a backlog: whose turn it is, and how far each selector has searched.
+//! The consumers of one backlog: whose turn it is, and how far each selector has searched.
 
 use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
@@ -8,17 +8,18 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::groups::{Groups, Reserved};
+use super::lane::{LANES_MAX, Lane};
 use super::revisit::Revisit;
-use super::{Backlog, Lane, key_hash};
+use crate::broker::commit::key_hash;
 use crate::broker::table::{BindingKey, ConsumerKey, OfBinding, Table};
 use crate::command::Text;
 use crate::selector::Selector;
 use crate::store::Seq;
 
-/// Searches outlive their last consumer, because containers open a new one for each message.
+/// A cursor outlives its last consumer, because JMS containers may open a new consumer for each message.
 const IDLE_CURSORS_MAX: usize = 16;
 
-/// What a consumer brings to a backlog.
+/// The options with which a consumer competes for a backlog's messages.
 #[derive(Clone)]
 pub struct Interest {
     pub selector: Option<(Text, Arc<Selector>)>,
@@ -26,62 +27,74 @@ pub struct Interest {
     pub is_exclusive: bool,
 }
 
+/// Ties one consumer to one backlog.
 pub struct Binding {
-    pub consumer: ConsumerKey,
-    pub cursor: usize,
+    pub(super) consumer: ConsumerKey,
+    pub(super) cursor: usize,
     priority: i8,
     is_exclusive: bool,
     arrival: u64,
-    /// Drawn anew with each message taken, which is what makes the turns go round.
+    /// The ticket is renewed with each delivery, and the lowest goes next. That makes dispatch round robin.
     ticket: u64,
-    pub groups: u32,
-    /// Messages of its groups that came up while it was full. They are no longer waiting.
-    pub reserved: Reserved,
-    /// Whether it is in its scan's line.
-    is_in_line: bool,
-    /// Whether its consumer will bring it back once it has room.
-    pub is_blocked: bool,
+    /// How many groups the consumer owns.
+    pub(super) groups: u32,
+    pub(super) reserved: Reserved,
+    /// Whether the binding is among its cursor's candidates.
+    is_candidate: bool,
+    /// Whether the binding is in its consumer's list of those to unblock when it has room.
+    pub(super) is_blocked: bool,
 }
 
-/// The least goes first: high priority, then few groups, then longest without a message.
+/// The least rank goes first: the highest priority, then the fewest groups, then the longest without a message.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     priority: Reverse<i8>,
     groups: u32,
     ticket: u64,
-    pub binding: BindingKey,
+    pub(super) binding: BindingKey,
 }
 
-/// One search through the backlog, shared by all consumers with the same selector.
+/// One search through the backlog. All consumers with the same selector share it.
 pub struct Cursor {
-    pub selector: Option<(Text, Arc<Selector>)>,
+    pub(super) selector: Option<(Text, Arc<Selector>)>,
     /// The hash of the only correlation id that the selector can match.
-    pub correlation: Option<u32>,
-    /// For each lane: all that waits below it was of no use to this scan.
-    pub positions: [Seq; Backlog::LANES_MAX],
-    /// By lane, while it is behind where it has been.
+    pub(super) correlation: Option<u32>,
+    /// For each lane, the sequence below which no waiting message is of use to this cursor.
+    pub(super) positions: [Seq; LANES_MAX],
+    /// Has an entry for each lane in which the cursor has been moved back.
     revisits: BTreeMap<usize, Revisit>,
-    /// How much it may still pass over in the present dispatch.
-    pub budget: usize,
-    /// Whether it was found to have a consumer with room, since the dispatch began and since its last match.
-    pub has_taker: bool,
-    /// Those who may have room. Those who are full or gone are weeded out when they come up.
-    line: BinaryHeap<Reverse<Rank>>,
-    bindings: usize,
+    /// How much the cursor may still skip in the current dispatch.
+    pub(super) budget: usize,
+    /// Caches that a consumer with room was found, since the dispatch began and since the last match.
+    pub(super) has_taker: bool,
+    /// The bindings that may have room. One that is full or gone is removed when it comes to the top.
+    candidates: BinaryHeap<Reverse<Rank>>,
+    binding_count: usize,
 }
 
 #[derive(Default)]
 pub struct Bindings {
-    pub table: Table<OfBinding, Binding>,
-    pub cursors: Slab<Cursor>,
+    pub(super) table: Table<OfBinding, Binding>,
+    pub(super) cursors: Slab<Cursor>,
     idle_cursors: VecDeque<usize>,
-    pub exclusive: Option<BindingKey>,
-    /// The seat, if there is just one: it needs no line.
+    exclusive: Option<BindingKey>,
+    /// The only binding, if there is just one. It needs no ranking.
     sole: Option<BindingKey>,
-    /// Seats with room and reserved messages.
-    pub owed: Vec<BindingKey>,
-    pub groups: Groups,
+    /// The bindings that have both room and reserved messages.
+    pub(super) owed: Vec<BindingKey>,
+    pub(super) groups: Groups,
     tickets: u64,
+}
+
+/// What an operator's diagnosis needs to know of a binding.
+#[cfg(feature = "admin")]
+pub struct BindingView<'a> {
+    pub consumer: ConsumerKey,
+    pub cursor: usize,
+    pub selector: Option<&'a Text>,
+    /// Whether a message is waiting that the consumer's selector has not turned down.
+    pub has_prospects: bool,
+    pub has_reserved: bool,
 }
 
 impl Binding {
@@ -93,8 +106,9 @@ impl Binding {
 }
 
 impl Cursor {
+    /// Moves a cursor that was moved back to the next returned message, or to where it had been.
     #[inline]
-    pub fn skip_what_it_knows(&mut self, lane: usize) {
+    pub(super) fn skip_searched(&mut self, lane: usize) {
         if !self.revisits.is_empty()
             && self.revisits.get_mut(&lane).is_some_and(|revisit| revisit.advance(&mut self.positions[lane]))
         {
@@ -103,18 +117,57 @@ impl Cursor {
     }
 }
 
+#[cfg(feature = "admin")]
+impl Bindings {
+    pub fn has_exclusive(&self) -> bool {
+        self.exclusive.is_some()
+    }
+
+    /// Describes the bindings that can get messages: the exclusive one if there is one, and otherwise all.
+    pub fn active<'a>(&'a self, lanes: &'a [Lane]) -> impl Iterator<Item = BindingView<'a>> {
+        let active = self.table.iter().filter(|(key, _)| self.exclusive.is_none_or(|only| only == *key));
+        active.map(|(_, binding)| {
+            let cursor = &self.cursors[binding.cursor];
+            let mut lanes = lanes.iter().zip(cursor.positions);
+            BindingView {
+                consumer: binding.consumer,
+                cursor: binding.cursor,
+                selector: cursor.selector.as_ref().map(|(text, _)| text),
+                has_prospects: lanes.any(|(lane, position)| lane.waiting.first_from(position).is_some()),
+                has_reserved: !binding.reserved.is_empty(),
+            }
+        })
+    }
+
+    /// Returns the owner of a group, if any messages are reserved for that consumer.
+    pub fn busy_owner(&self, group: &Text) -> Option<ConsumerKey> {
+        let owner = &self.table[self.groups.owner(group)?];
+        (!owner.reserved.is_empty()).then_some(owner.consumer)
+    }
+
+    #[cfg(all(test, feature = "cli"))]
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+}
+
 impl Bindings {
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.table.len() == 0
     }
 
-    pub fn consumers(&self) -> impl Iterator<Item = ConsumerKey> {
+    pub(super) fn consumers(&self) -> impl Iterator<Item = ConsumerKey> {
         self.table.iter().map(|(_, binding)| binding.consumer)
     }
 
-    /// The seat starts out parked.
-    pub fn join(&mut self, consumer: ConsumerKey, interest: &Interest, lanes: &mut [Lane]) -> BindingKey {
+    /// Adds a binding, which starts out blocked.
+    pub(super) fn join(
+        &mut self,
+        consumer: ConsumerKey,
+        interest: &Interest,
+        lanes: &mut [Lane],
+    ) -> BindingKey {
         let cursor = self.cursor_for(interest);
         let Interest { priority, is_exclusive, .. } = *interest;
         self.tickets += 1;
@@ -127,7 +180,7 @@ impl Bindings {
             ticket: self.tickets,
             groups: 0,
             reserved: Reserved::default(),
-            is_in_line: false,
+            is_candidate: false,
             is_blocked: true,
         });
         self.sole = (self.table.len() == 1).then_some(key);
@@ -141,8 +194,7 @@ impl Bindings {
 
     fn cursor_for(&mut self, interest: &Interest) -> usize {
         let text = interest.selector.as_ref().map(|(text, _)| text);
-        let known =
-            self.cursors.iter().find(|(_, cursor)| cursor.selector.as_ref().map(|(text, _)| text) == text);
+        let known = self.cursors.iter().find(|(_, it)| it.selector.as_ref().map(|(text, _)| text) == text);
         let index = known.map(|(index, _)| index).unwrap_or_else(|| {
             let required =
                 interest.selector.as_ref().and_then(|(_, selector)| selector.required_correlation_id());
@@ -152,59 +204,58 @@ impl Bindings {
             self.cursors.insert(Cursor {
                 selector: interest.selector.clone(),
                 correlation: required.map(key_hash),
-                positions: [0; Backlog::LANES_MAX],
+                positions: [0; LANES_MAX],
                 revisits: BTreeMap::new(),
                 budget: 0,
                 has_taker: false,
-                line: BinaryHeap::new(),
-                bindings: 0,
+                candidates: BinaryHeap::new(),
+                binding_count: 0,
             })
         });
         self.idle_cursors.retain(|idle| *idle != index);
-        self.cursors[index].bindings += 1;
+        self.cursors[index].binding_count += 1;
         index
     }
 
-    pub fn leave(&mut self, key: BindingKey, lanes: &mut [Lane]) {
+    pub(super) fn leave(&mut self, key: BindingKey, lanes: &mut [Lane]) {
         self.release_groups_of(key, lanes);
         let Some(binding) = self.table.remove(key) else { return };
         self.owed.retain(|owed| *owed != key);
         self.sole = if self.table.len() == 1 { self.table.iter().next().map(|(key, _)| key) } else { None };
         let cursor = &mut self.cursors[binding.cursor];
-        cursor.bindings -= 1;
-        if cursor.line.len() > 2 * cursor.bindings {
-            cursor.line.retain(|Reverse(rank)| self.table.get(rank.binding).is_some());
+        cursor.binding_count -= 1;
+        if cursor.candidates.len() > 2 * cursor.binding_count {
+            cursor.candidates.retain(|Reverse(rank)| self.table.get(rank.binding).is_some());
         }
-        if cursor.bindings == 0 {
+        if cursor.binding_count == 0 {
             self.idle_cursors.push_back(binding.cursor);
             if self.idle_cursors.len() > IDLE_CURSORS_MAX {
                 self.idle_cursors.pop_front().map(|oldest| self.cursors.remove(oldest));
             }
         }
         if self.exclusive == Some(key) {
-            let heirs = self.table.iter().filter(|(_, binding)| binding.is_exclusive);
-            self.exclusive = heirs
-                .min_by_key(|(_, binding)| (Reverse(binding.priority), binding.arrival))
-                .map(|(key, _)| key);
+            let successors = self.table.iter().filter(|(_, binding)| binding.is_exclusive);
+            self.exclusive =
+                successors.min_by_key(|(_, it)| (Reverse(it.priority), it.arrival)).map(|(key, _)| key);
         }
     }
 
-    /// Its consumer has room again. It keeps the place in line that it had.
+    /// Makes a binding a candidate again, because its consumer has room. It keeps its ticket.
     #[inline]
-    pub fn unpark(&mut self, key: BindingKey, is_ranked: bool) {
+    pub(super) fn unblock(&mut self, key: BindingKey, is_ranked: bool) {
         let Some(binding) = self.table.get_mut(key) else { return };
         binding.is_blocked = false;
-        if !std::mem::replace(&mut binding.is_in_line, true) {
-            self.cursors[binding.cursor].line.push(Reverse(binding.rank(key, is_ranked)));
+        if !std::mem::replace(&mut binding.is_candidate, true) {
+            self.cursors[binding.cursor].candidates.push(Reverse(binding.rank(key, is_ranked)));
         }
         if !binding.reserved.is_empty() {
             self.owed.push(key);
         }
     }
 
-    /// Whose turn it is in that scan, among those for whom `has_room` holds.
+    /// Returns the best-ranked binding of a cursor among those for which `has_room` holds.
     #[inline(always)]
-    pub fn next_in_line(
+    pub(super) fn next_taker(
         &mut self,
         cursor: usize,
         is_ranked: bool,
@@ -216,14 +267,14 @@ impl Bindings {
                 .then(|| binding.rank(key, is_ranked));
         }
         loop {
-            let mut first = self.cursors[cursor].line.peek_mut()?;
+            let mut first = self.cursors[cursor].candidates.peek_mut()?;
             let Some(binding) = self.table.get_mut(first.0.binding) else {
                 PeekMut::pop(first);
                 continue;
             };
             let rank = binding.rank(first.0.binding, is_ranked);
             if !has_room(rank.binding, binding) {
-                binding.is_in_line = false;
+                binding.is_candidate = false;
                 PeekMut::pop(first);
             } else if rank == first.0 {
                 return Some(rank);
@@ -233,31 +284,31 @@ impl Bindings {
         }
     }
 
-    /// Whether the next in line may be another after each message.
+    /// Whether the next message may go to another consumer than the last one did.
     #[inline]
-    pub fn takes_turns(&self) -> bool {
+    pub(super) fn is_round_robin(&self) -> bool {
         self.exclusive.or(self.sole).is_none()
     }
 
-    /// Sends a taker to the end of the line.
+    /// Ranks a binding that has just taken a message behind its equals.
     #[inline]
-    pub fn rotate(&mut self, key: BindingKey) {
+    pub(super) fn rotate(&mut self, key: BindingKey) {
         if self.table.len() > 1 {
             self.tickets += 1;
             self.table[key].ticket = self.tickets;
         }
     }
 
-    /// Has every scan look at that lane again from `seq` on.
-    pub fn rewind(&mut self, lane: usize, seq: Seq) {
+    /// Makes every cursor search a lane again from `seq` on.
+    pub(super) fn rewind(&mut self, lane: usize, seq: Seq) {
         for (_, cursor) in &mut self.cursors {
             cursor.positions[lane] = cursor.positions[lane].min(seq);
-            cursor.revisits.get_mut(&lane).into_iter().for_each(|revisit| revisit.doubt_from(seq));
+            cursor.revisits.get_mut(&lane).into_iter().for_each(|revisit| revisit.forget_from(seq));
         }
     }
 
-    /// Has every scan look at that one message again.
-    pub fn revisit(&mut self, lane: usize, seq: Seq) {
+    /// Makes every cursor look at one message again.
+    pub(super) fn revisit(&mut self, lane: usize, seq: Seq) {
         for (_, cursor) in &mut self.cursors {
             if seq < cursor.positions[lane] || cursor.revisits.contains_key(&lane) {
                 cursor.revisits.entry(lane).or_default().add(&mut cursor.positions[lane], seq);

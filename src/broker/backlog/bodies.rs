@@ -1,15 +1,15 @@
-//! Where a backlog's messages are: in memory for good, in its page, or only in the store.
+//! Holds a backlog's messages in memory: the resident ones, which the store does not have, and a page of stored ones.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::broker::memory::{Memory, MessageRef};
-use crate::broker::shrink_if_sparse;
-use crate::store::{Id, Seq, Store, StoreError};
+use crate::broker::commit::StoreHandle;
+use crate::broker::memory::{Memory, MessageRef, shrink_if_sparse};
+use crate::store::{Id, Seq, StoreError};
 
 pub const PAGE_BYTES_MAX: usize = 512 << 10;
 
-/// Messages in the order of their sequences. A removal leaves a hole, so that it moves nothing.
+/// Messages in the order of their sequences. A removal leaves a hole, so that no other message has to move.
 #[derive(Default)]
 pub struct MessageBuffer {
     slots: VecDeque<(Seq, Option<MessageRef>)>,
@@ -23,7 +23,7 @@ impl MessageBuffer {
         self.bytes
     }
 
-    /// `seq` is above all others.
+    /// `seq` must be higher than that of every message in the buffer.
     #[inline]
     pub fn push(&mut self, seq: Seq, message: MessageRef) {
         self.len += 1;
@@ -64,7 +64,7 @@ impl MessageBuffer {
         Some(message)
     }
 
-    /// Those from `seq` on, as long as none is missing.
+    /// Returns the messages from `seq` on, up to the first gap.
     #[inline(always)]
     fn run_from(&self, seq: Seq) -> Option<impl Iterator<Item = (Seq, &MessageRef)>> {
         let position = self.position(seq).filter(|position| self.slots[*position].1.is_some())?;
@@ -80,7 +80,7 @@ impl MessageBuffer {
         )
     }
 
-    /// Drops the first of `seqs` while they are its own first, and gives the rest.
+    /// Drops messages from the front of the buffer as long as they are the first of `seqs`. Returns the rest of `seqs`.
     #[inline(always)]
     pub fn drop_front(&mut self, mut seqs: Range<Seq>) -> Range<Seq> {
         let first = seqs.start;
@@ -111,18 +111,18 @@ impl MessageBuffer {
 
 #[derive(Default)]
 pub struct Bodies {
-    /// Those that the store does not have for this backlog. They stay until they are settled.
-    pub resident: MessageBuffer,
-    /// Copies of stored ones that are about to be dispatched.
+    /// The messages that the store does not have for this backlog. They stay until they are settled.
+    pub(super) resident: MessageBuffer,
+    /// Copies of the stored messages that are about to be dispatched.
     page: MessageBuffer,
-    /// How much of the present page was looked at. A page that pays off is followed by a larger one, and
-    /// scans that keep replacing each other's pages get small ones.
+    /// How many messages of the current page were used. A page that pays off is followed by a larger one, and
+    /// cursors that keep replacing each other's pages get small ones.
     page_hits: usize,
 }
 
 /// What a page-in reads from, and how much it may read.
 pub struct Paging<'a> {
-    pub store: &'a mut dyn Store,
+    pub store: &'a mut StoreHandle,
     pub memory: &'a Memory,
     pub log: Id,
     pub count_max: usize,
@@ -134,13 +134,13 @@ impl Bodies {
         self.resident.get(seq).or_else(|| self.page.get(seq))
     }
 
-    /// Some of the messages from `seq` on, without a gap, if that one is at hand.
+    /// Returns consecutive messages from `seq` on, if that message is in memory.
     #[inline(always)]
     pub fn run_from(&self, seq: Seq) -> Option<impl Iterator<Item = (Seq, &MessageRef)>> {
         self.resident.run_from(seq).or_else(|| self.page.run_from(seq))
     }
 
-    /// Makes `seq` available to [`Self::get`]. `from_seq` gives it and those that are likely to be wanted next.
+    /// Makes `seq` available to [`Self::get`]. `from_seq` yields `seq` and the messages that are likely to follow.
     #[inline]
     pub fn load<I>(
         &mut self,
@@ -165,16 +165,11 @@ impl Bodies {
         let count = (4 * std::mem::take(&mut self.page_hits)).min(paging.count_max).max(1);
         self.drop_page();
         let seqs = seqs.take(count).filter(|seq| self.resident.get(*seq).is_none());
-        // What is reserved for a group's owner may have come back out of order, and a read must ascend.
+        // The messages reserved for a group's owner may be out of order, and the sequences of a read must ascend.
         let mut last = None;
         let seqs: Vec<Seq> = seqs.take_while(|seq| last.replace(*seq) < Some(*seq)).collect();
-        let mut messages = Vec::with_capacity(seqs.len());
-        paging.store.read(
-            paging.log,
-            &seqs,
-            PAGE_BYTES_MAX.min(paging.memory.free() / 8).max(1),
-            &mut messages,
-        )?;
+        let bytes_max = PAGE_BYTES_MAX.min(paging.memory.free() / 8).max(1);
+        let messages = paging.store.read(paging.log, &seqs, bytes_max)?;
         for (seq, message) in seqs.into_iter().zip(messages) {
             self.page.push(seq, MessageRef::Sole(paging.memory.hold(message)));
         }
@@ -212,7 +207,7 @@ impl Bodies {
         self.page = MessageBuffer::default();
     }
 
-    /// After a dispatch: a page may outlast it only while memory is plentiful.
+    /// Frees memory after a dispatch. The page is kept for the next one only while memory is plentiful.
     pub fn tidy(&mut self, memory: &Memory) {
         if !memory.allows(4 * self.page.bytes) {
             self.drop_page();

@@ -1,89 +1,236 @@
-//! A consumer's window: what it has been sent, and how much more it may get.
+//! One consumer and its prefetch window: what it has been sent, and how much more it may get.
 
 use std::collections::VecDeque;
 
-use crate::broker::PeerId;
-use crate::broker::backlog::{Interest, Slot};
-use crate::broker::consume::browse::Browse;
+use super::bindings::Interest;
+use super::browse::Browse;
+use super::in_flight::{InFlight, InFlightList};
+use crate::broker::peer::PeerId;
 use crate::broker::table::{BacklogKey, BindingKey};
-use crate::command::{ConsumerId, ConsumerInfo, Destination, Message, MessageId, MessageKey, Millis};
+use crate::command::{ConsumerId, ConsumerInfo, Destination, Message, Millis};
 use crate::store::Id;
 
-/// A message that is out with a consumer. Its body stays with the backlog, or only in the store.
-pub struct InFlight {
-    pub backlog: BacklogKey,
-    pub slot: Slot,
-    pub key: MessageKey,
-    pub broker_sequence: i64,
-    pub arrived_at: Millis,
-    pub redeliveries: u32,
-    /// Its number among its consumer's deliveries.
-    pub number: u64,
-}
-
-impl InFlight {
-    #[inline]
-    pub fn new(backlog: BacklogKey, slot: Slot, message: &Message, redeliveries: u32, number: u64) -> Self {
-        let key = message.message_id.as_ref().map(MessageId::key).unwrap_or_default();
-        let (broker_sequence, arrived_at) = (message.broker_sequence(), message.broker_in_time);
-        Self { backlog, slot, key, broker_sequence, arrived_at, redeliveries, number }
-    }
-}
-
+/// How a consumer reads, which decides what its acks mean.
 pub enum Reading {
-    /// From queues, durable subscriptions or positions: acks name messages.
+    /// From queues, a durable subscription or a position. An ack names the messages that it settles.
     Tracked,
-    /// From a non-durable subscription: acks only open the window.
+    /// From a non-durable subscription. An ack only frees prefetch slots.
     Live,
-    /// Likewise.
+    /// As a browser. An ack only frees prefetch slots.
     Browse(Box<Browse>),
 }
 
-/// What a consumer with prefetch 0 has asked for.
+impl Reading {
+    pub(super) fn browse_mut(&mut self) -> Option<&mut Browse> {
+        if let Self::Browse(browse) = self { Some(browse) } else { None }
+    }
+}
+
+/// The open request of a consumer with a prefetch of 0.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pull {
     None,
-    /// One message, whenever it comes.
+    /// One message, however long that takes.
     Indefinite,
+    /// One message, or a null dispatch at this time.
     Until(Millis),
-    /// One message now, or the word that there is none.
+    /// One message now, or a null dispatch if there is none.
     Immediate,
-    /// What there is now, and then an end marker in any case. With the consumer's deliveries before it.
+    /// The messages that are there now, and then a null dispatch. The number is the count of earlier deliveries.
     Batch(u64),
 }
 
 pub struct Consumer {
-    pub id: ConsumerId,
-    pub peer: PeerId,
-    /// Higher for a younger consumer.
-    pub age: Id,
-    pub destination: Destination,
-    pub info: Box<ConsumerInfo>,
-    pub interest: Interest,
-    pub reading: Reading,
-    pub prefetch: u32,
-    /// What delivered acks have added to the window or, with prefetch 0, what is left of a pull.
-    pub extension: u64,
-    /// All that is unacknowledged, or acknowledged only in an open transaction.
-    pub outstanding: u64,
-    /// In the order of dispatch. What a transaction has acknowledged is with that transaction.
-    pub dispatched: VecDeque<InFlight>,
-    pub pull: Pull,
-    pub bindings: Vec<(BacklogKey, BindingKey)>,
-    /// The seats at which it was found without room, the longest waiting first.
-    pub parked: VecDeque<(BacklogKey, BindingKey)>,
-    /// Whether its link will wake it when the congestion ends.
-    pub is_stalled: bool,
-    /// Advisories must not be overtaken by messages that depend on them.
-    pub ignores_congestion: bool,
-    pub deliveries: u64,
-    pub acknowledged: u64,
-    /// When it last acknowledged something, or got something to acknowledge after having nothing.
-    pub last_progress: Millis,
+    pub(super) id: ConsumerId,
+    pub(super) peer: PeerId,
+    serial: Id,
+    destination: Destination,
+    info: Box<ConsumerInfo>,
+    pub(super) interest: Interest,
+    pub(super) reading: Reading,
+    is_advisory: bool,
+    prefetch: u32,
+    /// The slots that delivered acks have added to the window. With a prefetch of 0, the rest of the pull.
+    extension: u64,
+    outstanding: u64,
+    /// The messages that a transaction has acknowledged are with that transaction, and not in this list.
+    pub(super) in_flight: InFlightList,
+    pull: Pull,
+    pub(super) bindings: Vec<(BacklogKey, BindingKey)>,
+    /// The bindings at which a dispatch has found the consumer without room, the longest waiting first.
+    pub(super) blocked: VecDeque<(BacklogKey, BindingKey)>,
+    /// Whether the consumer waits for its peer's congestion to end.
+    pub(super) is_stalled: bool,
+    pub(super) deliveries: u64,
+    acknowledged: u64,
+    last_progress: Millis,
 }
 
 impl Consumer {
-    /// How many more messages its window takes.
+    /// Makes a consumer without bindings, and with a prefetch of 0. `destination` is the normalized one of `info`.
+    pub fn new(
+        (peer, id): (PeerId, ConsumerId),
+        serial: Id,
+        destination: Destination,
+        info: ConsumerInfo,
+        interest: Interest,
+        reading: Reading,
+        now: Millis,
+    ) -> Self {
+        Self {
+            id,
+            peer,
+            serial,
+            is_advisory: destination.members().iter().all(Destination::is_advisory),
+            destination,
+            info: Box::new(info),
+            interest,
+            reading,
+            prefetch: 0,
+            extension: 0,
+            outstanding: 0,
+            in_flight: InFlightList::default(),
+            pull: Pull::None,
+            // Most consumers never get a second binding.
+            bindings: Vec::with_capacity(1),
+            blocked: VecDeque::with_capacity(1),
+            is_stalled: false,
+            deliveries: 0,
+            acknowledged: 0,
+            last_progress: now,
+        }
+    }
+
+    pub fn id(&self) -> &ConsumerId {
+        &self.id
+    }
+
+    pub fn peer(&self) -> PeerId {
+        self.peer
+    }
+
+    /// A younger consumer has a higher serial number.
+    pub fn serial(&self) -> Id {
+        self.serial
+    }
+
+    pub fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    pub fn info(&self) -> &ConsumerInfo {
+        &self.info
+    }
+
+    #[inline]
+    pub fn reading(&self) -> &Reading {
+        &self.reading
+    }
+
+    /// Whether the consumer reads only advisory topics.
+    #[inline]
+    pub fn is_advisory(&self) -> bool {
+        self.is_advisory
+    }
+
+    pub fn selects(&self, message: &Message, redeliveries: i32) -> bool {
+        self.interest.selector.as_ref().is_none_or(|(_, selector)| selector.matches(message, redeliveries))
+    }
+
+    pub fn backlogs(&self) -> impl Iterator<Item = BacklogKey> {
+        self.bindings.iter().map(|(backlog, _)| *backlog)
+    }
+
+    pub fn sole_backlog(&self) -> Option<BacklogKey> {
+        if let [(backlog, _)] = self.bindings[..] { Some(backlog) } else { None }
+    }
+
+    /// Drops the binding to a backlog that has been removed.
+    pub fn forget_backlog(&mut self, key: BacklogKey) {
+        self.bindings.retain(|(backlog, _)| *backlog != key);
+    }
+
+    /// Whether some backlog has yet to learn that the consumer has room.
+    pub fn has_blocked_bindings(&self) -> bool {
+        !self.blocked.is_empty()
+    }
+
+    #[cfg(feature = "admin")]
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled
+    }
+
+    /// Counts the messages that are unacknowledged, or acknowledged only in an open transaction.
+    pub fn outstanding(&self) -> u64 {
+        self.outstanding
+    }
+
+    pub fn deliveries(&self) -> u64 {
+        self.deliveries
+    }
+
+    pub fn acknowledged(&self) -> u64 {
+        self.acknowledged
+    }
+
+    /// Returns when the consumer last acknowledged a message, or got one while it had none.
+    #[cfg(feature = "admin")]
+    pub fn last_progress(&self) -> Millis {
+        self.last_progress
+    }
+
+    #[inline]
+    pub fn in_flight(&self) -> &InFlightList {
+        &self.in_flight
+    }
+
+    #[inline]
+    pub fn in_flight_mut(&mut self) -> &mut InFlightList {
+        &mut self.in_flight
+    }
+
+    /// Whether an open transaction has acknowledged some of the consumer's messages.
+    pub fn is_partly_enlisted(&self) -> bool {
+        self.outstanding > self.in_flight.len() as u64
+    }
+
+    /// Undoes the acks of a transaction that is rolled back. The client redelivers from its own buffer.
+    pub fn roll_back(&mut self, count: u64, entries: Vec<InFlight>) {
+        self.narrow(count);
+        self.in_flight.restore(entries);
+    }
+
+    #[inline]
+    pub fn prefetch(&self) -> u32 {
+        self.prefetch
+    }
+
+    /// A pull must be ended first, if the prefetch changes from or to 0.
+    pub fn set_prefetch(&mut self, prefetch: u32) {
+        // The extension means one thing with a window, and another without.
+        if (prefetch == 0) != (self.prefetch == 0) {
+            self.extension = 0;
+        }
+        (self.prefetch, self.info.prefetch_size) = (prefetch, prefetch.try_into().unwrap_or(i32::MAX));
+    }
+
+    pub fn pull(&self) -> Pull {
+        self.pull
+    }
+
+    pub fn begin_pull(&mut self, pull: Pull, credit: u64) {
+        (self.pull, self.extension) = (pull, credit);
+    }
+
+    /// Returns the pull that was open.
+    pub fn end_pull(&mut self) -> Pull {
+        if self.prefetch == 0 {
+            self.extension = 0;
+        }
+        std::mem::replace(&mut self.pull, Pull::None)
+    }
+
+    /// Returns how many more messages the window takes.
     #[inline]
     pub fn credit(&self) -> u64 {
         match self.prefetch {
@@ -98,7 +245,7 @@ impl Consumer {
     }
 
     #[inline]
-    pub fn count_delivery(&mut self, now: Millis) {
+    pub(super) fn count_delivery(&mut self, now: Millis) {
         if self.outstanding == 0 {
             self.last_progress = now;
         }
@@ -109,6 +256,7 @@ impl Consumer {
         }
     }
 
+    /// Adds prefetch slots for messages that the client has handed on but not settled.
     pub fn widen(&mut self, count: u64) {
         if self.prefetch > 0 {
             self.extension = self.extension.saturating_add(count).min(u64::MAX / 2);
@@ -116,7 +264,7 @@ impl Consumer {
     }
 
     #[inline]
-    pub fn narrow(&mut self, count: u64) {
+    fn narrow(&mut self, count: u64) {
         if self.prefetch > 0 {
             self.extension = self.extension.saturating_sub(count);
         }

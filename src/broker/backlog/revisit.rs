@@ -1,11 +1,11 @@
-//! Lets a scan go back for returned messages without searching all that it has passed once more.
+//! Lets a cursor go back for returned messages, without searching everything that it has passed again.
 
 use crate::store::{Seq, SeqSet};
 
-/// For one lane of a scan that has been set back.
+/// The state of one lane of a cursor that has been moved back.
 #[derive(Default)]
 pub struct Revisit {
-    /// How far the scan had come. Between its position and here, only `returned` can be of use to it.
+    /// How far the cursor had come. Between its position and here, only `returned` can be of use to it.
     reached: Seq,
     returned: SeqSet,
 }
@@ -19,12 +19,12 @@ impl Revisit {
         }
     }
 
-    /// All from `seq` on has to be looked at again.
-    pub fn doubt_from(&mut self, seq: Seq) {
+    /// Makes the cursor search every message from `seq` on again.
+    pub fn forget_from(&mut self, seq: Seq) {
         self.reached = self.reached.min(seq);
     }
 
-    /// Moves a position past what is known to be of no use. Whether the scan is back where it had been.
+    /// Moves a position past the messages that are of no use. Returns whether the cursor is back where it had been.
     pub fn advance(&mut self, position: &mut Seq) -> bool {
         self.returned.remove_run(0..*position);
         let next = self.returned.first().map_or(self.reached, |seq| seq.min(self.reached));

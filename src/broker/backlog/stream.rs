@@ -1,34 +1,36 @@
-//! Delivers neighbouring messages as runs, where none of them needs a decision of its own.
+//! The fast path of dispatch: consecutive messages that need no decision of their own are delivered as one run.
 
 use std::ops::Range;
 
-use super::{Backlog, Dispatching, Releases, Slot};
-use crate::broker::backlog::consumer::InFlight;
+use super::dispatch::Dispatching;
+use super::in_flight::InFlight;
+use super::lane::Slot;
+use super::state::Backlog;
+use crate::broker::peer::{Flow, OutputSink};
 use crate::broker::table::BindingKey;
-use crate::broker::{Flow, OutputSink};
 use crate::command::{Delivery, Message};
 use crate::store::Seq;
 
 impl Backlog {
-    /// The short way, while there is no selector to ask and the messages are at hand, alive, new and in no group.
+    /// Delivers runs while no consumer has a selector, and the next message is in memory, has not expired, has not
+    /// been delivered before and is in no group. Everything else is left to the general path.
     #[inline(always)]
     pub(super) fn stream(&mut self, lane: usize, context: &mut Dispatching<'_, impl OutputSink>) {
-        let &mut [index] = &mut context.cursors[..] else { return };
+        let [index] = context.consumers.active_cursors[..] else { return };
         let cursor = &mut self.bindings.cursors[index];
         cursor.has_taker = false;
         if cursor.selector.is_some() || self.duplicates.is_some() || self.policy.advisory_for_consumed {
             return;
         }
-        let (from, visible_end) = (cursor.positions[lane], self.visible_end());
+        let (from, end) = (cursor.positions[lane], self.visible_end());
         while let Some(run) = self.lanes[lane].waiting.run_from(from)
-            && let Some(run) =
-                Some(run.start.max(from)..run.end.min(visible_end)).filter(|run| !run.is_empty())
-            && let Some(rank) = self.next_in_line(index, context)
+            && let Some(run) = Some(run.start.max(from)..run.end.min(end)).filter(|run| !run.is_empty())
+            && let Some(rank) = self.next_taker(index, context)
             && self.deliver_run(lane, run, rank.binding, context)
         {}
     }
 
-    /// Delivers from the start of `seqs` for as long as it is that seat's turn. Tells whether there was any.
+    /// Delivers from the start of `seqs` for as long as it is that binding's turn. Returns whether it delivered any.
     #[inline(always)]
     fn deliver_run(
         &mut self,
@@ -37,8 +39,8 @@ impl Backlog {
         binding: BindingKey,
         context: &mut Dispatching<'_, impl OutputSink>,
     ) -> bool {
-        let consumer = &mut context.consumers[self.bindings.table[binding].consumer];
-        let turn = if self.bindings.takes_turns() { 1 } else { consumer.credit() };
+        let consumer = &mut context.consumers.table[self.bindings.table[binding].consumer];
+        let turn = if self.bindings.is_round_robin() { 1 } else { consumer.credit() };
         let returned = self.redeliveries.range(seqs.clone()).next().map_or(Seq::MAX, |(seq, _)| *seq);
         let end = seqs.end.min(seqs.start.saturating_add(turn)).min(returned);
         let Some(messages) = self.bodies.run_from(seqs.start) else { return false };
@@ -55,27 +57,21 @@ impl Backlog {
             consumer.count_delivery(context.now);
             let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
             if is_durable {
-                consumer.dispatched.push_back(InFlight::new(
-                    context.key,
-                    slot,
-                    message,
-                    0,
-                    consumer.deliveries,
-                ));
+                consumer.in_flight.push(InFlight::new(context.key, slot, message, 0, consumer.deliveries));
             }
             (seqs.end, bytes) = (seq + 1, bytes + u64::from(slot.size));
             if flow == Flow::Congested {
-                context.clients.congest(consumer.peer);
+                context.consumers.congestion.congest(consumer.peer);
                 break;
             }
         }
         if seqs.is_empty() {
             return false;
         }
-        context.delivered += self.lanes[lane].waiting.remove_run(seqs.clone());
+        context.outcome.delivered += self.lanes[lane].waiting.remove_run(seqs.clone());
         self.bodies.unpage_run(seqs.clone());
         if !is_durable {
-            self.settle_run(lane, seqs, bytes, &mut Releases::to(context.store));
+            self.settle_run(lane, seqs, bytes, &mut context.store.releases());
         }
         if !self.policy.strict_order_dispatch {
             self.bindings.rotate(binding);

@@ -1,85 +1,31 @@
-//! Who a client is, and what it may do.
+//! Logs clients in, and decides what each may do.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use crate::broker::commands::Reply;
-use crate::broker::tasks::Task;
-use crate::broker::{Broker, Closing, PeerId};
-use crate::command::{ConnectionInfo, Destination, Failure, FailureKind, Millis, Text};
+use super::logins::Login;
+use super::request::{Reply, Wait};
+use crate::broker::Broker;
+use crate::broker::peer::{Closing, PeerId};
+use crate::command::{ConnectionInfo, Destination, Failure, FailureKind, Text};
 use crate::config::{Access, Right, User};
 
-/// Checking a hashed password takes some 30 ms, in which nobody else is served. They are kept this far apart.
-const HASHING_INTERVAL: Millis = 250;
-const WRONG_PASSWORDS_REMEMBERED: usize = 16;
-
-pub enum Login {
-    Accepted(Arc<User>),
-    Refused,
-    /// It takes a check of a hashed password, and those are rationed. Ask again later.
-    Busy,
-}
-
-/// What costly checks have shown, as keyed digests. Once a user's password is known, none is needed again.
-#[derive(Default)]
-struct Verdicts {
-    right: Option<u128>,
-    wrong: VecDeque<u128>,
-}
-
-#[derive(Default)]
-pub struct Logins {
-    keys: [RandomState; 2],
-    verdicts: HashMap<String, Verdicts>,
-    waiting: VecDeque<(PeerId, ConnectionInfo)>,
-    next_hashing: Millis,
-    planned: Option<Millis>,
-}
-
 impl Broker {
-    /// For the admin port, which has a user of its own beside those of the messaging ports.
+    /// Checks a login to the admin port, which has a user of its own besides those of the messaging ports.
     #[cfg(feature = "admin")]
     pub fn check_login(&mut self, name: &str, password: &[u8]) -> Login {
-        self.check_password(self.settings.access.console_user(name).cloned(), password)
-    }
-
-    fn check_password(&mut self, user: Option<Arc<User>>, password: &[u8]) -> Login {
-        let Some(user) = user else { return Login::Refused };
-        let verdict = |is_right| if is_right { Login::Accepted(user.clone()) } else { Login::Refused };
-        if !user.password.is_costly() {
-            return verdict(user.password.verify(password));
-        }
-        let [high, low] =
-            self.logins.keys.each_ref().map(|key| u128::from(key.hash_one((&user.name, password))));
-        let digest = high << 64 | low;
-        let known = self.logins.verdicts.entry(user.name.clone()).or_default();
-        if known.right.is_none() && !known.wrong.contains(&digest) {
-            // A clock that was set back must not lock everybody out.
-            if (self.now + 1..=self.now + HASHING_INTERVAL).contains(&self.logins.next_hashing) {
-                return Login::Busy;
-            }
-            self.logins.next_hashing = self.now + HASHING_INTERVAL;
-            if user.password.verify(password) {
-                known.right = Some(digest);
-            } else {
-                known.wrong.truncate(WRONG_PASSWORDS_REMEMBERED - 1);
-                known.wrong.push_front(digest);
-            }
-        }
-        verdict(known.right == Some(digest))
+        self.logins.check(self.settings.access.console_user(name), password, self.now)
     }
 
     pub(in crate::broker) fn log_in(&mut self, peer: PeerId, info: ConnectionInfo) -> Result<Reply, Failure> {
         let access = &self.settings.access;
         let name = info.user_name.as_ref().map(Text::to_str).unwrap_or_default().into_owned();
-        let user = if access.is_open() || self.clients[peer].peer_info.is_trusted {
+        let user = if access.is_open() || self.clients[peer].peer_info().is_trusted {
             Ok(None)
         } else if let Some(anonymous) = access.anonymous().filter(|_| name.is_empty()) {
             Ok(Some(anonymous.clone()))
         } else {
             let password = info.password.as_ref().map(Text::to_str).unwrap_or_default();
-            match self.check_password(access.user(&name).cloned(), password.as_bytes()) {
+            match self.logins.check(access.user(&name), password.as_bytes(), self.now) {
                 Login::Accepted(user) => Ok(Some(user)),
                 Login::Refused => {
                     let name = info.user_name.clone().unwrap_or_default();
@@ -87,10 +33,9 @@ impl Broker {
                         .because(format_args!("User name [{name}] or password is invalid.")))
                 }
                 Login::Busy => {
-                    self.clients[peer].is_waiting = true;
-                    self.logins.waiting.push_back((peer, info));
-                    self.tasks.plan_once(&mut self.logins.planned, self.logins.next_hashing, Task::Login);
-                    return Ok(Reply::Later);
+                    let wait = Wait::Login(info.header);
+                    self.logins.postpone(peer, info, &mut self.tasks);
+                    return Ok(self.clients[peer].wait_for(wait));
                 }
             }
         };
@@ -100,34 +45,32 @@ impl Broker {
         }
     }
 
-    /// Spends the next costly check, and lets in all whom the verdicts now cover.
+    /// Checks one hashed password, and answers every waiting login that the known results decide.
     pub(in crate::broker) fn verify_next_login(&mut self) {
         self.logins.planned = None;
         let mut waiting = std::mem::take(&mut self.logins.waiting);
         waiting.retain(|(peer, _)| self.clients.get(*peer).is_some());
         let served = waiting.front().and_then(|(_, info)| info.user_name.clone());
         for (peer, info) in waiting {
-            let header = info.header;
             match self.clients.get(peer).is_some().then(|| self.log_in(peer, info)) {
                 None | Some(Ok(Reply::Later)) => {}
-                Some(outcome) => self.finish_waiting(peer, header, outcome),
+                Some(outcome) => self.resume(peer, outcome),
             }
         }
-        // A storm against one user must not keep the others waiting.
+        // The user who was just served goes last, so that a flood of guesses at one user holds up no other.
         self.logins.waiting.make_contiguous().sort_by_key(|(_, info)| info.user_name == served);
     }
 
-    /// New rights hold at once, also for consumers that are open. Clients whose user is gone are closed.
+    /// Replaces the users and their rights, with immediate effect. A client is closed if its user is gone, or if it
+    /// may no longer read what one of its consumers reads.
     pub fn set_access(&mut self, access: Access) {
         let old = std::mem::replace(&mut self.settings.access, access);
         let access = &self.settings.access;
         let password = |access: &Access, name: &str| access.user(name).map(|user| user.password.clone());
-        self.logins.verdicts.retain(|name, _| password(&old, name) == password(access, name));
+        self.logins.forget_changed(|name| password(&old, name) != password(access, name));
 
         let mut dismissed = Vec::new();
-        for client in
-            self.clients.peers.iter_mut().flatten().filter(|it| it.info.is_some() && !it.peer_info.is_trusted)
-        {
+        for client in self.clients.iter_mut().filter(|it| it.is_logged_in() && !it.peer_info().is_trusted) {
             let was_anonymous = |user: &Arc<User>| old.anonymous().is_some_and(|it| Arc::ptr_eq(it, user));
             client.last_writable = None;
             client.user = match client.user.take().filter(|user| !was_anonymous(user)) {
@@ -138,10 +81,9 @@ impl Broker {
             let may_read = |user: &User, destination: &Destination| {
                 destination.members().iter().all(|member| allows(access, user, Right::Read, member))
             };
-            let mut reads = client.consumers.values().map(|key| &self.consumers[*key].destination);
-            if !client.user.as_ref().is_some_and(|user| reads.all(|destination| may_read(user, destination)))
-            {
-                dismissed.push(client.peer);
+            let mut reads = client.consumers().map(|key| self.consumers[key].destination());
+            if !client.user().is_some_and(|user| reads.all(|destination| may_read(user, destination))) {
+                dismissed.push(client.peer());
             }
         }
         for peer in dismissed {
@@ -152,12 +94,9 @@ impl Broker {
         }
     }
 
-    /// `destination` is no composite.
+    /// Whether the client has a right to `destination`, which must not be a composite.
     pub(in crate::broker) fn may(&self, peer: PeerId, right: Right, destination: &Destination) -> bool {
-        self.clients[peer]
-            .user
-            .as_ref()
-            .is_none_or(|user| allows(&self.settings.access, user, right, destination))
+        self.clients[peer].user().is_none_or(|user| allows(&self.settings.access, user, right, destination))
     }
 
     pub(in crate::broker) fn check_right(
@@ -169,7 +108,7 @@ impl Broker {
         if self.may(peer, right, destination) {
             return Ok(());
         }
-        let name = self.clients[peer].user.as_ref().map_or("", |user| &user.name);
+        let name = self.clients[peer].user().map_or("", |user| &user.name);
         let verb = match right {
             Right::Read => "read from",
             Right::Write => "write to",
@@ -180,8 +119,9 @@ impl Broker {
     }
 }
 
-/// Temporary destinations are guarded by their owners, and the stock client cannot work without their advisories.
-pub fn allows(access: &Access, user: &User, right: Right, destination: &Destination) -> bool {
+/// Temporary destinations need no right, because ownership guards them. Their advisories need none either, because
+/// the stock client cannot work without them.
+fn allows(access: &Access, user: &User, right: Right, destination: &Destination) -> bool {
     let about_temporaries = [&b"ActiveMQ.Advisory.TempQueue"[..], b"ActiveMQ.Advisory.TempTopic"];
     destination.is_temporary()
         || (right == Right::Read

@@ -1,76 +1,75 @@
-//! Opens and closes links, and the connections, sessions and producers on them.
+//! Opens and closes peers, and the connections, sessions and producers on them.
 
 use std::sync::Arc;
 
-use crate::broker::client::state::{Client, Producer};
-use crate::broker::commit::output::Output;
-use crate::broker::consume::acks::LastSeen;
+use super::state::{Client, Producer};
+use crate::broker::checks::{check_limit, check_name, required};
+use crate::broker::commit::Output;
+use crate::broker::consume::LastSeen;
+use crate::broker::peer::{Closing, PeerId, PeerInfo};
 use crate::broker::table::ConsumerKey;
 use crate::broker::tasks::Task;
-use crate::broker::{Broker, Closing, PeerId, PeerInfo, check_limit, check_name, manage, required};
+use crate::broker::{Broker, manage};
 use crate::command::{
     BrokerInfo, Cacheable, ConnectionControl, ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure,
     FailureKind, Millis, ObjectId, ProducerId, ProducerInfo, RemoveInfo, SessionId, SessionInfo, Text,
 };
 use crate::config::User;
 
-/// A refused client gets this long to read the reason, and cannot try again any faster.
+/// A refused client gets this long to read the reason, and so cannot try again any faster.
 const DISMISSAL_DELAY: Millis = 2000;
 
 impl Broker {
-    /// A link has finished its protocol's handshake.
+    /// Adds a peer that has finished its protocol's handshake, and greets it.
     pub fn connect(&mut self, peer: PeerId, peer_info: PeerInfo) {
-        let index = peer.index as usize;
-        if let Some(Some(stale)) = self.clients.peers.get(index) {
-            self.disconnect(stale.peer);
+        if let Some(stale) = self.clients.at(peer.index as usize) {
+            self.disconnect(stale.peer());
         }
         let greeting = BrokerInfo {
-            broker_id: Some(self.id.clone()),
+            broker_id: Some(self.ids.broker().clone()),
             broker_url: Some(peer_info.listener.clone()),
             broker_name: Some(self.settings.broker_name.as_str().into()),
             peer_broker_infos: Some(Box::default()),
             ..Default::default()
         };
-        self.output.push(peer, Output::Command(greeting.into()));
-        self.system_producer.url.get_or_insert_with(|| peer_info.listener.clone());
-        if index >= self.clients.peers.len() {
-            self.clients.peers.resize_with(index + 1, || None);
-        }
-        self.clients.peers[index] = Some(Box::new(Client::new(peer, peer_info, self.now)));
+        self.output.send(peer, greeting);
+        self.system_producer.note_listener(&peer_info.listener);
+        self.clients.insert(Client::new(peer, peer_info, self.now));
     }
 
-    /// A link is gone. Whatever its consumers held counts as delivered.
+    /// Removes a peer that is gone. The messages that its consumers held count as delivered once.
     pub fn disconnect(&mut self, peer: PeerId) {
         if self.clients.get(peer).is_some() {
             self.abandon_parked(peer);
             self.remove_connection(peer, RemoveInfo::UNKNOWN_DELIVERED, false);
-            self.clients.peers[peer.index as usize] = None;
+            self.consumers.decongest(peer);
+            self.clients.remove(peer);
         }
     }
 
-    /// Forgets a link, and has it closed after the answers that it is owed.
+    /// Removes a peer, and has it closed after the answers that it is owed.
     pub(in crate::broker) fn close_peer(&mut self, peer: PeerId, why: Closing) {
         if let Some(client) = self.clients.get_mut(peer) {
-            self.output.push_after(&mut client.changed_in, peer, Output::Close(why));
+            client.send_when_durable(Output::Close(why), &mut self.output);
             self.disconnect(peer);
         }
     }
 
-    /// Refuses a connection, and all else that comes over its link until that is closed.
-    pub(in crate::broker) fn refuse(&mut self, peer: PeerId, failure: Failure) -> Failure {
+    /// Refuses a login, and every later command of the peer until it is closed.
+    pub(super) fn refuse(&mut self, peer: PeerId, failure: Failure) -> Failure {
         self.clients[peer].refusal = Some(Box::new(failure.clone()));
         self.tasks.plan(self.now + DISMISSAL_DELAY, Task::Dismiss(peer));
         failure
     }
 
     pub(in crate::broker) fn dismiss_refused(&mut self, peer: PeerId) {
-        if let Some(refusal) = self.clients.get(peer).and_then(|client| client.refusal.as_ref()) {
+        if let Some(refusal) = self.clients.get(peer).and_then(Client::refusal) {
             self.close_peer(peer, Closing::Dismissed(refusal.to_string()));
         }
     }
 
-    /// `user` is who the credentials have turned out to be.
-    pub(in crate::broker) fn add_connection(
+    /// Completes a login whose credentials have been found to be those of `user`.
+    pub(super) fn add_connection(
         &mut self,
         peer: PeerId,
         mut info: ConnectionInfo,
@@ -81,18 +80,16 @@ impl Broker {
         let client_id = info.client_id.clone().unwrap_or_default();
         check_name(&client_id, "client id", FailureKind::InvalidClientId)?;
 
-        if let Some(&older) = self.clients.by_connection.get(&id) {
-            if self.clients[older].user.as_ref().map(|user| &user.name)
-                != user.as_ref().map(|user| &user.name)
-            {
+        if let Some(older) = self.clients.with_connection(&id) {
+            if self.clients[older].user().map(|user| &user.name) != user.as_ref().map(|user| &user.name) {
                 return Err(
                     FailureKind::Security.because(format_args!("The connection {id} is another user's"))
                 );
             }
             self.close_peer(older, Closing::Dismissed("its client has connected anew".into()));
         }
-        if let Some(&holder) = self.clients.by_client_id.get(&client_id) {
-            let (broker, address) = (&self.settings.broker_name, &self.clients[holder].peer_info.address);
+        if let Some(holder) = self.clients.with_client_id(&client_id) {
+            let (broker, address) = (&self.settings.broker_name, &self.clients[holder].peer_info().address);
             let reason =
                 format_args!("Broker: {broker} - Client: {client_id} already connected from {address}");
             return Err(FailureKind::InvalidClientId.because(reason));
@@ -101,15 +98,13 @@ impl Broker {
         self.output.push(peer, Output::Admit);
         if info.manageable {
             let (connected_brokers, reconnect_to) = (Some(Text::default()), Some(Text::default()));
-            let control = ConnectionControl { connected_brokers, reconnect_to, ..Default::default() };
-            self.output.push(peer, Output::Command(control.into()));
+            self.output
+                .send(peer, ConnectionControl { connected_brokers, reconnect_to, ..Default::default() });
         }
-        self.clients.by_connection.insert(id, peer);
-        self.clients.by_client_id.insert(client_id, peer);
-        self.clients.admitted += 1;
+        self.clients.register(peer, id, client_id);
         let client = &mut self.clients[peer];
-        (info.password, info.broker_path, info.client_ip) =
-            (None, None, Some(client.peer_info.address.clone()));
+        (info.password, info.broker_path) = (None, None);
+        info.client_ip = Some(client.peer_info().address.clone());
         (client.info, client.user) = (Some(info), user);
         self.advise_connection(peer);
         Ok(())
@@ -117,8 +112,8 @@ impl Broker {
 
     fn remove_connection(&mut self, peer: PeerId, last_seen: i64, is_orderly: bool) {
         self.remove_children(peer, None, last_seen, is_orderly);
-        for place in std::mem::take(&mut self.clients[peer].temporaries) {
-            self.remove_destination(place);
+        for temporary in std::mem::take(&mut self.clients[peer].temporaries) {
+            self.remove_destination(temporary);
         }
         self.roll_back_all_of(peer);
         let client = &mut self.clients[peer];
@@ -126,29 +121,27 @@ impl Broker {
         if let Some(ConnectionInfo { connection_id: Some(id), client_id: Some(client_id), .. }) =
             client.info.take()
         {
-            self.clients.by_connection.remove(&id);
-            self.clients.by_client_id.remove(&client_id);
+            self.clients.unregister(&id, &client_id);
             self.advise_connection_gone(&id);
         }
     }
 
-    /// Removes the consumers and then the producers of one session, or of all.
+    /// Removes the consumers and then the producers of one session, or of all sessions.
     fn remove_children(&mut self, peer: PeerId, session: Option<i64>, last_seen: i64, is_orderly: bool) {
         let client = &self.clients[peer];
         let is_meant = |candidate: i64| session.is_none_or(|session| session == candidate);
-        let consumers = client.consumers.iter().filter(|(id, _)| is_meant(id.session()));
-        let mut consumers: Vec<ConsumerKey> = consumers.map(|(_, key)| *key).collect();
-        consumers.sort_by_key(|key| self.consumers[*key].age);
+        let mut consumers: Vec<ConsumerKey> =
+            client.consumers().filter(|key| is_meant(self.consumers[*key].id().session())).collect();
+        consumers.sort_by_key(|key| self.consumers[*key].serial());
         let mut producers: Vec<ProducerId> =
             client.producers.keys().filter(|id| is_meant(id.session())).cloned().collect();
-        producers.sort_by_key(|id| client.producers[id].age);
+        producers.sort_by_key(|id| client.producers[id].serial);
 
-        let is_shared = consumers.iter().filter(|key| !self.consumers[**key].ignores_congestion).count() > 1;
-        // Youngest first, so that no exclusive seat is handed on to one that is about to go too.
-        consumers
-            .into_iter()
-            .rev()
-            .for_each(|key| self.remove_consumer(key, LastSeen { id: last_seen, is_shared }));
+        let is_shared = consumers.iter().filter(|key| !self.consumers[**key].is_advisory()).count() > 1;
+        // The youngest goes first, so that an exclusive queue is not handed to a consumer that is about to go too.
+        for key in consumers.into_iter().rev() {
+            self.remove_consumer(key, LastSeen { id: last_seen, is_shared });
+        }
         producers.iter().for_each(|id| self.remove_producer(peer, id, is_orderly));
     }
 
@@ -187,25 +180,23 @@ impl Broker {
             if !manage::is_statistics(destination) {
                 self.open_for_sending(peer, destination)?;
             }
-            for member in destination.members() {
-                *self.clients.producer_counts.entry(member).or_default() += 1;
-            }
+            destination.members().into_iter().for_each(|member| self.clients.count_producer(member));
         }
         self.advise_producer(&info, true);
-        let age = self.next_id();
-        self.clients[peer].has_windows |= info.window_size > 0;
-        self.clients[peer].producers.insert(id, Producer { info, age });
+        let serial = self.next_id();
+        let client = &mut self.clients[peer];
+        client.has_windows |= info.window_size > 0;
+        client.producers.insert(id, Producer { info, serial });
         Ok(())
     }
 
     fn remove_producer(&mut self, peer: PeerId, id: &ProducerId, is_orderly: bool) {
         let Some(Producer { info, .. }) = self.clients[peer].producers.remove(id) else { return };
         for member in info.destination.iter().flat_map(Destination::members) {
-            match self.clients.producer_count(&member) {
-                ..=1 => self.clients.producer_counts.remove(&member),
-                count => self.clients.producer_counts.insert(member.clone(), count - 1),
-            };
-            self.destinations.note_activity(&member, self.now);
+            self.clients.uncount_producer(&member);
+            if let Some(key) = self.destinations.find(&member) {
+                self.destinations[key].note_activity(self.now);
+            }
         }
         self.advise_producer(&info, false);
         if is_orderly {

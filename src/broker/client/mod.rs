@@ -1,3 +1,17 @@
-pub mod access;
-pub mod connection;
-pub mod state;
+//! Clients: their connections, sessions and producers, their logins and rights, and the commands that they wait on.
+
+mod access;
+mod clients;
+mod connection;
+mod logins;
+mod parked;
+mod request;
+mod state;
+
+pub use clients::Clients;
+#[cfg(feature = "admin")]
+pub use logins::Login;
+pub use logins::Logins;
+pub use parked::Parked;
+pub use request::{Reply, Request, Wait};
+pub use state::Client;

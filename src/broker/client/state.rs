@@ -1,61 +1,59 @@
-//! What the broker knows of each link.
+//! The state of one client.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::hint::cold_path;
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use crate::broker::backlog::consumer::Consumer;
-use crate::broker::commit::output::CommitNumber;
-use crate::broker::publish::flow::Parked;
+use super::parked::Parked;
+use super::request::{Reply, Wait};
+use crate::broker::commit::{CommitNumber, Output, PendingOutput};
+use crate::broker::peer::{PeerId, PeerInfo};
 use crate::broker::table::{ConsumerKey, DestinationKey, TransactionKey};
-use crate::broker::{PeerId, PeerInfo};
 use crate::command::{
-    ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure, FailureKind, IdMap, Millis, ProducerId,
-    ProducerInfo, Text,
+    ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure, FailureKind, Header, IdMap, Message,
+    Millis, ProducerAck, ProducerId, ProducerInfo, Text,
 };
 use crate::config::User;
 use crate::store::Id;
 
-/// The session that every connection has without asking.
+/// Every connection has this session without asking for it.
 const IMPLIED_SESSION: i64 = -1;
+/// The stock client charges its producer window this much for a message, on top of the payload.
+const WINDOW_BYTES_PER_MESSAGE: usize = 1024;
 
 pub struct Client {
-    pub peer: PeerId,
-    pub peer_info: PeerInfo,
-    #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only operators ask"))]
-    pub opened_at: Millis,
-    /// Without its password. `None` until it has logged in.
-    pub info: Option<ConnectionInfo>,
-    /// `None` has every right.
-    pub user: Option<Arc<User>>,
-    /// The last destination that it was found to have the right to send to.
-    pub last_writable: Option<Destination>,
-    /// Its answers wait until this round is durable.
-    pub changed_in: CommitNumber,
-    /// Its next commands wait for a login, or for a large commit.
-    pub is_waiting: bool,
-    pub refusal: Option<Box<Failure>>,
-    pub parked: Option<Box<Parked>>,
-    is_congested: bool,
-    stalled: Vec<ConsumerKey>,
-    pub sessions: BTreeSet<i64>,
-    pub producers: IdMap<ProducerId, Producer>,
-    /// Whether any of its producers has had a window.
-    pub has_windows: bool,
-    pub consumers: IdMap<ConsumerId, ConsumerKey>,
-    pub temporaries: BTreeSet<DestinationKey>,
-    pub transactions: Vec<TransactionKey>,
+    peer: PeerId,
+    peer_info: PeerInfo,
+    opened_at: Millis,
+    /// The login, without its password. It is `None` until the client has logged in.
+    pub(super) info: Option<ConnectionInfo>,
+    /// A client without a user has every right.
+    pub(super) user: Option<Arc<User>>,
+    /// Caches the last destination that the user was found to have the right to send to.
+    pub(super) last_writable: Option<Destination>,
+    /// Why the login was refused.
+    pub(super) refusal: Option<Box<Failure>>,
+    /// The client's answers wait until this commit is durable.
+    changed_in: CommitNumber,
+    wait: Option<Wait>,
+    parked: Option<Box<Parked>>,
+    pub(super) sessions: BTreeSet<i64>,
+    pub(super) producers: IdMap<ProducerId, Producer>,
+    /// Whether any producer has had a window. If none has, a send needs no look-up of its producer.
+    pub(super) has_windows: bool,
+    consumers: IdMap<ConsumerId, ConsumerKey>,
+    pub(super) temporaries: BTreeSet<DestinationKey>,
+    transactions: Vec<TransactionKey>,
 }
 
 pub struct Producer {
     pub info: ProducerInfo,
-    /// Higher for a younger producer.
-    pub age: Id,
+    /// A younger producer has a higher serial number.
+    pub serial: Id,
 }
 
 impl Client {
-    pub fn new(peer: PeerId, peer_info: PeerInfo, opened_at: Millis) -> Self {
+    pub(super) fn new(peer: PeerId, peer_info: PeerInfo, opened_at: Millis) -> Self {
         Self {
             peer,
             peer_info,
@@ -63,12 +61,10 @@ impl Client {
             info: None,
             user: None,
             last_writable: None,
-            changed_in: 0,
-            is_waiting: false,
             refusal: None,
+            changed_in: 0,
+            wait: None,
             parked: None,
-            is_congested: false,
-            stalled: Vec::new(),
             sessions: BTreeSet::new(),
             producers: IdMap::default(),
             has_windows: false,
@@ -78,6 +74,39 @@ impl Client {
         }
     }
 
+    #[inline]
+    pub fn peer(&self) -> PeerId {
+        self.peer
+    }
+
+    pub fn peer_info(&self) -> &PeerInfo {
+        &self.peer_info
+    }
+
+    #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only operators ask"))]
+    pub fn opened_at(&self) -> Millis {
+        self.opened_at
+    }
+
+    #[inline]
+    pub fn is_logged_in(&self) -> bool {
+        self.info.is_some()
+    }
+
+    pub fn info(&self) -> Option<&ConnectionInfo> {
+        self.info.as_ref()
+    }
+
+    #[inline]
+    pub fn user(&self) -> Option<&User> {
+        self.user.as_deref()
+    }
+
+    pub fn refusal(&self) -> Option<&Failure> {
+        self.refusal.as_deref()
+    }
+
+    #[inline]
     pub fn connection_id(&self) -> Option<&ConnectionId> {
         self.info.as_ref()?.connection_id.as_ref()
     }
@@ -86,17 +115,7 @@ impl Client {
         self.info.as_ref()?.client_id.as_ref()
     }
 
-    #[inline]
-    pub fn consumer(&self, id: &ConsumerId) -> Option<ConsumerKey> {
-        self.consumers.get(id).copied()
-    }
-
-    #[inline]
-    pub fn is_known_to_write_to(&self, destination: &Destination) -> bool {
-        self.user.is_none() || self.last_writable.as_ref() == Some(destination)
-    }
-
-    /// Ids name their connection, and a client may only use its own.
+    /// Every id names its connection, and a client may only use the ids of its own.
     #[inline(always)]
     pub fn check_owns(&self, connection: &Text) -> Result<(), Failure> {
         if self.connection_id().map(ConnectionId::name) == Some(connection) {
@@ -115,90 +134,124 @@ impl Client {
         Err(FailureKind::IllegalState
             .because(format_args!("The session {connection}:{session} does not exist")))
     }
-}
 
-#[derive(Default)]
-pub struct Clients {
-    /// By [`PeerId::index`].
-    pub peers: Vec<Option<Box<Client>>>,
-    pub by_connection: IdMap<ConnectionId, PeerId>,
-    pub by_client_id: HashMap<Text, PeerId>,
-    /// How many producers name each destination, alone or in a composite.
-    pub producer_counts: IdMap<Destination, usize>,
-    pub admitted: u64,
-}
-
-impl Clients {
     #[inline]
-    pub fn get(&self, peer: PeerId) -> Option<&Client> {
-        self.peers.get(peer.index as usize)?.as_deref().filter(|client| client.peer == peer)
+    pub fn is_known_to_write_to(&self, destination: &Destination) -> bool {
+        self.user.is_none() || self.last_writable.as_ref() == Some(destination)
+    }
+
+    pub fn note_writable(&mut self, destination: &Destination) {
+        self.last_writable = Some(destination.clone());
     }
 
     #[inline]
-    pub fn get_mut(&mut self, peer: PeerId) -> Option<&mut Client> {
-        self.peers.get_mut(peer.index as usize)?.as_deref_mut().filter(|client| client.peer == peer)
+    pub fn note_change(&mut self, output: &PendingOutput) {
+        self.changed_in = output.current_commit();
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Client> {
-        self.peers.iter().flatten().map(Box::as_ref)
-    }
-
-    pub fn producer_count(&self, destination: &Destination) -> usize {
-        self.producer_counts.get(destination).copied().unwrap_or(0)
-    }
-
-    /// Whether the consumer's link takes deliveries. If not, the consumer is woken when it does.
+    /// Queues output behind the client's earlier answers, to leave when all that the client has changed is durable.
     #[inline]
-    pub fn is_open_to(&mut self, key: ConsumerKey, consumer: &mut Consumer) -> bool {
-        let client = &mut self[consumer.peer];
-        if !client.is_congested || consumer.ignores_congestion {
-            return true;
+    pub fn send_when_durable(&mut self, answer: Output, output: &mut PendingOutput) {
+        output.push_after(&mut self.changed_in, self.peer, answer);
+    }
+
+    #[inline]
+    pub fn accepts_input(&self) -> bool {
+        self.wait.is_none() && !self.parked().is_some_and(Parked::stops_input)
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.wait.is_some()
+    }
+
+    /// Leaves the client unread until `Broker::resume`. The result is the reply for the command that has to wait.
+    pub fn wait_for(&mut self, wait: Wait) -> Reply {
+        self.wait = Some(wait);
+        Reply::Later
+    }
+
+    /// Returns the header of the command that the client was waiting on.
+    pub fn end_wait(&mut self) -> Option<Header> {
+        self.wait.take().map(Wait::header)
+    }
+
+    #[inline]
+    pub fn parked(&self) -> Option<&Parked> {
+        self.parked.as_deref()
+    }
+
+    pub fn parked_mut(&mut self) -> Option<&mut Parked> {
+        self.parked.as_deref_mut()
+    }
+
+    pub fn parked_or_default(&mut self) -> &mut Parked {
+        self.parked.get_or_insert_default()
+    }
+
+    pub fn take_parked(&mut self) -> Option<Box<Parked>> {
+        self.parked.take()
+    }
+
+    pub fn producer(&self, id: &ProducerId) -> Option<&Producer> {
+        self.producers.get(id)
+    }
+
+    pub fn producers(&self) -> impl ExactSizeIterator<Item = (&ProducerId, &Producer)> {
+        self.producers.iter()
+    }
+
+    #[inline]
+    pub fn has_windows(&self) -> bool {
+        self.has_windows
+    }
+
+    /// Returns the ack that reopens the producer's window after an asynchronous send, if the producer has a window.
+    #[inline(always)]
+    pub fn window_credit(&self, message: &Message) -> Option<ProducerAck> {
+        let id =
+            message.producer_id.as_ref().filter(|_| self.has_windows && !message.header.response_required)?;
+        self.producers.get(id).filter(|producer| producer.info.window_size > 0)?;
+        let size = (WINDOW_BYTES_PER_MESSAGE + message.payload_len()).try_into().unwrap_or(i32::MAX);
+        Some(ProducerAck { producer_id: Some(id.clone()), size, ..Default::default() })
+    }
+
+    #[inline]
+    pub fn consumer(&self, id: &ConsumerId) -> Option<ConsumerKey> {
+        self.consumers.get(id).copied()
+    }
+
+    pub fn consumers(&self) -> impl ExactSizeIterator<Item = ConsumerKey> {
+        self.consumers.values().copied()
+    }
+
+    pub fn add_consumer(&mut self, id: ConsumerId, key: ConsumerKey) {
+        self.consumers.insert(id, key);
+    }
+
+    pub fn remove_consumer(&mut self, id: &ConsumerId) {
+        self.consumers.remove(id);
+    }
+
+    pub fn add_temporary(&mut self, key: DestinationKey) {
+        self.temporaries.insert(key);
+    }
+
+    pub fn remove_temporary(&mut self, key: DestinationKey) {
+        self.temporaries.remove(&key);
+    }
+
+    /// Returns the open transactions that the client has begun or joined, the oldest first.
+    pub fn transactions(&self) -> &[TransactionKey] {
+        &self.transactions
+    }
+
+    pub fn join_transaction(&mut self, key: TransactionKey) {
+        self.transactions.push(key);
+    }
+
+    pub fn leave_transaction(&mut self, key: TransactionKey) {
+        if let Some(index) = self.transactions.iter().rposition(|open| *open == key) {
+            self.transactions.remove(index);
         }
-        cold_path();
-        if !std::mem::replace(&mut consumer.is_stalled, true) {
-            client.stalled.push(key);
-        }
-        false
-    }
-
-    pub fn congest(&mut self, peer: PeerId) {
-        self[peer].is_congested = true;
-    }
-
-    /// The consumers that have waited.
-    pub fn decongest(&mut self, peer: PeerId) -> Vec<ConsumerKey> {
-        let Some(client) = self.get_mut(peer) else { return Vec::new() };
-        client.is_congested = false;
-        let mut stalled = std::mem::take(&mut client.stalled);
-        // The first is the one that filled the link, and must not go first again.
-        let first = stalled.len().min(1);
-        stalled.rotate_left(first);
-        stalled
-    }
-
-    pub fn remove_consumer(&mut self, key: ConsumerKey, consumer: &Consumer) {
-        let client = &mut self[consumer.peer];
-        client.consumers.remove(&consumer.id);
-        if consumer.is_stalled {
-            client.stalled.retain(|stalled| *stalled != key);
-        }
-    }
-}
-
-impl Index<PeerId> for Clients {
-    type Output = Client;
-
-    #[inline]
-    #[track_caller]
-    fn index(&self, peer: PeerId) -> &Client {
-        self.get(peer).expect("a live link")
-    }
-}
-
-impl IndexMut<PeerId> for Clients {
-    #[inline]
-    #[track_caller]
-    fn index_mut(&mut self, peer: PeerId) -> &mut Client {
-        self.get_mut(peer).expect("a live link")
     }
 }

@@ -1,15 +1,16 @@
-//! Holds back what must not leave before the sync that covers it.
+//! Holds back the output that must not leave before the sync that covers it.
 
 use std::collections::VecDeque;
 
+use crate::broker::peer::{Closing, OutputSink, PeerId};
 use crate::broker::table::BacklogKey;
-use crate::broker::{Broker, Closing, OutputSink, PeerId};
 use crate::command::Command;
-use crate::store::{Mark, StoreError};
+use crate::store::Mark;
 
-/// Counts commits. What changes now belongs to the current round.
+/// Numbers the store's commits. A change that is made now belongs to the current commit.
 pub type CommitNumber = u64;
 
+/// Anything but a delivery that the broker has for a peer. The variants match the methods of [`OutputSink`].
 pub enum Output {
     Command(Command),
     Admit,
@@ -24,30 +25,27 @@ enum Waiter {
 
 #[derive(Default)]
 pub struct PendingOutput {
-    commits: CommitNumber,
+    last_commit: CommitNumber,
     durable: CommitNumber,
     wants_sync: bool,
+    /// Each waiter is released when its commit is durable.
     waiting: VecDeque<(CommitNumber, Waiter)>,
-    /// The syncs that were asked for and are not yet reported done.
+    /// The syncs that the store was asked for and has not reported done.
     syncing: VecDeque<(CommitNumber, Mark)>,
-    /// Free to leave.
+    /// The output that is free to leave.
     outbox: VecDeque<(PeerId, Output)>,
 }
 
 impl PendingOutput {
     #[inline]
     pub fn current_commit(&self) -> CommitNumber {
-        self.commits + 1
+        self.last_commit + 1
     }
 
-    /// Whether the next commit will sync.
+    /// Whether the current commit will sync.
     #[inline]
     pub fn wants_sync(&self) -> bool {
         self.wants_sync
-    }
-
-    pub fn ask_for_sync(&mut self) {
-        self.wants_sync = true;
     }
 
     pub fn is_syncing(&self) -> bool {
@@ -58,13 +56,18 @@ impl PendingOutput {
         !self.outbox.is_empty()
     }
 
-    /// Output that promises nothing about the disk.
+    /// Queues output that promises nothing about the disk.
     pub fn push(&mut self, to: PeerId, output: Output) {
         self.outbox.push_back((to, output));
     }
 
-    /// Output that leaves once the round `after` is durable. If it has to wait, so does all that follows with the
-    /// same `after`, which keeps a link's answers in order.
+    /// Queues a command that promises nothing about the disk.
+    pub fn send(&mut self, to: PeerId, command: impl Into<Command>) {
+        self.push(to, Output::Command(command.into()));
+    }
+
+    /// Queues output that may leave once the commit `after` is durable. If the output has to wait, `after` moves
+    /// up, so that the peer's later answers wait behind it and stay in order.
     pub fn push_after(&mut self, after: &mut CommitNumber, to: PeerId, output: Output) {
         if *after <= self.durable {
             return self.push(to, output);
@@ -73,7 +76,7 @@ impl PendingOutput {
         self.hold(Waiter::Output(to, output));
     }
 
-    /// Lifts the backlog's oldest barrier once the current round is durable.
+    /// Has the backlog's oldest barrier lifted once the current commit is durable.
     pub fn hold_backlog(&mut self, backlog: BacklogKey) {
         self.hold(Waiter::Backlog(backlog));
     }
@@ -94,42 +97,29 @@ impl PendingOutput {
             }
         }
     }
-}
 
-impl Broker {
-    /// Whether this turn will end in a sync, which more input could share.
-    pub fn wants_sync(&self) -> bool {
-        self.output.wants_sync
+    pub(super) fn ask_for_sync(&mut self) {
+        self.wants_sync = true;
     }
 
-    /// One write for all that changed, and a sync if anything waits for one. Then [`Self::dispatch`] has the
-    /// receipts and the messages that waited.
-    pub fn commit(&mut self) -> Result<(), StoreError> {
-        self.audit.save(&mut *self.store);
-        let sync = std::mem::take(&mut self.output.wants_sync);
-        self.store.commit(sync)?;
-        self.output.commits += 1;
-        if sync {
-            self.output.syncing.push_back((self.output.commits, self.store.mark()));
+    /// Ends the current commit, which took the store to `mark`.
+    pub(super) fn note_commit(&mut self, mark: Mark) {
+        self.last_commit += 1;
+        if std::mem::take(&mut self.wants_sync) {
+            self.syncing.push_back((self.last_commit, mark));
         }
-        while let Some((current_commit, _)) =
-            self.output.syncing.pop_front_if(|(_, mark)| *mark <= self.store.durable())
-        {
-            self.output.durable = current_commit;
+    }
+
+    /// Frees the output that the store's `durable` mark covers, and reports each backlog whose barrier it covers.
+    pub(super) fn release(&mut self, durable: Mark, mut lift_barrier: impl FnMut(BacklogKey)) {
+        while let Some((commit, _)) = self.syncing.pop_front_if(|(_, mark)| *mark <= durable) {
+            self.durable = commit;
         }
-        while let Some((_, waiter)) =
-            self.output.waiting.pop_front_if(|(current_commit, _)| *current_commit <= self.output.durable)
-        {
+        while let Some((_, waiter)) = self.waiting.pop_front_if(|(commit, _)| *commit <= self.durable) {
             match waiter {
-                Waiter::Output(peer, output) => self.output.push(peer, output),
-                Waiter::Backlog(key) => {
-                    if let Some(backlog) = self.backlogs.get_mut(key) {
-                        backlog.lift_barrier();
-                        self.tasks.mark_dirty(key, backlog);
-                    }
-                }
+                Waiter::Output(peer, output) => self.push(peer, output),
+                Waiter::Backlog(backlog) => lift_barrier(backlog),
             }
         }
-        Ok(())
     }
 }

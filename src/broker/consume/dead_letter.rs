@@ -1,18 +1,17 @@
-//! What becomes of a message that was given up on: another try later, or the dead-letter queue.
+//! Sends a message that has failed to the dead-letter queue, or schedules another try.
 
 use std::time::Duration;
 
-use crate::broker::scheduler::firing::{self as schedule, JOB_ID};
+use crate::broker::Broker;
+use crate::broker::backlog::FAILURE_CAUSE;
+use crate::broker::scheduler::{JOB_ID, REDELIVERY_DELAY, job_id};
 use crate::broker::table::DestinationKey;
-use crate::broker::{Broker, millis};
+use crate::broker::tasks::millis;
 use crate::command::primitive::Primitive;
 use crate::command::{Destination, Message, Text, Throwable};
 use crate::config::{DeadLetterPolicy, DeadLetterTarget, RedeliveryPolicy};
 
-pub const FAILURE_CAUSE: &str = "dlqDeliveryFailureCause";
 pub const ORIGINAL_EXPIRATION: &str = "originalExpiration";
-/// The last delay of a retry. The stock client also takes it as the sign that the broker counts redeliveries.
-pub const REDELIVERY_DELAY: &str = "redeliveryDelay";
 
 #[derive(Clone, Copy)]
 pub enum Cause<'a> {
@@ -22,10 +21,11 @@ pub enum Cause<'a> {
 }
 
 impl Broker {
-    /// The message has left its backlog in this same commit, so it is never in both places or in neither.
-    pub(in crate::broker) fn dead_letter(
+    /// Dead-letters a message. It must have left its backlog in the current commit, so that a crash leaves it in
+    /// exactly one of the two.
+    pub(super) fn dead_letter(
         &mut self,
-        place: DestinationKey,
+        destination: DestinationKey,
         mut message: Box<Message>,
         cause: Cause<'_>,
     ) {
@@ -47,10 +47,10 @@ impl Broker {
         else {
             return;
         };
-        self.count(place, |counters| counters.dead_lettered += 1);
-        self.advise_dead_lettered(place, &message);
+        self.destinations.count(destination, |counters| counters.dead_lettered += 1);
+        self.advise_dead_lettered(destination, &message);
 
-        // One that is poisoned on the dead-letter queue itself goes to the back of it, as it was.
+        // A message that fails on the dead-letter queue itself goes to the back of that queue, unchanged.
         if !is_dead_already {
             let cause = match cause {
                 Cause::Poison(Some(throwable)) => throwable.to_string(),
@@ -72,7 +72,8 @@ impl Broker {
                     .then_some(("originalDeliveryMode", Primitive::String(b"NON_PERSISTENT"))),
             );
             message.edit_properties(&[], &properties);
-            message.expiration = expiration.map_or(0, |time_to_live| self.after(time_to_live));
+            message.expiration =
+                expiration.map_or(0, |time_to_live| self.now.saturating_add(millis(time_to_live)));
             message.original_transaction_id = message.transaction_id.take();
         }
         (message.persistent, message.redelivery_counter) = (true, 0);
@@ -83,27 +84,27 @@ impl Broker {
         }
     }
 
-    /// `redelivery_counter` is how often the broker has tried the message again.
-    pub(in crate::broker) fn retry_or_dead_letter(
+    /// Applies the redelivery policy. The message's `redelivery_counter` counts the broker's earlier retries.
+    pub(super) fn retry_or_dead_letter(
         &mut self,
-        place: DestinationKey,
+        destination: DestinationKey,
         mut message: Box<Message>,
         cause: Cause<'_>,
     ) {
-        let policy = self.destinations[place].policy.clone();
+        let policy = self.destinations[destination].policy().clone();
         let Some(redelivery) = policy.redelivery.as_ref().filter(|_| !message.is_expired(self.now)) else {
-            return self.dead_letter(place, message, cause);
+            return self.dead_letter(destination, message, cause);
         };
         let tries = message.redelivery_counter.max(0) as u32;
         if redelivery.maximum_redeliveries.is_some_and(|maximum| tries >= maximum) {
             if redelivery.send_to_dlq_if_max_retries_exceeded {
-                self.dead_letter(place, message, cause);
+                self.dead_letter(destination, message, cause);
             }
             return;
         }
         let previous = message.property(REDELIVERY_DELAY.as_bytes()).and_then(Primitive::as_integer);
         let delay = millis(next_delay(redelivery, previous.filter(|_| tries > 0)));
-        let job_id = schedule::job_id(&message);
+        let job_id = job_id(&message);
         message.edit_properties(
             &[],
             &[(REDELIVERY_DELAY, Primitive::Long(delay)), (JOB_ID, Primitive::String(job_id.as_bytes()))],

@@ -1,7 +1,16 @@
-pub mod acks;
-pub mod browse;
-pub mod dead_letter;
-pub mod dispatch;
-pub mod durable;
-pub mod expiry;
-pub mod subscribe;
+//! The way of a message out of the broker: subscriptions, dispatch, pulls, acks, expiry and dead letters.
+
+mod acks;
+mod dead_letter;
+mod dispatch;
+mod durable;
+mod durables;
+mod expiry;
+mod pull;
+mod subscribe;
+
+pub use acks::LastSeen;
+#[cfg(feature = "admin")]
+pub use dead_letter::ORIGINAL_EXPIRATION;
+pub use durables::Durables;
+pub use subscribe::compile_selector;

@@ -1,11 +1,8 @@
-//! What is counted for operators.
+//! The counters that operators see.
 
-use crate::broker::Broker;
-use crate::broker::destination::state::DestinationState;
-use crate::broker::table::DestinationKey;
 use crate::command::Millis;
 
-/// Since the broker started.
+/// The counts since the broker started.
 #[derive(Clone, Copy, Default)]
 pub struct Counters {
     pub enqueued: u64,
@@ -17,7 +14,7 @@ pub struct Counters {
     pub waits: Waits,
 }
 
-/// The times from arrival to acknowledgement.
+/// Sums up the times from a message's arrival to its acknowledgement, in milliseconds.
 #[derive(Clone, Copy, Default)]
 pub struct Waits {
     pub count: u64,
@@ -39,23 +36,5 @@ impl Waits {
         self.max = self.max.max(other.max);
         self.sum = self.sum.saturating_add(other.sum);
         self.count += other.count;
-    }
-}
-
-impl DestinationState {
-    /// Updates its counters and the totals alike.
-    #[inline]
-    pub fn count(&mut self, totals: &mut Counters, update: impl Fn(&mut Counters)) {
-        update(&mut self.counters);
-        if !self.is_advisory {
-            update(totals);
-        }
-    }
-}
-
-impl Broker {
-    #[inline]
-    pub(in crate::broker) fn count(&mut self, key: DestinationKey, update: impl Fn(&mut Counters)) {
-        self.destinations[key].count(&mut self.totals, update);
     }
 }

@@ -1,5 +1,5 @@
-//! `ActiveMQ.Retain`: a topic remembers the last message that is marked so, for retroactive subscribers.
-//! As in ActiveMQ, it does not outlive a restart.
+//! A topic remembers the last message that is marked `ActiveMQ.Retain`, for retroactive subscribers. As in ActiveMQ,
+//! that message does not survive a restart.
 
 use crate::broker::Broker;
 use crate::broker::table::{BacklogKey, DestinationKey};
@@ -10,7 +10,7 @@ const RETAIN: &str = "ActiveMQ.Retain";
 const RETAINED: &str = "ActiveMQ.Retained";
 
 impl Broker {
-    /// A marked message without a body only clears the last one.
+    /// Replaces the topic's last value if the message is marked. A marked message without a body only clears it.
     #[inline]
     pub(in crate::broker) fn keep_if_retained(&mut self, key: DestinationKey, message: &Message) {
         if !matches!(
@@ -19,25 +19,23 @@ impl Broker {
         ) {
             return;
         }
-        self.destinations[key].last_value = None;
+        let topic = &mut self.destinations[key];
+        topic.last_value = None;
         let framing = if message.kind == BodyKind::Text { size_of::<i32>() } else { 0 };
         if message.content.as_ref().is_none_or(|content| content.len() <= framing) {
             return;
         }
         if !self.memory.allows(message.footprint() + self.memory.limit() / 8) {
-            return log::debug!(
-                "there is no memory to retain a message of {}",
-                self.destinations[key].destination
-            );
+            return log::debug!("there is no memory to retain a message of {}", topic.name());
         }
         let mut copy = Box::new(message.clone());
         copy.edit_properties(&[RETAIN], &[(RETAINED, Primitive::Bool(true))]);
-        self.destinations[key].last_value = Some(self.memory.hold(copy));
+        topic.last_value = Some(self.memory.hold(copy));
     }
 
     pub(in crate::broker) fn replay_last_values(&mut self, key: BacklogKey, topics: &Destination) {
-        // A history has the message already.
-        if self.destinations[self.backlogs[key].place].history.is_some() {
+        // A subscription that starts with a history has the message already.
+        if self.destinations[self.backlogs[key].destination()].history.is_some() {
             return;
         }
         for topic in self.destinations.covered_by(topics) {

@@ -1,60 +1,57 @@
-//! How places and their backlogs come to be, and how they go.
+//! Creates and removes destinations and their backlogs.
 
+use super::state::{DestinationState, is_pattern, is_virtual_topic};
+use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Role};
-use crate::broker::destination::counters::Counters;
-use crate::broker::destination::state::DestinationState;
+use crate::broker::checks::check_limit;
+use crate::broker::peer::PeerId;
 use crate::broker::table::{BacklogKey, DestinationKey};
-use crate::broker::tasks::Task;
-use crate::broker::{Broker, PeerId, check_limit, millis};
+use crate::broker::tasks::{Task, millis};
 use crate::command::{Destination, DestinationInfo, Failure, FailureKind, Millis};
 use crate::config::Right;
 use crate::store::{Id, Metadata};
 
+/// A destination that is in use is checked for inactivity no more often than this, whatever its policy says.
+const COLLECTION_INTERVAL_MIN: Millis = 20;
+
 impl Broker {
-    /// The place of a name that a client uses, made on the spot if the client may do that.
+    /// Finds the destination that a client names, or creates it if the client may do that.
     pub(in crate::broker) fn open_destination(
         &mut self,
         peer: PeerId,
-        destination: &Destination,
+        name: &Destination,
     ) -> Result<DestinationKey, Failure> {
-        if let Some(key) = self.destinations.find(destination) {
+        if let Some(key) = self.destinations.find(name) {
             return Ok(key);
         }
-        if destination.is_temporary() && !is_pattern(destination) {
-            return Err(FailureKind::NoSuchDestination.because(destination));
+        if name.is_temporary() && !is_pattern(name) {
+            return Err(FailureKind::NoSuchDestination.because(name));
         }
-        if !is_pattern(destination) && !destination.is_advisory() && !self.is_virtual_topic(destination) {
-            self.check_right(peer, Right::Admin, destination)?;
+        if !is_pattern(name) && !name.is_advisory() && !is_virtual_topic(name, &self.settings) {
+            self.check_right(peer, Right::Admin, name)?;
         }
         self.check_destination_limit()?;
-        Ok(self.create_destination(destination, None))
+        Ok(self.create_destination(name, None))
     }
 
     pub(in crate::broker) fn check_destination_limit(&self) -> Result<(), Failure> {
-        check_limit(self.destinations.table.len(), self.settings.limits.destinations, "destinations")
+        check_limit(self.destinations.len(), self.settings.limits.destinations, "destinations")
     }
 
-    /// For the broker's own sends. `None` for a temporary destination that is gone.
+    /// Finds or creates a destination for a send of the broker's own. A temporary one that is gone stays gone.
     #[inline]
-    pub(in crate::broker) fn ensure_destination(
-        &mut self,
-        destination: &Destination,
-    ) -> Option<DestinationKey> {
-        let known = self.destinations.find(destination);
-        known.or_else(|| (!destination.is_temporary()).then(|| self.create_destination(destination, None)))
+    pub(in crate::broker) fn ensure_destination(&mut self, name: &Destination) -> Option<DestinationKey> {
+        let known = self.destinations.find(name);
+        known.or_else(|| (!name.is_temporary()).then(|| self.create_destination(name, None)))
     }
 
-    pub(in crate::broker) fn create_destination(
-        &mut self,
-        destination: &Destination,
-        owner: Option<PeerId>,
-    ) -> DestinationKey {
+    pub(super) fn create_destination(&mut self, name: &Destination, owner: Option<PeerId>) -> DestinationKey {
         let log = self.next_id();
-        let key = self.insert_destination(destination, log, owner);
+        let key = self.insert_destination(name, log, owner);
         if self.destinations[key].is_listed() && owner.is_none() {
             self.store_destination(key);
         }
-        if destination.is_queue() {
+        if name.is_queue() {
             self.open_backlog(key, log, Role::Queue, owner.is_none().then_some(log), None);
         }
         self.apply_policy(key);
@@ -64,107 +61,75 @@ impl Broker {
         key
     }
 
-    /// Enters a place, new or recovered, that has no backlog yet.
-    pub(in crate::broker) fn insert_destination(
-        &mut self,
-        destination: &Destination,
-        log: Id,
-        owner: Option<PeerId>,
-    ) -> DestinationKey {
-        let is_pattern = is_pattern(destination);
-        let key = self.destinations.table.insert(DestinationState {
-            destination: destination.clone(),
-            log,
-            // Each message draws an id, so no earlier run has come this far in any log.
-            next_seq: self.ids.next,
-            policy: self.settings.policies.resolve(destination),
-            backlogs: Vec::new(),
-            history: None,
-            last_value: None,
-            is_pattern,
-            is_addressable: !destination.is_composite() && !destination.is_wildcard(),
-            is_advisory: destination.is_advisory(),
-            // A pattern that names a temporary topic before it exists is not its owner's.
-            patterns: if is_pattern || owner.is_some() {
-                Vec::new()
-            } else {
-                self.destinations.patterns_over(destination).collect()
-            },
-            composite: self
-                .settings
-                .composites
-                .iter()
-                .position(|composite| composite.from.matches(destination)),
-            is_virtual_topic: self.is_virtual_topic(destination),
-            feed: self.feed_of(destination),
-            owner,
-            is_stored: false,
-            browsers: 0,
-            is_full: false,
-            warned_at: None,
-            last_active: self.now,
-            collect_at: None,
-            trim_at: None,
-            counters: Counters::default(),
-        });
-        self.destinations.by_name.insert(destination.clone(), key);
+    /// Adds a destination from the store. [`Self::complete_destination`] follows once its backlogs are recovered.
+    pub(in crate::broker) fn recover_destination(&mut self, name: &Destination, log: Id) -> DestinationKey {
+        let key = self.insert_destination(name, log, None);
+        self.destinations[key].is_stored = true;
+        key
+    }
+
+    pub(in crate::broker) fn complete_destination(&mut self, key: DestinationKey) {
+        let destination = &mut self.destinations[key];
+        destination.backlogs.sort_by_key(|backlog| self.backlogs[*backlog].reader());
+        if destination.backlogs.is_empty() && destination.is_pattern() {
+            return self.remove_destination(key);
+        }
+        // A repair may have saved a queue and lost its reader.
+        if destination.backlogs.is_empty() && destination.name().is_queue() {
+            let (owner, reader) = (destination.log(), self.next_id());
+            self.open_backlog(key, reader, Role::Queue, Some(owner), None);
+        }
+        self.apply_policy(key);
+    }
+
+    fn insert_destination(&mut self, name: &Destination, log: Id, owner: Option<PeerId>) -> DestinationKey {
+        // Each message draws an id, so no earlier run has come as far as the next id in any log.
+        let first_seq = self.ids.peek();
+        let destination = DestinationState::new(name, log, first_seq, owner, &self.settings, self.now);
+        let key = self.destinations.insert(destination);
         if let Some(owner) = owner {
-            self.destinations.temporaries.insert(log, key);
-            self.clients[owner].temporaries.insert(key);
-        }
-        if let Some(feed) = &self.destinations.table[key].feed {
-            self.destinations.feeds.add(key, feed);
-        }
-        if is_pattern {
-            self.destinations
-                .covered_by(destination)
-                .into_iter()
-                .for_each(|topic| self.destinations[topic].patterns.push(key));
-            self.destinations.patterns.push((key, destination.members()));
+            self.clients[owner].add_temporary(key);
         }
         key
     }
 
-    /// Gives a place what its policy and the open wildcards call for.
-    pub(in crate::broker) fn apply_policy(&mut self, key: DestinationKey) {
-        let place = &self.destinations[key];
-        if !place.is_listed() || place.owner.is_some() {
+    /// Gives a destination the wildcard consumers that cover it, and the history and the timer of its policy.
+    fn apply_policy(&mut self, key: DestinationKey) {
+        let destination = &self.destinations[key];
+        if !destination.is_listed() || destination.owner().is_some() {
             return;
         }
-        if place.destination.is_queue() {
+        if destination.name().is_queue() {
             self.bind_wildcard_consumers(key);
-        } else if place.policy.retention.is_some() {
+        } else if destination.policy().retention.is_some() {
             self.retain(key);
         }
         self.plan_collection(key, self.now);
     }
 
+    /// Writes the destination's metadata, so that it survives a restart.
     pub(in crate::broker) fn store_destination(&mut self, key: DestinationKey) {
-        let place = &mut self.destinations[key];
-        place.is_stored = true;
-        let paused =
-            place.destination.is_queue() && place.backlogs.iter().any(|it| self.backlogs[*it].is_paused);
-        self.store
-            .define(place.log, Metadata::Destination { destination: place.destination.clone(), paused });
+        let state = &mut self.destinations[key];
+        state.is_stored = true;
+        let destination = state.name().clone();
+        let paused = destination.is_queue() && state.backlogs.iter().any(|it| self.backlogs[*it].is_paused());
+        self.store.define(state.log(), Metadata::Destination { destination, paused });
     }
 
-    /// A backlog with an `owner`, the id of a fact, survives a restart. It starts with what the history `like` has.
+    /// Opens a backlog and its reader in the store. The backlog survives a restart if it has an `owner`, the id of
+    /// some metadata. With a `history`, it starts with the messages of that history.
     pub(in crate::broker) fn open_backlog(
         &mut self,
-        place: DestinationKey,
+        destination: DestinationKey,
         reader: Id,
         role: Role,
         owner: Option<Id>,
-        like: Option<BacklogKey>,
+        history: Option<BacklogKey>,
     ) -> BacklogKey {
-        self.store.open_reader(
-            reader,
-            self.destinations[place].log,
-            owner,
-            like.map(|like| self.backlogs[like].reader),
-        );
-        let key = self.insert_backlog(place, reader, role);
-        if let Some(history) = like {
+        let like = history.map(|history| self.backlogs[history].reader());
+        self.store.open_reader(reader, self.destinations[destination].log(), owner, like);
+        let key = self.insert_backlog(destination, reader, role);
+        if let Some(history) = history {
             self.inherit(key, history);
         }
         key
@@ -176,122 +141,100 @@ impl Broker {
         reader: Id,
         role: Role,
     ) -> BacklogKey {
-        let place = &mut self.destinations[key];
-        let is_history = matches!(role, Role::History);
-        let backlog = self.backlogs.insert(Backlog::new(key, place, reader, role));
-        place.backlogs.push(backlog);
+        let destination = &mut self.destinations[key];
+        let (is_history, policy) = (matches!(role, Role::History), destination.policy().clone());
+        let backlog = Backlog::new(key, destination.log(), reader, role, policy, destination.is_stored);
+        let backlog = self.backlogs.insert(backlog);
+        destination.backlogs.push(backlog);
         if is_history {
-            place.history = Some(backlog);
+            destination.history = Some(backlog);
         }
         backlog
     }
 
-    /// Discards a subscription's backlog, and with the last one a place that only subscriptions had a use for.
+    /// Discards a subscription's backlog. A pattern or an advisory topic goes with its last subscription.
     pub(in crate::broker) fn close_subscription(&mut self, key: BacklogKey) {
-        let Some(&Backlog { place: place_key, reader, .. }) = self.backlogs.get(key) else { return };
-        let place = &mut self.destinations[place_key];
-        if let Ok(position) =
-            place.backlogs.binary_search_by_key(&reader, |other| self.backlogs[*other].reader)
-        {
-            place.backlogs.remove(position);
+        let Some(backlog) = self.backlogs.get(key) else { return };
+        let (topic_key, reader) = (backlog.destination(), backlog.reader());
+        let topic = &mut self.destinations[topic_key];
+        if let Ok(index) = topic.backlogs.binary_search_by_key(&reader, |it| self.backlogs[*it].reader()) {
+            topic.backlogs.remove(index);
         }
-        place.last_active = self.now;
-        let is_spent = place.backlogs.is_empty() && !place.is_listed();
+        topic.note_activity(self.now);
+        let is_unused = topic.backlogs.is_empty() && !topic.is_listed();
         self.drop_backlog(key);
-        if is_spent {
-            self.remove_destination(place_key);
+        if is_unused {
+            self.remove_destination(topic_key);
         }
     }
 
     fn drop_backlog(&mut self, key: BacklogKey) {
         let Some(mut backlog) = self.backlogs.remove(key) else { return };
-        self.tasks.withdraw(&mut backlog.expiry.planned, Task::Expire(key));
-        self.store.close_reader(backlog.reader);
-        if matches!(backlog.role, Role::Durable(_) | Role::Position { .. }) {
-            self.store.forget(backlog.reader);
+        backlog.cancel_sweep(key, &mut self.tasks);
+        self.store.close_reader(backlog.reader());
+        if matches!(backlog.role(), Role::Durable(_) | Role::Position { .. }) {
+            self.store.forget(backlog.reader());
             self.durables.remove(&backlog);
         }
-        for consumer in backlog.bindings.consumers() {
-            self.consumers[consumer].bindings.retain(|(seated_at, _)| *seated_at != key);
-        }
+        backlog.consumers().for_each(|consumer| self.consumers[consumer].forget_backlog(key));
         self.note_room();
     }
 
-    /// With all its messages and subscriptions, whoever uses it.
+    /// Removes a destination with all its messages and subscriptions, even if it is in use.
     pub(in crate::broker) fn remove_destination(&mut self, key: DestinationKey) {
         if self.destinations[key].is_listed() {
             self.advise_destination(key, DestinationInfo::REMOVE);
         }
-        let Some(mut place) = self.destinations.table.remove(key) else { return };
-        self.destinations.by_name.remove(&place.destination);
-        self.tasks.withdraw(&mut place.collect_at, Task::Collect(key));
-        self.tasks.withdraw(&mut place.trim_at, Task::Trim(key));
-        place.backlogs.into_iter().for_each(|backlog| self.drop_backlog(backlog));
-        if place.is_stored {
-            self.store.forget(place.log);
+        let Some(mut destination) = self.destinations.remove(key) else { return };
+        self.tasks.withdraw(&mut destination.collect_at, Task::Collect(key));
+        self.tasks.withdraw(&mut destination.trim_at, Task::Trim(key));
+        destination.backlogs.iter().for_each(|backlog| self.drop_backlog(*backlog));
+        if destination.is_stored {
+            self.store.forget(destination.log());
         }
-        if let Some(owner) = place.owner {
-            self.destinations.temporaries.remove(&place.log);
-            self.clients[owner].temporaries.remove(&key);
-        }
-        if let Some(feed) = &place.feed {
-            self.destinations.feeds.remove(key, feed);
-        } else if place.is_virtual_topic {
-            self.destinations.feeds.forget(&place.destination);
-        }
-        if place.is_pattern {
-            self.destinations.patterns.retain(|(pattern, _)| *pattern != key);
-            for topic in self.destinations.covered_by(&place.destination) {
-                self.destinations[topic].patterns.retain(|pattern| *pattern != key);
-            }
+        if let Some(owner) = destination.owner() {
+            self.clients[owner].remove_temporary(key);
         }
     }
 
-    /// Browsers and offline durable subscriptions count.
+    /// Counts a destination's consumers, including browsers and offline durable subscriptions.
     pub(in crate::broker) fn consumer_count(&self, key: DestinationKey) -> usize {
-        let place = &self.destinations[key];
-        let seated = |backlog: &BacklogKey| self.backlogs[*backlog].bindings.table.len();
-        if place.destination.is_queue() {
-            return place.browsers + place.backlogs.iter().map(seated).sum::<usize>();
+        let destination = &self.destinations[key];
+        let backlogs = destination.backlogs.iter().map(|key| &self.backlogs[*key]);
+        if destination.name().is_queue() {
+            return destination.browsers + backlogs.map(Backlog::consumer_count).sum::<usize>();
         }
-        let direct = match place.history {
-            None => place.backlogs.len(),
-            Some(_) => (place.backlogs.iter())
-                .map(|key| if matches!(self.backlogs[*key].role, Role::Durable(_)) { 1 } else { seated(key) })
+        let direct = match destination.history {
+            None => destination.backlogs.len(),
+            Some(_) => backlogs
+                .map(|it| if matches!(it.role(), Role::Durable(_)) { 1 } else { it.consumer_count() })
                 .sum(),
         };
-        direct
-            + place.patterns.iter().map(|pattern| self.destinations[*pattern].backlogs.len()).sum::<usize>()
+        direct + destination.patterns.iter().map(|it| self.destinations[*it].backlogs.len()).sum::<usize>()
     }
 
     fn plan_collection(&mut self, key: DestinationKey, idle_since: Millis) {
-        let place = &mut self.destinations[key];
-        if place.policy.gc_inactive_destinations && !self.settings.destinations.contains(&place.destination) {
-            let timeout = millis(place.policy.inactive_timeout_before_gc).max(crate::broker::RETRY_DELAY);
-            self.tasks.plan_once(
-                &mut place.collect_at,
-                idle_since.saturating_add(timeout),
-                Task::Collect(key),
-            );
+        let destination = &mut self.destinations[key];
+        let policy = destination.policy();
+        if policy.gc_inactive_destinations && !self.settings.destinations.contains(destination.name()) {
+            let timeout = millis(policy.inactive_timeout_before_gc).max(COLLECTION_INTERVAL_MIN);
+            let at = idle_since.saturating_add(timeout);
+            self.tasks.plan_once(&mut destination.collect_at, at, Task::Collect(key));
         }
     }
 
     pub(in crate::broker) fn collect_if_inactive(&mut self, key: DestinationKey) {
-        let Some(place) = self.destinations.table.get_mut(key) else { return };
-        place.collect_at = None;
-        let place = &self.destinations[key];
+        let Some(destination) = self.destinations.get_mut(key) else { return };
+        destination.collect_at = None;
+        let destination = &self.destinations[key];
         let is_in_use = self.consumer_count(key) > 0
-            || self.clients.producer_count(&place.destination) > 0
-            || place.backlogs.iter().any(|backlog| self.backlogs[*backlog].depth() > 0);
-        let idle_since = if is_in_use { self.now } else { place.last_active };
-        if is_in_use || self.now - idle_since < millis(place.policy.inactive_timeout_before_gc) {
+            || self.clients.producer_count(destination.name()) > 0
+            || destination.backlogs.iter().any(|backlog| self.backlogs[*backlog].depth() > 0);
+        let idle_since = if is_in_use { self.now } else { destination.last_active() };
+        if is_in_use || self.now - idle_since < millis(destination.policy().inactive_timeout_before_gc) {
             return self.plan_collection(key, idle_since);
         }
-        log::info!("{} is removed, being empty and unused", place.destination);
+        log::info!("{} is removed, being empty and unused", destination.name());
         self.remove_destination(key);
     }
-}
-
-fn is_pattern(destination: &Destination) -> bool {
-    destination.is_topic() && (destination.is_composite() || destination.is_wildcard())
 }

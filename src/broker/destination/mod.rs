@@ -1,7 +1,14 @@
-pub mod control;
-pub mod counters;
-pub mod last_value;
-pub mod lifecycle;
-pub mod retention;
-pub mod state;
-pub mod virtual_topic;
+//! Queues and topics: how they are found, created and removed, and what is counted and retained for each.
+
+mod control;
+mod counters;
+mod destinations;
+mod feeds;
+mod last_value;
+mod lifecycle;
+mod retention;
+mod state;
+mod virtual_topic;
+
+pub use counters::{Counters, Waits};
+pub use destinations::{Destinations, checked_members, covers};

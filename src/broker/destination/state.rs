@@ -1,157 +1,225 @@
-//! Queues and topics, and how they are found.
+//! The state of one queue or topic.
 
-use std::collections::BTreeMap;
-use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use crate::broker::destination::counters::Counters;
-use crate::broker::destination::virtual_topic::{Feed, Feeds};
+use super::counters::Counters;
+use super::feeds::Feed;
 use crate::broker::memory::ChargedMessage;
-use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey, OfDestination, Table};
-use crate::broker::{PeerId, check_name};
-use crate::command::{Destination, Failure, FailureKind, IdMap, Millis};
-use crate::config::Policy;
+use crate::broker::peer::PeerId;
+use crate::broker::table::{BacklogKey, DestinationKey};
+use crate::command::{Destination, Millis};
+use crate::config::{Policy, Settings};
 use crate::store::{Id, Seq};
 
+/// A destination that stays full is logged this often.
+const FULL_WARNING_INTERVAL: Millis = 30_000;
+
 pub struct DestinationState {
-    pub destination: Destination,
-    /// Also the id of its fact.
-    pub log: Id,
-    pub next_seq: Seq,
-    pub policy: Arc<Policy>,
-    /// A queue's one, or a topic's subscriptions and history, in the order of their readers' ids.
-    pub backlogs: Vec<BacklogKey>,
-    pub history: Option<BacklogKey>,
+    name: Destination,
+    /// The id of the destination's log in the store, and of its metadata.
+    log: Id,
+    next_seq: Seq,
+    policy: Arc<Policy>,
+    /// A queue has one backlog. A topic has its subscriptions and its history, in the order of their readers' ids.
+    pub(super) backlogs: Vec<BacklogKey>,
+    pub(super) history: Option<BacklogKey>,
     /// The last message that was marked `ActiveMQ.Retain`.
-    pub last_value: Option<ChargedMessage>,
-    /// A wildcard or composite topic that somebody subscribes to. Nothing is sent to it: it gets a copy from each
-    /// topic that it covers, so that its subscribers see them all in one order.
-    pub is_pattern: bool,
-    /// Whether clients may send to it: its name is no wildcard and no composite.
-    pub is_addressable: bool,
-    pub is_advisory: bool,
+    pub(super) last_value: Option<ChargedMessage>,
+    is_pattern: bool,
+    is_addressable: bool,
+    is_advisory: bool,
+    is_virtual_topic: bool,
     /// The patterns that cover this topic.
-    pub patterns: Vec<DestinationKey>,
-    /// The entry of the settings' composites that forwards what is sent here.
-    pub composite: Option<usize>,
-    pub is_virtual_topic: bool,
-    /// The virtual topics that this queue collects from.
-    pub feed: Option<Feed>,
-    /// Of a temporary destination.
-    pub owner: Option<PeerId>,
-    pub is_stored: bool,
-    pub browsers: usize,
-    /// Whether sends are being held back, as last announced.
-    pub is_full: bool,
-    pub warned_at: Option<Millis>,
-    pub last_active: Millis,
-    pub collect_at: Option<Millis>,
-    pub trim_at: Option<Millis>,
-    pub counters: Counters,
+    pub(super) patterns: Vec<DestinationKey>,
+    /// The index of the composite in the settings that forwards the messages sent here.
+    composite: Option<usize>,
+    /// The virtual topics whose messages this queue collects.
+    pub(super) feed: Option<Feed>,
+    /// The client that created a temporary destination.
+    owner: Option<PeerId>,
+    /// Whether the store has the destination's metadata.
+    pub(super) is_stored: bool,
+    pub(super) browsers: usize,
+    /// Whether the last advisory and log line said that the destination is full.
+    is_full: bool,
+    warned_at: Option<Millis>,
+    last_active: Millis,
+    pub(super) collect_at: Option<Millis>,
+    pub(super) trim_at: Option<Millis>,
+    pub(super) counters: Counters,
 }
 
 impl DestinationState {
-    /// Whether clients and operators know of it as a destination.
+    pub(super) fn new(
+        name: &Destination,
+        log: Id,
+        first_seq: Seq,
+        owner: Option<PeerId>,
+        settings: &Settings,
+        now: Millis,
+    ) -> Self {
+        Self {
+            name: name.clone(),
+            log,
+            next_seq: first_seq,
+            policy: settings.policies.resolve(name),
+            backlogs: Vec::new(),
+            history: None,
+            last_value: None,
+            is_pattern: is_pattern(name),
+            is_addressable: !name.is_composite() && !name.is_wildcard(),
+            is_advisory: name.is_advisory(),
+            is_virtual_topic: is_virtual_topic(name, settings),
+            patterns: Vec::new(),
+            composite: settings.composites.iter().position(|composite| composite.from.matches(name)),
+            feed: Feed::of(name, &settings.virtual_topics),
+            owner,
+            is_stored: false,
+            browsers: 0,
+            is_full: false,
+            warned_at: None,
+            last_active: now,
+            collect_at: None,
+            trim_at: None,
+            counters: Counters::default(),
+        }
+    }
+
+    #[inline]
+    pub fn name(&self) -> &Destination {
+        &self.name
+    }
+
+    #[inline]
+    pub fn log(&self) -> Id {
+        self.log
+    }
+
+    #[inline]
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
+    }
+
+    #[inline]
+    pub fn backlogs(&self) -> &[BacklogKey] {
+        &self.backlogs
+    }
+
+    /// Returns the one backlog of a queue.
+    pub fn queue_backlog(&self) -> BacklogKey {
+        self.backlogs[0]
+    }
+
+    pub fn history(&self) -> Option<BacklogKey> {
+        self.history
+    }
+
+    #[inline]
+    pub fn patterns(&self) -> &[DestinationKey] {
+        &self.patterns
+    }
+
+    pub fn composite(&self) -> Option<usize> {
+        self.composite
+    }
+
+    pub fn owner(&self) -> Option<PeerId> {
+        self.owner
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.is_stored
+    }
+
+    /// Whether this is a wildcard or composite topic that somebody subscribes to. Nothing is sent to a pattern. It
+    /// gets a copy from each topic that it covers, so that its subscribers see all those topics in one order.
+    pub fn is_pattern(&self) -> bool {
+        self.is_pattern
+    }
+
+    /// Whether clients may send to this name, which is so unless it is a wildcard or a composite.
+    #[inline]
+    pub fn is_addressable(&self) -> bool {
+        self.is_addressable
+    }
+
+    #[inline]
+    pub fn is_advisory(&self) -> bool {
+        self.is_advisory
+    }
+
+    pub fn is_virtual_topic(&self) -> bool {
+        self.is_virtual_topic
+    }
+
+    /// Whether clients and operators know this as a destination.
     pub fn is_listed(&self) -> bool {
         !self.is_pattern && !self.is_advisory
     }
 
-    /// Whether what is sent here goes to no other place.
+    /// Whether a message that is sent here goes to no other destination.
     #[inline]
     pub fn keeps_its_messages(&self) -> bool {
         !self.is_pattern && !self.is_virtual_topic && self.composite.is_none()
     }
 
-    /// Whether there is more to ask than the store before it takes a message.
+    /// Whether a send has to check more than the room in the store.
     #[inline]
     pub fn has_quota(&self) -> bool {
         self.policy.max_messages.is_some() || self.policy.max_bytes.is_some() || self.is_full
     }
-}
 
-#[derive(Default)]
-pub struct Destinations {
-    pub table: Table<OfDestination, DestinationState>,
-    pub by_name: IdMap<Destination, DestinationKey>,
-    /// With their members.
-    pub patterns: Vec<(DestinationKey, Vec<Destination>)>,
-    /// By age.
-    pub temporaries: BTreeMap<Id, DestinationKey>,
-    /// The queue consumers with a wildcard, by age. They get a seat at each new queue that they cover.
-    pub wildcard_consumers: BTreeMap<Id, ConsumerKey>,
-    pub feeds: Feeds,
-}
-
-impl Destinations {
+    /// Returns the sequence number that the next message will get.
     #[inline]
-    pub fn find(&self, destination: &Destination) -> Option<DestinationKey> {
-        self.by_name.get(destination).copied()
+    pub fn end_seq(&self) -> Seq {
+        self.next_seq
     }
-
-    /// The queues and topics that a name, a wildcard or a composite of them covers, oldest first.
-    pub fn covered_by(&self, pattern: &Destination) -> Vec<DestinationKey> {
-        let members = pattern.members();
-        let mut keys: Vec<DestinationKey> = if members.iter().any(Destination::is_wildcard) {
-            let destinations = self
-                .table
-                .iter()
-                .filter(|(_, place)| !place.is_pattern && covers(&members, &place.destination));
-            destinations.map(|(key, _)| key).collect()
-        } else {
-            members.iter().filter_map(|member| self.find(member)).collect()
-        };
-        keys.sort_by_key(|key| self[*key].log);
-        keys
-    }
-
-    /// A place, and the patterns that get a copy of its messages.
-    #[inline]
-    pub fn logs_of(&self, key: DestinationKey) -> impl Iterator<Item = &DestinationState> {
-        let place = &self[key];
-        std::iter::once(place).chain(place.patterns.iter().map(|pattern| &self[*pattern]))
-    }
-
-    pub fn patterns_over(&self, topic: &Destination) -> impl Iterator<Item = DestinationKey> {
-        self.patterns.iter().filter(|(_, members)| covers(members, topic)).map(|(key, _)| *key)
-    }
-
-    pub fn note_activity(&mut self, destination: &Destination, now: Millis) {
-        if let Some(key) = self.find(destination) {
-            self[key].last_active = now;
-        }
-    }
-}
-
-pub fn covers(members: &[Destination], destination: &Destination) -> bool {
-    members.iter().any(|member| member.matches(destination))
-}
-
-impl Index<DestinationKey> for Destinations {
-    type Output = DestinationState;
 
     #[inline]
-    #[track_caller]
-    fn index(&self, key: DestinationKey) -> &DestinationState {
-        &self.table[key]
+    pub fn draw_seq(&mut self) -> Seq {
+        self.next_seq += 1;
+        self.next_seq - 1
     }
-}
 
-impl IndexMut<DestinationKey> for Destinations {
+    pub fn last_active(&self) -> Millis {
+        self.last_active
+    }
+
     #[inline]
-    #[track_caller]
-    fn index_mut(&mut self, key: DestinationKey) -> &mut DestinationState {
-        &mut self.table[key]
+    pub fn note_activity(&mut self, now: Millis) {
+        self.last_active = now;
+    }
+
+    pub fn add_browser(&mut self) {
+        self.browsers += 1;
+    }
+
+    pub fn remove_browser(&mut self) {
+        self.browsers -= 1;
+    }
+
+    /// Sets whether the destination is full, and returns whether that is a change.
+    pub fn set_full(&mut self, is_full: bool) -> bool {
+        std::mem::replace(&mut self.is_full, is_full) != is_full
+    }
+
+    /// Whether it is time for another log line about a full destination. If so, the interval starts again.
+    pub fn should_warn(&mut self, now: Millis) -> bool {
+        self.warned_at.take_if(|at| now - *at >= FULL_WARNING_INTERVAL);
+        let is_due = self.warned_at.is_none();
+        self.warned_at.get_or_insert(now);
+        is_due
     }
 }
 
-/// The members of a destination as a client has named it.
-pub fn checked_members(destination: &Destination) -> Result<Vec<Destination>, Failure> {
-    check_name(destination.name(), "destination's name", FailureKind::InvalidDestination)?;
-    let members = destination.members();
-    match members.is_empty() {
-        true => {
-            Err(FailureKind::InvalidDestination.because(format_args!("{destination} names no destination")))
-        }
-        false => Ok(members),
-    }
+pub(super) fn is_pattern(name: &Destination) -> bool {
+    name.is_topic() && (name.is_composite() || name.is_wildcard())
+}
+
+pub(super) fn is_virtual_topic(name: &Destination, settings: &Settings) -> bool {
+    !name.is_advisory() && settings.virtual_topics.iter().any(|rule| rule.name.matches(name))
 }

@@ -1,15 +1,16 @@
-//! Why a destination is not moving, in words.
+//! Explains in words why a destination's messages are not moving.
 
-use super::load::reserved;
-use super::views::{DestinationView, as_written};
+use std::collections::BTreeMap;
+
+use super::listing::as_written;
+use super::views::DestinationView;
 use crate::broker::Broker;
-use crate::broker::backlog::consumer::Consumer;
-use crate::broker::backlog::{Backlog, Role};
+use crate::broker::backlog::{Backlog, Consumer, Role};
 use crate::command::{Millis, Text};
 
-/// A full window is normal while it is being worked off. It holds things up after this long without an ack.
+/// A full window is normal while the consumer works through it. It counts as a stall after this long without an ack.
 const FULL_FOR_LONG: Millis = 1000;
-/// Consumers with room hold up nothing, and clients acknowledge in batches, so they get longer.
+/// A consumer that has room gets longer, because it holds up nothing and may be acknowledging in batches.
 const HELD_FOR_LONG: Millis = 10_000;
 /// An empty destination still counts as flowing this long after a message.
 const RECENTLY: Millis = 2000;
@@ -61,11 +62,14 @@ impl Diagnosis {
 impl Broker {
     /// A topic is judged by the subscription that is furthest behind.
     pub fn diagnose(&self, view: &DestinationView) -> Diagnosis {
-        let place = self.destinations.find(&view.destination).map(|key| &self.destinations[key]);
-        let backlogs = place.iter().flat_map(|place| &place.backlogs).map(|key| &self.backlogs[*key]);
-        let owing = backlogs.filter(|backlog| !matches!(backlog.role, Role::History) && backlog.depth() > 0);
-        let is_active = place
-            .is_some_and(|place| place.counters.dispatched > 0 && self.now - place.last_active < RECENTLY);
+        let destination = self.destinations.find(&view.destination).map(|key| &self.destinations[key]);
+        let backlogs =
+            destination.iter().flat_map(|destination| destination.backlogs()).map(|key| &self.backlogs[*key]);
+        let owing =
+            backlogs.filter(|backlog| !matches!(backlog.role(), Role::History) && backlog.depth() > 0);
+        let is_active = destination.is_some_and(|destination| {
+            destination.counters().dispatched > 0 && self.now - destination.last_active() < RECENTLY
+        });
         match owing.max_by_key(|backlog| backlog.depth()) {
             _ if view.is_paused => {
                 State::Paused.because("It is paused: consumers get nothing until it is resumed.")
@@ -77,9 +81,8 @@ impl Broker {
     }
 
     fn diagnose_backlog(&self, backlog: &Backlog) -> Diagnosis {
-        let bindings = &backlog.bindings;
-        if bindings.is_empty() {
-            return match &backlog.role {
+        if !backlog.has_consumers() {
+            return match backlog.role() {
                 _ if backlog.waiting() == 0 => {
                     State::Unacknowledged.because("A transaction that is not completed holds its messages.")
                 }
@@ -95,59 +98,47 @@ impl Broker {
             };
         }
 
-        let active = || {
-            bindings
-                .table
-                .iter()
-                .filter(|(key, _)| bindings.exclusive.is_none_or(|only| only == *key))
-                .map(|(_, binding)| binding)
-        };
-        let has_prospects = |cursor: usize| {
-            let mut lanes = backlog.lanes.iter().zip(bindings.cursors[cursor].positions);
-            lanes.any(|(lane, position)| lane.waiting.first_from(position).is_some())
-        };
-        let silence = |consumer: &Consumer| self.now - consumer.last_progress;
+        let active = || backlog.bindings().active(backlog.lanes());
+        let silence = |consumer: &Consumer| self.now - consumer.last_progress();
         let is_stuck = |consumer: &&Consumer| {
-            (!consumer.has_credit() || consumer.is_stalled) && silence(consumer) >= FULL_FOR_LONG
+            (!consumer.has_credit() || consumer.is_stalled()) && silence(consumer) >= FULL_FOR_LONG
         };
 
         let takers: Vec<&Consumer> = active()
-            .filter(|binding| has_prospects(binding.cursor))
+            .filter(|binding| binding.has_prospects)
             .map(|binding| &self.consumers[binding.consumer])
             .collect();
         if !takers.is_empty() && takers.iter().all(is_stuck) {
-            let whose = match bindings.exclusive {
-                Some(_) => "The exclusive consumer's prefetch window is full",
-                None if takers.len() < bindings.table.len() => {
+            let whose = match backlog.bindings().has_exclusive() {
+                true => "The exclusive consumer's prefetch window is full",
+                false if takers.len() < backlog.consumer_count() => {
                     "Every prefetch window is full where the selector may match"
                 }
-                None => "Every prefetch window is full",
+                false => "Every prefetch window is full",
             };
             return State::PrefetchFull.because(format!("{whose}: {}.", self.name_slowest(takers)));
         }
-        let owners = active()
-            .filter(|binding| !binding.reserved.is_empty())
-            .map(|binding| &self.consumers[binding.consumer]);
+        let owners =
+            active().filter(|binding| binding.has_reserved).map(|binding| &self.consumers[binding.consumer]);
         let owners: Vec<&Consumer> = owners.filter(is_stuck).collect();
         if !owners.is_empty() {
-            let (count, owners) = (messages(reserved(backlog)), self.name_slowest(owners));
+            let (count, owners) = (messages(backlog.reserved()), self.name_slowest(owners));
             return State::GroupBusy.because(format!(
                 "A group's owner is busy, and no other consumer may take {count}: {owners}."
             ));
         }
         if takers.is_empty() && backlog.waiting() > 0 {
-            let mut cursors: Vec<usize> = active().map(|binding| binding.cursor).collect();
-            cursors.sort_unstable();
-            cursors.dedup();
-            let selectors = cursors.iter().filter_map(|cursor| bindings.cursors[*cursor].selector.as_ref());
-            let selectors = list(selectors.map(|(text, _)| quote(&as_written(text))), cursors.len());
+            let cursors: BTreeMap<usize, Option<&Text>> =
+                active().map(|it| (it.cursor, it.selector)).collect();
+            let selectors = cursors.values().flatten().map(|text| quote(&as_written(text)));
+            let selectors = list(selectors, cursors.len());
             return State::NoMatch.because(format!(
                 "No selector matches the {} waiting. In use: {selectors}.",
                 messages(backlog.waiting())
             ));
         }
         let holders =
-            bindings.consumers().map(|key| &self.consumers[key]).filter(|consumer| consumer.outstanding > 0);
+            backlog.consumers().map(|key| &self.consumers[key]).filter(|consumer| consumer.outstanding() > 0);
         let holders: Vec<&Consumer> = holders.collect();
         if takers.is_empty()
             && !holders.is_empty()
@@ -164,20 +155,20 @@ impl Broker {
     }
 
     fn name_slowest(&self, mut consumers: Vec<&Consumer>) -> String {
-        consumers.sort_unstable_by_key(|consumer| (consumer.last_progress, consumer.age));
+        consumers.sort_unstable_by_key(|consumer| (consumer.last_progress(), consumer.serial()));
         let describe = |consumer: &&Consumer| {
-            let client = &self.clients[consumer.peer];
+            let client = &self.clients[consumer.peer()];
             let who = format!(
                 "{} at {}",
                 client.client_id().map(quote).unwrap_or_default(),
-                client.peer_info.address
+                client.peer_info().address
             );
-            let time = duration(self.now - consumer.last_progress);
-            match consumer.outstanding {
-                0 if consumer.prefetch == 0 => {
+            let time = duration(self.now - consumer.last_progress());
+            match consumer.outstanding() {
+                0 if consumer.prefetch() == 0 => {
                     format!("{who} has prefetch 0 and has taken nothing for {time}")
                 }
-                _ if consumer.has_credit() && consumer.is_stalled => {
+                _ if consumer.has_credit() && consumer.is_stalled() => {
                     format!("{who} is not reading its socket, after {time} without an acknowledgement")
                 }
                 held => format!("{who} holds {} and has acknowledged none for {time}", messages(held)),

@@ -1,33 +1,20 @@
-//! Browsing, deleting, moving and retrying the messages of a queue, in the order of their arrival.
+//! Browses, deletes, moves and retries the messages of a queue, in the order of their arrival.
 
+use super::passes::{Browse, Choice, Fate, Found, Pass, Sweep};
 use crate::broker::Broker;
-use crate::broker::backlog::{Backlog, Releases, Slot, summary_of};
-use crate::broker::consume::dead_letter::{FAILURE_CAUSE, ORIGINAL_EXPIRATION, REDELIVERY_DELAY};
-use crate::broker::publish::flow::Claim;
+use crate::broker::backlog::{FAILURE_CAUSE, Slot};
+use crate::broker::commit::summary_of;
+use crate::broker::consume::ORIGINAL_EXPIRATION;
+use crate::broker::publish::Claim;
+use crate::broker::scheduler::REDELIVERY_DELAY;
 use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::command::{Destination, Failure, FailureKind, Message};
-use crate::selector::Selector;
 use crate::store::{Seq, StoreError};
 
 const READS_PER_SLICE: usize = 256;
 const BYTES_PER_SLICE: usize = 512 << 10;
 /// A purge reads only the index.
 const DELETIONS_PER_SLICE: usize = 2048;
-
-pub enum Choice {
-    All,
-    Matching(Selector),
-    Listed(Vec<Seq>),
-}
-
-/// A pass over what a queue held when the pass began, so that it ends however busy the queue is.
-struct Pass {
-    queue: Destination,
-    backlog: BacklogKey,
-    choice: Choice,
-    from: Seq,
-    end: Seq,
-}
 
 impl Pass {
     fn new(broker: &Broker, queue: &Destination, mut choice: Choice) -> Result<Self, Failure> {
@@ -36,34 +23,34 @@ impl Pass {
             seqs.sort_unstable();
             seqs.dedup();
         }
-        let end = broker.destinations[broker.backlogs[backlog].place].next_seq;
+        let end = broker.destinations[broker.backlogs[backlog].destination()].end_seq();
         Ok(Self { queue: queue.clone(), backlog, choice, from: 0, end })
     }
 
-    /// The next of those that are unacknowledged; none at the end.
+    /// Returns the next `count` unacknowledged messages. The list is empty at the end of the pass.
     fn ahead(&self, broker: &Broker, count: usize) -> Result<Vec<Seq>, Failure> {
         let gone =
             || FailureKind::NoSuchDestination.because(format_args!("{} was removed meanwhile", self.queue));
-        let lanes = &broker.backlogs.get(self.backlog).ok_or_else(gone)?.lanes;
+        let lanes = broker.backlogs.get(self.backlog).ok_or_else(gone)?.lanes();
         let mut seqs: Vec<Seq> = match &self.choice {
             Choice::Listed(seqs) => {
                 let rest = seqs[seqs.partition_point(|seq| *seq < self.from)..].iter().copied();
-                rest.filter(|seq| *seq < self.end && lanes.iter().any(|lane| lane.live.contains(*seq)))
+                rest.filter(|seq| *seq < self.end && lanes.iter().any(|lane| lane.live().contains(*seq)))
                     .take(count)
                     .collect()
             }
-            _ => lanes.iter().flat_map(|lane| lane.live.iter_from(self.from).take(count)).collect(),
+            _ => lanes.iter().flat_map(|lane| lane.live().iter_from(self.from).take(count)).collect(),
         };
         seqs.sort_unstable();
         seqs.truncate(seqs.partition_point(|seq| *seq < self.end).min(count));
         Ok(seqs)
     }
 
-    /// Reads some of `seqs`, and gives those that are chosen.
+    /// Reads a prefix of `seqs`, and returns the chosen messages among them.
     fn read(&mut self, broker: &mut Broker, seqs: &[Seq]) -> Result<Vec<(Seq, Message)>, Failure> {
         let backlog = &broker.backlogs[self.backlog];
         let (mut chosen, mut bytes) = (Vec::new(), 0);
-        let messages = backlog.read(seqs, BYTES_PER_SLICE, &mut *broker.store).map_err(unreadable)?;
+        let messages = backlog.read(seqs, BYTES_PER_SLICE, &mut broker.store).map_err(unreadable)?;
         for (&seq, mut message) in seqs.iter().zip(messages) {
             (self.from, bytes) = (seq + 1, bytes + message.payload_len());
             message.redelivery_counter =
@@ -72,7 +59,7 @@ impl Pass {
             {
                 chosen.push((seq, *message));
             }
-            // Those that are in memory come whatever their size.
+            // The read has limited only the stored messages, not those in memory.
             if bytes > BYTES_PER_SLICE {
                 break;
             }
@@ -81,22 +68,13 @@ impl Pass {
     }
 }
 
-pub struct Found {
-    pub sequence: Seq,
-    pub message: Message,
-    pub is_in_flight: bool,
-    pub is_dead_letter: bool,
-}
-
-pub struct Browse(Pass);
-
 impl Browse {
     pub fn new(broker: &Broker, queue: &Destination, choice: Choice, from: Seq) -> Result<Self, Failure> {
         let pass = Pass::new(broker, queue, choice)?;
         Ok(Self(Pass { from, end: pass.end.min(broker.backlogs[pass.backlog].visible_end()), ..pass }))
     }
 
-    /// What one slice finds, which may be nothing, or more than `wanted`. `None` at the end.
+    /// Returns the messages that one slice finds, which may be none or more than `wanted`. Returns `None` at the end.
     pub fn step(&mut self, broker: &mut Broker, wanted: usize) -> Result<Option<Vec<Found>>, Failure> {
         let count = if matches!(self.0.choice, Choice::Matching(_)) {
             READS_PER_SLICE
@@ -116,22 +94,6 @@ impl Browse {
         });
         Ok(Some(found.collect()))
     }
-}
-
-pub enum Fate {
-    Delete,
-    Move(Destination),
-    /// Back to where a dead letter failed.
-    Retry,
-}
-
-/// Takes messages out of a queue. Each leaves it and reaches its new place in one commit.
-pub struct Sweep {
-    pass: Pass,
-    fate: Fate,
-    pub count: u64,
-    /// Chosen, but in flight or with nowhere to go.
-    pub skipped: u64,
 }
 
 impl Sweep {
@@ -154,17 +116,17 @@ impl Sweep {
         Ok(Self { pass, fate, count: 0, skipped: 0 })
     }
 
-    /// One slice. Whether all is done.
+    /// Handles one slice of messages, and returns whether the sweep is done.
     pub fn step(&mut self, broker: &mut Broker) -> Result<bool, Failure> {
         let is_blind = matches!(self.fate, Fate::Delete) && !matches!(self.pass.choice, Choice::Matching(_));
         let seqs = self.pass.ahead(broker, if is_blind { DELETIONS_PER_SLICE } else { READS_PER_SLICE })?;
         let Some(&last) = seqs.last() else { return Ok(true) };
         let backlog = &mut broker.backlogs[self.pass.backlog];
-        let place = backlog.place;
-        if super::load::reserved(backlog) > 0 && !seqs.iter().all(|seq| is_waiting(backlog, *seq)) {
-            backlog.bindings.cancel_reservations(&mut backlog.lanes);
+        let destination = backlog.destination();
+        if backlog.reserved() > 0 && !seqs.iter().all(|seq| backlog.is_waiting(*seq)) {
+            backlog.cancel_reservations();
         }
-        broker.tasks.mark_dirty(self.pass.backlog, backlog);
+        broker.ready.mark_dirty(self.pass.backlog, backlog);
 
         let before = self.count;
         let outcome = if is_blind {
@@ -176,16 +138,16 @@ impl Sweep {
                 .into_iter()
                 .try_for_each(|(seq, message)| self.take(broker, seq, message))
         };
-        broker.count(place, |counters| counters.dequeued += self.count - before);
+        broker.destinations.count(destination, |counters| counters.dequeued += self.count - before);
         broker.note_room();
         outcome.map(|()| false)
     }
 
     fn delete_unread(&mut self, broker: &mut Broker, mut seqs: Vec<Seq>) -> Result<(), Failure> {
         let (backlog, chosen) = (&mut broker.backlogs[self.pass.backlog], seqs.len());
-        seqs.retain(|seq| is_waiting(backlog, *seq));
-        let summaries = backlog.summarize(&seqs, &mut *broker.store).map_err(unreadable)?;
-        let mut releases = Releases::to(&mut *broker.store);
+        seqs.retain(|seq| backlog.is_waiting(*seq));
+        let summaries = backlog.summarize(&seqs, &mut broker.store).map_err(unreadable)?;
+        let mut releases = broker.store.releases();
         summaries.iter().for_each(|summary| backlog.discard(backlog.slot_of(summary), &mut releases));
         self.count += seqs.len() as u64;
         self.skipped += (chosen - seqs.len()) as u64;
@@ -196,11 +158,11 @@ impl Sweep {
         let backlog = &broker.backlogs[self.pass.backlog];
         let slot: Slot = backlog.slot_of(&summary_of(seq, &message));
         let targets = match &self.fate {
-            _ if !is_waiting(backlog, seq) => None,
+            _ if !backlog.is_waiting(seq) => None,
             Fate::Delete => Some(Vec::new()),
             Fate::Move(to) => {
                 let source = message.destination.replace(to.clone());
-                // A dead letter remembers where it failed, wherever it is put.
+                // A dead letter remembers where it failed, wherever it is moved to.
                 message.original_destination = origin_of_dead_letter(&message).cloned().or(source);
                 let targets = broker.find_targets(&message);
                 broker.if_taken(targets, &message)?
@@ -220,7 +182,7 @@ impl Sweep {
             self.skipped += 1;
             return Ok(());
         };
-        broker.backlogs[self.pass.backlog].discard(slot, &mut Releases::to(&mut *broker.store));
+        broker.backlogs[self.pass.backlog].discard(slot, &mut broker.store.releases());
         (message.redelivery_counter, message.transaction_id) = (0, None);
         let id = broker.next_id();
         broker.route_to(targets, id, Box::new(message));
@@ -235,10 +197,11 @@ impl Broker {
             return Err(FailureKind::InvalidDestination
                 .because(format_args!("This needs a queue, and {queue} is a topic")));
         }
-        Ok(self.destinations[self.existing_destination(queue)?].backlogs[0])
+        Ok(self.destinations[self.existing_destination(queue)?].queue_backlog())
     }
 
-    /// The targets, unless none would keep the message, as with a topic that nobody subscribes to.
+    /// Returns the targets if they have room and one of them would keep the message. A topic without subscribers
+    /// would not.
     fn if_taken(
         &mut self,
         targets: Vec<DestinationKey>,
@@ -246,32 +209,22 @@ impl Broker {
     ) -> Result<Option<Vec<DestinationKey>>, Failure> {
         self.check_room_as_operator(&targets, message, Claim::AsTargetsNeed)?;
         let logs =
-            targets.iter().flat_map(|target| self.destinations[*target].patterns.iter().chain([target]));
+            targets.iter().flat_map(|target| self.destinations[*target].patterns().iter().chain([target]));
         let is_taken = logs
-            .flat_map(|log| &self.destinations[*log].backlogs)
-            .any(|backlog| self.backlogs[*backlog].filter.admits(message));
+            .flat_map(|log| self.destinations[*log].backlogs())
+            .any(|backlog| self.backlogs[*backlog].filter().admits(message));
         Ok(is_taken.then_some(targets))
     }
 
-    /// One that is not waiting may also be reserved for its group's owner.
+    /// A message that is not waiting is either in flight, or reserved for the owner of its group.
     fn is_in_flight(&self, key: BacklogKey, seq: Seq, message: &Message) -> bool {
         let backlog = &self.backlogs[key];
-        let owner = message.group_id.as_ref().and_then(|group| backlog.bindings.groups.owner(group));
-        let owner = owner
-            .map(|binding| &backlog.bindings.table[binding])
-            .filter(|binding| !binding.reserved.is_empty());
-        !is_waiting(backlog, seq)
-            && owner.is_none_or(|binding| {
-                self.consumers[binding.consumer]
-                    .dispatched
-                    .iter()
-                    .any(|out| (out.backlog, out.slot.seq) == (key, seq))
-            })
+        let owner = message.group_id.as_ref().and_then(|group| backlog.bindings().busy_owner(group));
+        let holds = |owner| {
+            self.consumers[owner].in_flight().iter().any(|it| (it.backlog, it.slot.seq) == (key, seq))
+        };
+        !backlog.is_waiting(seq) && owner.is_none_or(holds)
     }
-}
-
-fn is_waiting(backlog: &Backlog, seq: Seq) -> bool {
-    backlog.lanes.iter().any(|lane| lane.waiting.contains(seq))
 }
 
 fn origin_of_dead_letter(message: &Message) -> Option<&Destination> {

@@ -1,20 +1,31 @@
-//! What operators see and do. Whatever grows with the broker is a value that its caller steps once per turn.
+//! What operators see and do. An operation whose cost grows with the broker is a value that its caller advances by
+//! one step in each turn.
 
 #[cfg(feature = "admin")]
+mod actions;
+#[cfg(feature = "admin")]
 mod diagnosis;
+#[cfg(feature = "admin")]
+mod listing;
 mod load;
+mod measure;
 #[cfg(feature = "admin")]
 mod messages;
 #[cfg(feature = "admin")]
-mod orders;
+mod passes;
+mod requests;
 mod statistics;
 #[cfg(feature = "admin")]
 mod views;
 
-pub(super) use self::statistics::{State, answer_statistics, is_statistics, work};
+pub(super) use self::requests::StatisticsRequests;
+pub(super) use self::statistics::is_statistics;
 #[cfg(feature = "admin")]
 pub use self::{
-    messages::{Browse, Choice, Fate, Found, Sweep},
-    orders::Unscheduling,
+    listing::Listed,
+    load::percent,
+    passes::{Browse, Choice, Fate, Found, Sweep, Unscheduling},
     views::*,
 };
+#[cfg(feature = "admin")]
+pub use super::scheduler::JobKey;

@@ -1,55 +1,26 @@
 //! ActiveMQ's statistics plugin: a message to `ActiveMQ.Statistics.*` is answered with maps at its `JMSReplyTo`.
 
-use std::collections::VecDeque;
-
-use super::load::{Load, LoadTotal, percent};
-use crate::broker::backlog::consumer::Consumer;
-use crate::broker::destination::state::{checked_members, covers};
-use crate::broker::publish::flow::Claim;
+use super::load::{Load, percent};
+use super::requests::{Requester, StatisticsRequest, Subject};
+use crate::broker::Broker;
+use crate::broker::backlog::Consumer;
+use crate::broker::destination::{checked_members, covers};
+use crate::broker::peer::PeerId;
+use crate::broker::publish::Claim;
 use crate::broker::table::DestinationKey;
-use crate::broker::{Broker, PeerId};
 use crate::command::primitive::{Primitive, encode_map};
 use crate::command::{BodyKind, Destination, Failure, FailureKind, Message, Text};
 use crate::config::{Right, Storage};
 
 const PREFIX: &str = "ActiveMQ.Statistics.";
-/// In the name or as a property, it asks for an empty map behind the last.
+/// This marker, in the name or as a property, asks for an empty map after the last reply.
 const END_MARKER: &str = "ActiveMQ.Statistics.Destination.List.End.With.Null";
 const WITH_FIRST_TIMESTAMP: &str = "ActiveMQ.Statistics.Destination.Include.First.Message.Timestamp";
-const INQUIRIES_MAX: usize = 1024;
-/// Destinations or consumers that one turn looks at.
+const WAITING_MAX: usize = 1024;
+/// One turn looks at this many destinations or consumers.
 const SLICE: usize = 256;
 
 type Entries<'a> = Vec<(&'static str, Primitive<'a>)>;
-
-/// The requests that take more than one turn.
-#[derive(Default)]
-pub struct State {
-    inquiries: VecDeque<StatisticsRequest>,
-}
-
-impl State {
-    pub fn is_busy(&self) -> bool {
-        !self.inquiries.is_empty()
-    }
-}
-
-struct StatisticsRequest {
-    requester: Requester,
-    subject: Subject,
-}
-
-struct Requester {
-    peer: PeerId,
-    reply_to: Destination,
-    correlation_id: Option<Text>,
-}
-
-enum Subject {
-    Broker(Box<LoadTotal>),
-    Destinations { members: Vec<Destination>, from: usize, marks_end: bool, with_first_timestamp: bool },
-    Subscriptions { from: usize },
-}
 
 fn strip_prefix<'a>(name: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
     let (start, rest) = name.split_at_checked(prefix.len())?;
@@ -58,29 +29,6 @@ fn strip_prefix<'a>(name: &'a [u8], prefix: &str) -> Option<&'a [u8]> {
 
 pub fn is_statistics(destination: &Destination) -> bool {
     strip_prefix(destination.name().as_bytes(), PREFIX).is_some()
-}
-
-/// For each send that has a `reply_to`. Whether it was a request for statistics, and is dealt with.
-#[inline]
-pub fn answer_statistics(broker: &mut Broker, peer: PeerId, request: &Message) -> Result<bool, Failure> {
-    match (&request.destination, &request.reply_to) {
-        (Some(destination), Some(reply_to)) if is_statistics(destination) => {
-            broker.inquire(peer, destination, reply_to, request)
-        }
-        _ => Ok(false),
-    }
-}
-
-pub fn work(broker: &mut Broker) {
-    if let Some(mut inquiry) = broker.manage.inquiries.pop_front()
-        && broker.clients.get(inquiry.requester.peer).is_some()
-    {
-        match broker.answer_slice(&mut inquiry) {
-            Ok(true) => {}
-            Ok(false) => broker.manage.inquiries.push_back(inquiry),
-            Err(failure) => log::warn!("a request for statistics is left unanswered: {failure}"),
-        }
-    }
 }
 
 impl Subject {
@@ -109,8 +57,36 @@ impl Subject {
 }
 
 impl Broker {
+    /// Handles a send if it is a request for statistics, and returns whether it was one.
+    #[inline]
+    pub(in crate::broker) fn answer_statistics(
+        &mut self,
+        peer: PeerId,
+        request: &Message,
+    ) -> Result<bool, Failure> {
+        match (&request.destination, &request.reply_to) {
+            (Some(to), Some(reply_to)) if is_statistics(to) => {
+                self.begin_statistics(peer, to, reply_to, request)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Sends one slice of the replies to the request that has waited longest.
+    pub(in crate::broker) fn answer_next_statistics_request(&mut self) {
+        if let Some(mut pending) = self.statistics.waiting.pop_front()
+            && self.clients.get(pending.requester.peer).is_some()
+        {
+            match self.answer_slice(&mut pending) {
+                Ok(true) => {}
+                Ok(false) => self.statistics.waiting.push_back(pending),
+                Err(failure) => log::warn!("a request for statistics is left unanswered: {failure}"),
+            }
+        }
+    }
+
     #[cold]
-    fn inquire(
+    fn begin_statistics(
         &mut self,
         peer: PeerId,
         to: &Destination,
@@ -121,44 +97,41 @@ impl Broker {
         checked_members(to)?.iter().try_for_each(|member| self.check_right(peer, Right::Write, member))?;
         let reply_to = reply_to.normalized().into_owned();
         self.open_for_sending(peer, &reply_to)?;
-        let mut inquiry = StatisticsRequest {
+        let mut pending = StatisticsRequest {
             requester: Requester { peer, reply_to, correlation_id: request.correlation_id.clone() },
             subject,
         };
-        if inquiry.subject.is_quick() {
-            return self.answer_slice(&mut inquiry);
+        if pending.subject.is_quick() {
+            return self.answer_slice(&mut pending);
         }
-        if self.manage.inquiries.len() >= INQUIRIES_MAX {
-            let reason = format_args!("{INQUIRIES_MAX} requests for statistics are waiting already");
+        if self.statistics.waiting.len() >= WAITING_MAX {
+            let reason = format_args!("{WAITING_MAX} requests for statistics are waiting already");
             return Err(FailureKind::ResourceAllocation.because(reason));
         }
-        self.manage.inquiries.push_back(inquiry);
+        self.statistics.waiting.push_back(pending);
         Ok(true)
     }
 
-    /// Whether it was the last.
+    /// Sends one slice of replies, and returns whether it was the last.
     fn answer_slice(
         &mut self,
         StatisticsRequest { requester, subject }: &mut StatisticsRequest,
     ) -> Result<bool, Failure> {
         let is_quick = subject.is_quick();
         let (bodies, is_done): (Vec<Option<Vec<u8>>>, bool) = match subject {
-            Subject::Broker(census) => match census.step(self) {
+            Subject::Broker(census) => match self.advance_census(census) {
                 Some(load) => (vec![Some(self.describe_broker(&load))], true),
                 None => (Vec::new(), false),
             },
             Subject::Destinations { members, from, marks_end, with_first_timestamp } => {
                 let mut keys: Vec<DestinationKey> = match is_quick {
                     true => self.destinations.find(&members[0]).into_iter().collect(),
-                    false => {
-                        self.destinations.table.iter_from(*from).take(SLICE).map(|(key, _)| key).collect()
-                    }
+                    false => self.destinations.iter_from(*from).take(SLICE).map(|(key, _)| key).collect(),
                 };
                 let is_done = keys.len() < SLICE;
                 *from = keys.last().map_or(*from, |key| key.index() + 1);
                 keys.retain(|key| {
-                    self.destinations[*key].is_listed()
-                        && covers(members, &self.destinations[*key].destination)
+                    self.destinations[*key].is_listed() && covers(members, self.destinations[*key].name())
                 });
                 let bodies =
                     keys.into_iter().map(|key| Some(self.describe_destination(key, *with_first_timestamp)));
@@ -167,7 +140,7 @@ impl Broker {
             Subject::Subscriptions { from } => {
                 let consumers: Vec<_> = self.consumers.iter_from(*from).take(SLICE).collect();
                 *from = consumers.last().map_or(*from, |(key, _)| key.index() + 1);
-                let lasting = consumers.iter().filter(|(_, consumer)| !consumer.destination.is_temporary());
+                let lasting = consumers.iter().filter(|(_, consumer)| !consumer.destination().is_temporary());
                 (
                     lasting.map(|(_, consumer)| Some(self.describe_consumer(consumer))).collect(),
                     consumers.len() < SLICE,
@@ -195,19 +168,19 @@ impl Broker {
         let targets = self.find_targets(&reply);
         if let Some(shortage) = self.shortage(&targets, &reply, Claim::AsTargetsNeed) {
             return Err(FailureKind::ResourceAllocation
-                .because(format_args!("{} takes no replies: {}", requester.reply_to, shortage.cause)));
+                .because(format_args!("{} takes no replies: {}", requester.reply_to, shortage.lack)));
         }
         let id = self.next_id();
         self.route_to(targets, id, reply);
         Ok(())
     }
 
-    /// A map of these entries, behind the broker's name and id.
+    /// Encodes a map of the broker's name and id, followed by `entries`.
     fn encode(&self, entries: Entries<'_>) -> Vec<u8> {
         let name = Text::encode(&self.settings.broker_name);
         let origin = [
             ("brokerName", Primitive::String(&name)),
-            ("brokerId", Primitive::String(self.id.name().as_bytes())),
+            ("brokerId", Primitive::String(self.ids.broker().name().as_bytes())),
         ];
         encode_map(origin.iter().chain(&entries).map(|(key, value)| (key.as_bytes(), *value)))
     }
@@ -268,17 +241,17 @@ impl Broker {
     }
 
     fn describe_destination(&mut self, key: DestinationKey, with_first_timestamp: bool) -> Vec<u8> {
-        let (place, load) = (&self.destinations[key], self.load_of(key));
-        let name = Text::from(place.destination.qualified_name());
+        let (destination, load) = (&self.destinations[key], self.load_of(key));
+        let name = Text::from(destination.name().qualified_name());
         let mut entries = self.describe_load(&load);
         entries.extend([
             ("destinationName", Primitive::String(name.as_bytes())),
             ("averageMessageSize", long(load.average_size())),
         ]);
-        if with_first_timestamp && place.destination.is_queue() {
-            let backlog = &self.backlogs[place.backlogs[0]];
-            let first = backlog.lanes.iter().filter_map(|lane| lane.live.first()).min();
-            let first = first.and_then(|seq| backlog.read_one(seq, &mut *self.store).ok());
+        if with_first_timestamp && destination.name().is_queue() {
+            let backlog = &self.backlogs[destination.queue_backlog()];
+            let first = backlog.lanes().iter().filter_map(|lane| lane.live().first()).min();
+            let first = first.and_then(|seq| backlog.read_one(seq, &mut self.store).ok());
             entries.extend(
                 first.map(|message| ("firstMessageTimestamp", Primitive::Long(message.broker_in_time))),
             );
@@ -290,26 +263,26 @@ impl Broker {
         fn text(text: Option<&Text>) -> Primitive<'_> {
             text.map_or(Primitive::Null, |text| Primitive::String(text.as_bytes()))
         }
-        let backlogs = || consumer.bindings.iter().map(|(backlog, _)| &self.backlogs[*backlog]);
-        let pending = if consumer.destination.is_topic() {
+        let backlogs = || consumer.backlogs().map(|backlog| &self.backlogs[backlog]);
+        let pending = if consumer.destination().is_topic() {
             backlogs().map(|backlog| backlog.waiting()).sum()
         } else {
             0
         };
         self.encode(vec![
-            ("destinationName", text(Some(consumer.destination.name()))),
-            ("clientId", text(self.clients[consumer.peer].client_id())),
-            ("connectionId", text(Some(consumer.id.connection()))),
-            ("sessionId", Primitive::Long(consumer.id.session())),
-            ("selector", text(consumer.info.selector.as_ref())),
-            ("enqueueCounter", long(consumer.deliveries + pending)),
-            ("dequeueCounter", long(consumer.acknowledged)),
-            ("dispatchedCounter", long(consumer.deliveries)),
-            ("dispatchedQueueSize", long(consumer.outstanding)),
-            ("prefetchSize", int(consumer.prefetch.into())),
-            ("maximumPendingMessageLimit", Primitive::Int(consumer.info.maximum_pending_message_limit)),
-            ("exclusive", Primitive::Bool(consumer.info.exclusive)),
-            ("retroactive", Primitive::Bool(consumer.info.retroactive)),
+            ("destinationName", text(Some(consumer.destination().name()))),
+            ("clientId", text(self.clients[consumer.peer()].client_id())),
+            ("connectionId", text(Some(consumer.id().connection()))),
+            ("sessionId", Primitive::Long(consumer.id().session())),
+            ("selector", text(consumer.info().selector.as_ref())),
+            ("enqueueCounter", long(consumer.deliveries() + pending)),
+            ("dequeueCounter", long(consumer.acknowledged())),
+            ("dispatchedCounter", long(consumer.deliveries())),
+            ("dispatchedQueueSize", long(consumer.outstanding())),
+            ("prefetchSize", int(consumer.prefetch().into())),
+            ("maximumPendingMessageLimit", Primitive::Int(consumer.info().maximum_pending_message_limit)),
+            ("exclusive", Primitive::Bool(consumer.info().exclusive)),
+            ("retroactive", Primitive::Bool(consumer.info().retroactive)),
             (
                 "slowConsumer",
                 Primitive::Bool(!consumer.has_credit() && backlogs().any(|backlog| backlog.waiting() > 0)),

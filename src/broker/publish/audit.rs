@@ -1,23 +1,25 @@
 //! Recognises a resend by the sequence numbers that each producer has used.
 //!
-//! The record is exact, never a guess: what has dropped out of it is taken as new, so nothing is ever lost to it.
+//! The record is exact. A send that has dropped out of it counts as new, so the audit can let a duplicate through, but
+//! can never drop a new message.
 
 use std::collections::VecDeque;
 
+use crate::broker::commit::StoreHandle;
 use crate::command::{Destination, IdMap, Message, MessageId, ProducerId, Text};
-use crate::store::{Id, Metadata, SeqSet, Store};
+use crate::store::{Id, Metadata, SeqSet};
 
 const PRODUCERS_MAX: usize = 65_536;
-/// Of those that said goodbye. They have had their receipts, so they hardly ever resend.
+/// Fewer closed producers are remembered. They have had their receipts, so they hardly ever resend.
 const RETIRED_MAX: usize = 1024;
 /// A producer leaves gaps when a send is refused or rolled back.
 const RUNS_MAX: usize = 16;
 
 struct Record {
     seen: SeqSet,
-    /// Where all of those went, if that is one place and known. The same id on its way elsewhere is no resend.
+    /// The destination of all those sends, if it is one and is known. The same id sent elsewhere is no resend.
     destination: Option<Destination>,
-    /// Who sent them, if known. Clients choose their ids, and one user must not use up another's.
+    /// The sender, if known. Clients choose their ids, and one user must not use up another's.
     user: Option<Text>,
     metadata: Id,
     is_stored: bool,
@@ -51,7 +53,7 @@ impl Audit {
         );
     }
 
-    /// Notes a send, and tells whether it is new. `fresh_id` is used if this is the producer's first.
+    /// Records a send, and returns whether it is new. A producer's first send makes `fresh_id` the id of its metadata.
     #[inline]
     pub fn admit(&mut self, message: &Message, fresh_id: Id) -> bool {
         let Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }) =
@@ -126,8 +128,8 @@ impl Audit {
             .extend(forgotten.filter(|(_, record)| record.is_stored).map(|(_, record)| record.metadata));
     }
 
-    /// Goes into the same commit as the sends that it records.
-    pub fn save(&mut self, store: &mut dyn Store) {
+    /// Writes the changed records. They must go into the same commit as the sends that they record.
+    pub fn save(&mut self, store: &mut StoreHandle) {
         self.forgotten.drain(..).for_each(|metadata| store.forget(metadata));
         for id in self.unsaved.drain(..) {
             if let Some(record) = self.records.get_mut(&id) {

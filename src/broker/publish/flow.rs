@@ -1,113 +1,25 @@
-//! Flow control: a send that finds no room is parked unanswered, while its connection's acks go on.
+//! Flow control. A send that finds no room is parked without an answer, while its connection's acks go on.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-
-use crate::broker::backlog::{Releases, Role};
-use crate::broker::client::state::Client;
-use crate::broker::commit::output::Output;
-use crate::broker::publish::route::{Target, needs_store};
-use crate::broker::table::{BacklogKey, DestinationKey};
-use crate::broker::tasks::Task;
-use crate::broker::{Broker, PeerId, millis};
-use crate::command::{
-    Cacheable, Command, ConnectionId, Failure, FailureKind, IdMap, Message, Millis, ProducerId,
-    TransactionId, TransactionInfo,
-};
+use super::room::{Claim, Lack, Shortage, rough_footprint};
+use crate::broker::Broker;
+use crate::broker::backlog::Role;
+use crate::broker::client::Parked;
+use crate::broker::commit::Output;
+use crate::broker::peer::PeerId;
+use crate::broker::table::DestinationKey;
+use crate::broker::tasks::{Task, millis};
+use crate::command::{Command, Failure, FailureKind, Message, Millis, TransactionInfo};
 use crate::config::Policy;
 
-/// What one connection may have parked, and one command more. Then it is left unread or, if it consumes, refused.
-const PARKED_BYTES_MAX: usize = 8 << 20;
-/// A store frees space in the background, and does not say when.
+/// Parked commands are retried this often, because the store frees space in the background and does not say when.
 const RETRY_INTERVAL: Millis = 100;
-const WARNING_INTERVAL: Millis = 30_000;
-
-#[derive(Default)]
-pub struct Parking {
-    peers: VecDeque<PeerId>,
-    bytes: usize,
-    planned: Option<Millis>,
-    /// While a parked command is tried again: since when it has waited.
-    retrying_since: Option<Millis>,
-}
-
-struct Waiting {
-    command: Command,
-    since: Millis,
-    bytes: usize,
-}
-
-#[derive(Default)]
-pub struct Parked {
-    commands: VecDeque<Waiting>,
-    bytes: usize,
-    /// Later commands of these must not overtake.
-    producers: IdMap<Option<ProducerId>, ()>,
-    transactions: Vec<TransactionId>,
-    is_exhausted: bool,
-    /// Whether the connection's acks may be what frees the space.
-    consumes: bool,
-}
-
-impl Parked {
-    pub fn holds_up(&self, command: &Command) -> bool {
-        let is_held =
-            |id: &Option<TransactionId>| id.as_ref().is_some_and(|id| self.transactions.contains(id));
-        match command {
-            Command::Message(message) => {
-                self.producers.contains_key(&message.producer_id) || is_held(&message.transaction_id)
-            }
-            Command::TransactionInfo(info) => is_held(&info.transaction_id),
-            Command::RemoveInfo(info) => {
-                info.object_id.as_ref().and_then(ConnectionId::from_object).is_some()
-            }
-            Command::FlushCommand(_) | Command::ShutdownInfo(_) => true,
-            _ => false,
-        }
-    }
-}
-
-impl Client {
-    #[inline]
-    pub fn has_parked_enough(&self) -> bool {
-        self.parked.as_ref().is_some_and(|parked| parked.is_exhausted && !parked.consumes)
-    }
-}
-
-/// What a send asks of the store.
-#[derive(Clone, Copy)]
-pub enum Claim {
-    AsTargetsNeed,
-    /// Whatever its targets would do, and beside that many bytes that are promised already.
-    Stored {
-        beside: usize,
-    },
-    /// Its transaction takes out as much as it puts in. Holding that back would keep a full broker from draining.
-    Replacement,
-}
-
-/// Why a send has to wait.
-pub struct Shortage {
-    pub place: Option<DestinationKey>,
-    pub policy: Arc<Policy>,
-    pub cause: &'static str,
-}
-
-impl Shortage {
-    pub const STORE: &str = "the store is full";
-}
-
-/// Near enough, and cheaper.
-#[inline]
-pub fn rough_footprint(message: &Message) -> usize {
-    message.payload_len() + 2 * size_of::<Message>()
-}
 
 impl Broker {
+    /// Returns the first reason why `targets` cannot take the message now.
     #[inline]
     pub(in crate::broker) fn shortage(
         &mut self,
-        targets: &[Target],
+        targets: &[DestinationKey],
         message: &Message,
         claim: Claim,
     ) -> Option<Shortage> {
@@ -118,42 +30,43 @@ impl Broker {
             Claim::Replacement => true,
         };
         for &target in targets {
-            let place = &self.destinations[target];
-            if has_room && !place.has_quota() {
+            let destination = &self.destinations[target];
+            if has_room && !destination.has_quota() {
                 continue;
             }
-            let Policy { max_messages, max_bytes, .. } = *place.policy;
-            let mut backlogs = self
-                .destinations
-                .logs_of(target)
-                .flat_map(|log| &log.backlogs)
-                .map(|key| &self.backlogs[*key]);
-            let cause = backlogs.find_map(|backlog| {
+            let Policy { max_messages, max_bytes, .. } = **destination.policy();
+            let backlogs = self.destinations.with_patterns(target).flat_map(|it| it.backlogs());
+            let lack = backlogs.map(|key| &self.backlogs[*key]).find_map(|backlog| {
                 let is_capped =
-                    matches!(backlog.role, Role::Queue | Role::Durable(_) | Role::Position { .. });
-                let bytes = backlog.bytes + message.payload_len() as u64;
+                    matches!(backlog.role(), Role::Queue | Role::Durable(_) | Role::Position { .. });
+                let bytes = backlog.bytes() + message.payload_len() as u64;
                 if is_capped && max_messages.is_some_and(|max| backlog.depth() >= max) {
-                    Some("it has reached max_messages")
+                    Some(Lack::MaxMessages)
                 } else if is_capped && max_bytes.is_some_and(|max| bytes > max && backlog.depth() > 0) {
-                    Some("it has reached max_bytes")
+                    Some(Lack::MaxBytes)
                 } else {
-                    (!has_room && needs_store(backlog, message, 2 * footprint, &self.memory))
-                        .then_some(Shortage::STORE)
+                    (!has_room && backlog.needs_store(message, 2 * footprint, &self.memory))
+                        .then_some(Lack::Store)
                 }
-                .filter(|_| backlog.filter.admits(message))
+                .filter(|_| backlog.filter().admits(message))
             });
-            drop(backlogs);
-            match cause.or((!has_room && matches!(claim, Claim::Stored { .. })).then_some(Shortage::STORE)) {
-                Some(cause) => {
-                    return Some(Shortage { place: Some(target), policy: place.policy.clone(), cause });
-                }
-                None => self.destinations[target].is_full &= self.parking.retrying_since.is_some(),
+            if let Some(lack) =
+                lack.or((!has_room && matches!(claim, Claim::Stored { .. })).then_some(Lack::Store))
+            {
+                return Some(Shortage {
+                    destination: Some(target),
+                    policy: destination.policy().clone(),
+                    lack,
+                });
+            }
+            if self.parking.retrying_since.is_none() {
+                self.destinations[target].set_full(false);
             }
         }
         None
     }
 
-    /// Parks a command, unless the policy has it fail.
+    /// Parks a command that lacks room, or fails it if the policy says so.
     #[cold]
     pub(in crate::broker) fn hold_back(
         &mut self,
@@ -161,10 +74,10 @@ impl Broker {
         command: Command,
         shortage: Shortage,
     ) -> Result<(), Failure> {
-        let Shortage { place, policy, cause } = shortage;
+        let Shortage { destination, policy, lack } = shortage;
         let name =
-            place.map_or("a transaction".into(), |place| self.destinations[place].destination.to_string());
-        if let (Command::Message(message), Shortage::STORE) = (&command, cause)
+            destination.map_or("a transaction".into(), |key| self.destinations[key].name().to_string());
+        if let (Command::Message(message), Lack::Store) = (&command, lack)
             && !self.store.could_hold(rough_footprint(message))
         {
             let (len, limit) = (message.payload_len(), self.store.usage().limit_bytes);
@@ -172,104 +85,80 @@ impl Broker {
                 "No space in {name}: a message of {len} bytes can never fit in limits.disk, which is {limit} bytes"
             )));
         }
-        if let Some(place) =
-            place.filter(|place| !std::mem::replace(&mut self.destinations[*place].is_full, true))
-        {
-            if self.destinations[place].warned_at.is_none_or(|at| self.now - at >= WARNING_INTERVAL) {
-                self.destinations[place].warned_at = Some(self.now);
-                log::warn!("{name} takes no more messages for now: {cause}");
+        if let Some(key) = destination.filter(|key| self.destinations[*key].set_full(true)) {
+            if self.destinations[key].should_warn(self.now) {
+                log::warn!("{name} takes no more messages for now: {lack}");
             }
-            self.advise_full(place, peer, &command);
+            self.advise_full(key, peer, &command);
         }
         let waited = self.now - self.parking.retrying_since.unwrap_or(self.now);
         let must_fail = match policy.send_fail_if_no_space_after_timeout {
             Some(timeout) => waited >= millis(timeout),
             None => policy.send_fail_if_no_space || !policy.producer_flow_control,
         };
-        if must_fail || self.has_no_allowance(peer) {
-            return Err(FailureKind::ResourceAllocation.because(format_args!("No space in {name}: {cause}")));
+        if must_fail || self.is_refused(peer, Parked::refuses_sends) {
+            return Err(FailureKind::ResourceAllocation.because(format_args!("No space in {name}: {lack}")));
         }
-        self.push_parked(peer, command);
+        self.park(peer, command);
         Ok(())
     }
 
-    fn has_no_allowance(&self, peer: PeerId) -> bool {
-        let is_retry = self.parking.retrying_since.is_some();
-        !is_retry
-            && self.clients[peer].parked.as_ref().is_some_and(|parked| parked.is_exhausted && parked.consumes)
+    /// Whether a new command is beyond the client's allowance. A command that is being retried never is.
+    fn is_refused(&self, peer: PeerId, refuses: fn(&Parked) -> bool) -> bool {
+        self.parking.retrying_since.is_none() && self.clients[peer].parked().is_some_and(refuses)
     }
 
-    /// For a command that must not overtake a parked one.
+    /// Parks a command that must not overtake a parked one.
     #[cold]
-    pub(in crate::broker) fn park(&mut self, peer: PeerId, command: Command) {
+    pub(in crate::broker) fn park_behind(&mut self, peer: PeerId, command: Command) {
         if let Command::TransactionInfo(TransactionInfo {
             transaction_id: Some(id),
             step: TransactionInfo::ROLLBACK,
             ..
         }) = &command
         {
-            // Its sends need no room any more.
-            self.transactions.set_rollback_only(
-                id,
-                &self.clients[peer],
-                &FailureKind::RolledBack.because("it was rolled back"),
-            );
+            // The sends of a rollback-only transaction are dropped, so they stop waiting for room.
+            let cause = FailureKind::RolledBack.because("it was rolled back");
+            self.transactions.set_rollback_only(id, peer, &cause);
             if self.parking.retrying_since.is_none() {
                 self.note_room();
             }
         }
-        let is_refusable = matches!(command, Command::Message(_))
-            || self.clients[peer].parked.as_ref().is_some_and(|parked| parked.bytes > 2 * PARKED_BYTES_MAX);
-        if !is_refusable || !self.has_no_allowance(peer) {
-            return self.push_parked(peer, command);
+        let is_send = matches!(command, Command::Message(_));
+        if !self.is_refused(peer, if is_send { Parked::refuses_sends } else { Parked::refuses_everything }) {
+            return self.park(peer, command);
         }
         if let Command::Message(message) = &command
-            && let Some(credit) = self.window_credit(peer, message)
+            && let Some(credit) = self.clients[peer].window_credit(message)
         {
-            self.output.push(peer, Output::Command(credit.into()));
+            self.output.send(peer, credit);
         }
         let failure =
             FailureKind::ResourceAllocation.because("No space, and too many sends are waiting for some");
         self.answer(&self.request(peer, &command), Err(failure));
     }
 
-    fn push_parked(&mut self, peer: PeerId, command: Command) {
+    fn park(&mut self, peer: PeerId, command: Command) {
         let client = &mut self.clients[peer];
-        let parked = client.parked.get_or_insert_with(|| {
+        if client.parked().is_none() {
             self.parking.peers.push_back(peer);
-            Box::default()
-        });
-        let (bytes, transaction) = match &command {
-            Command::Message(message) => {
-                parked.producers.insert(message.producer_id.clone(), ());
-                (message.footprint(), message.transaction_id.as_ref())
-            }
-            Command::TransactionInfo(info) => (size_of::<Waiting>(), info.transaction_id.as_ref()),
-            _ => (size_of::<Waiting>(), None),
-        };
-        parked.transactions.extend(transaction.filter(|id| !parked.transactions.contains(id)).cloned());
-        parked.commands.push_back(Waiting {
-            command,
-            bytes,
-            since: self.parking.retrying_since.unwrap_or(self.now),
-        });
-        parked.bytes += bytes;
-        self.parking.bytes += bytes;
+        }
+        let since = self.parking.retrying_since.unwrap_or(self.now);
+        self.parking.bytes += client.parked_or_default().push(command, since);
         self.reassess_allowance(peer);
         self.tasks.plan_once(&mut self.parking.planned, self.now + RETRY_INTERVAL, Task::Unpark);
     }
 
     fn reassess_allowance(&mut self, peer: PeerId) {
         let client = &mut self.clients[peer];
-        if let Some(parked) = &mut client.parked {
-            parked.is_exhausted =
-                parked.bytes >= PARKED_BYTES_MAX || self.parking.bytes >= self.memory.limit() / 2;
-            // Every stock client listens to advisories, and that frees nothing.
-            parked.consumes = client.consumers.values().any(|key| !self.consumers[*key].ignores_congestion);
+        // Every stock client has a consumer of advisories, whose acks free nothing.
+        let consumes = client.consumers().any(|key| !self.consumers[key].is_advisory());
+        if let Some(parked) = client.parked_mut() {
+            parked.reassess(self.parking.bytes >= self.memory.limit() / 2, consumes);
         }
     }
 
-    /// To be called when messages have gone.
+    /// Retries the parked commands soon. Every rule that removes messages must call this.
     #[inline]
     pub(in crate::broker) fn note_room(&mut self) {
         if !self.parking.peers.is_empty() {
@@ -282,31 +171,27 @@ impl Broker {
         for peer in std::mem::take(&mut self.parking.peers) {
             self.retry_parked(peer);
         }
-        // Room may come one message at a time, and must not always go to the same link.
+        // Room may come one message at a time, and must not always go to the same client.
         let first = self.parking.peers.len().min(1);
         self.parking.peers.rotate_left(first);
     }
 
     fn retry_parked(&mut self, peer: PeerId) {
         let was_unread = !self.accepts_input(peer);
-        let Some(mut old) = self.clients.get_mut(peer).and_then(|client| client.parked.take()) else {
+        let Some(mut old) = self.clients.get_mut(peer).and_then(|client| client.take_parked()) else {
             return;
         };
-        let is_one_line = old.producers.len() <= 1 && old.transactions.len() <= 1;
-        while let Some(Waiting { command, since, bytes }) = old.commands.pop_front() {
-            (old.bytes, self.parking.bytes) = (old.bytes - bytes, self.parking.bytes - bytes);
-            self.parking.retrying_since = Some(since);
+        let is_one_sequence = old.is_one_sequence();
+        while let Some(parked) = old.pop() {
+            self.parking.bytes -= parked.bytes;
+            self.parking.retrying_since = Some(parked.since);
             match self.clients.get(peer) {
-                Some(client) if client.is_waiting => self.push_parked(peer, command),
-                _ => self.handle(peer, command),
+                Some(client) if client.is_waiting() => self.park(peer, parked.command),
+                _ => self.handle(peer, parked.command),
             }
-            // All the rest would only line up behind it again.
-            if is_one_line
-                && let Some(new) = self.clients.get_mut(peer).and_then(|client| client.parked.as_mut())
-            {
-                old.bytes += new.bytes;
-                new.commands.drain(..).rev().for_each(|waiting| old.commands.push_front(waiting));
-                *new = old;
+            // If the command was parked again, all the others would only queue up behind it.
+            if is_one_sequence && let Some(new) = self.clients.get_mut(peer).and_then(|it| it.parked_mut()) {
+                new.append(*old);
                 self.reassess_allowance(peer);
                 break;
             }
@@ -319,50 +204,12 @@ impl Broker {
 
     pub(in crate::broker) fn abandon_parked(&mut self, peer: PeerId) {
         let client = &mut self.clients[peer];
-        if let Some(parked) = client.parked.take() {
-            self.parking.bytes -= parked.bytes;
-            let (address, count) = (&client.peer_info.address, parked.commands.len());
+        if let Some(parked) = client.take_parked() {
+            self.parking.bytes -= parked.bytes();
+            let (address, count) = (&client.peer_info().address, parked.len());
             log::warn!(
                 "{address} has gone while {count} of its commands were waiting, unconfirmed, for space"
             );
-        }
-    }
-
-    /// Drops the oldest messages of a subscriber that has fallen too far behind.
-    #[inline]
-    pub(in crate::broker) fn bound_subscriber(&mut self, key: BacklogKey) {
-        let Some(backlog) = self.backlogs.get(key).filter(|it| it.depth() > 0 && !it.is_unsettled()) else {
-            return;
-        };
-        // As with memory, none has more of the store than is left for the others.
-        let share = self.store.free_bytes().saturating_add(backlog.bodies.resident.bytes() as u64);
-        let bytes_max = backlog.policy.pending_bytes_limit.min(share);
-        let Some(consumer) = backlog.bindings.consumers().next().map(|key| &self.consumers[key]) else {
-            return;
-        };
-        let own_limit = match consumer.info.maximum_pending_message_limit {
-            limit @ 1.. => limit as u64,
-            _ => u64::MAX,
-        };
-        let count_max = (backlog.policy.pending_message_limit)
-            .map_or(u64::MAX, |limit| limit.min(own_limit).saturating_add(consumer.credit()));
-        let place = backlog.place;
-        while let Some(backlog) = self.backlogs.get_mut(key)
-            && (backlog.depth() > count_max || (backlog.depth() > 1 && backlog.weight() > bytes_max))
-            && let Some(seq) = backlog.lanes.iter().rev().find_map(|lane| lane.waiting.first())
-            && let Ok([summary]) = backlog.summarize(&[seq], &mut *self.store).as_deref()
-        {
-            let wants_advisory = backlog.policy.advisory_for_discarding_messages;
-            let dropped = wants_advisory.then(|| backlog.read_one(seq, &mut *self.store).ok()).flatten();
-            backlog.discard(backlog.slot_of(summary), &mut Releases::to(&mut *self.store));
-            backlog.discarded += 1;
-            if backlog.discarded == 1 {
-                let destination = &self.destinations[place].destination;
-                log::warn!(
-                    "a subscriber of {destination} is too slow, and its oldest messages are being dropped"
-                );
-            }
-            dropped.iter().for_each(|message| self.advise_discarded(key, message));
         }
     }
 }

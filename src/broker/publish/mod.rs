@@ -1,4 +1,14 @@
-pub mod audit;
-pub mod flow;
-pub mod route;
-pub mod send;
+//! The way of a message into the broker: admission, flow control, the audit of resends, and routing.
+
+mod audit;
+mod buffers;
+mod flow;
+mod parking;
+mod room;
+mod route;
+mod send;
+
+pub use audit::Audit;
+pub use buffers::RoutingBuffers;
+pub use parking::Parking;
+pub use room::{Claim, Lack, Shortage};

@@ -1,55 +1,50 @@
-//! The way of a message from its destination's name into the backlogs that want it.
+//! Takes an admitted message from its destination's name into the backlogs that want it.
+//!
+//! A *target* is a destination that gets a copy: the one that the message names, a member of a composite, a
+//! destination that the settings forward to, or a consumer queue of a virtual topic.
 
 use std::hint::cold_path;
 
+use super::buffers::{RoutingBuffers, Taker};
 use crate::broker::Broker;
-use crate::broker::backlog::{Backlog, summary_of};
-use crate::broker::memory::{Memory, MessageRef};
+use crate::broker::backlog::{Backlog, ReadyLists, Role};
+use crate::broker::commit::summary_of;
+use crate::broker::memory::MessageRef;
 use crate::broker::table::{BacklogKey, DestinationKey};
-use crate::command::{Destination, Message};
+use crate::broker::tasks::Tasks;
+use crate::command::{Destination, Message, Millis};
 use crate::selector::Candidate;
-use crate::store::{Durability, Id};
-
-/// A place that gets a copy.
-pub type Target = DestinationKey;
-
-pub struct Taker {
-    backlog: BacklogKey,
-    is_stored: bool,
-}
+use crate::store::{Durability, Id, Summary};
 
 impl Broker {
-    /// For the broker's own messages, which no audit and no flow control holds up.
+    /// Routes a message of the broker's own, without the audit and without flow control.
     pub(in crate::broker) fn route(&mut self, message: Box<Message>) {
         let targets = self.find_targets(&message);
         let id = self.next_id();
         self.route_to(targets, id, message);
     }
 
-    /// Resolves composites, forwarding and virtual topics. [`Self::route_to`] takes the buffer back.
+    /// Resolves composites, forwarding and virtual topics. [`Self::route_to`] takes the list back for reuse.
     #[inline]
-    pub(in crate::broker) fn find_targets(&mut self, message: &Message) -> Vec<Target> {
-        self.targets_from(
-            message.destination.as_ref().and_then(|destination| self.destinations.find(destination)),
-            message,
-        )
+    pub(in crate::broker) fn find_targets(&mut self, message: &Message) -> Vec<DestinationKey> {
+        self.targets_from(message.destination.as_ref().and_then(|name| self.destinations.find(name)), message)
     }
 
-    /// `known` is the place of the message's destination, if that has been looked up and found.
+    /// `known` is the message's destination, if the caller has looked it up and found it.
     #[inline(always)]
-    pub(in crate::broker) fn targets_from(
+    pub(super) fn targets_from(
         &mut self,
         known: Option<DestinationKey>,
         message: &Message,
-    ) -> Vec<Target> {
-        let mut targets = std::mem::take(&mut self.scratch.targets);
+    ) -> Vec<DestinationKey> {
+        let mut targets = std::mem::take(&mut self.routing.targets);
         targets.clear();
-        let Some(destination) = &message.destination else { return targets };
+        let Some(name) = &message.destination else { return targets };
         match known.filter(|key| self.destinations[*key].keeps_its_messages()) {
             Some(key) => targets.push(key),
             None => {
                 let mut forwarders = Vec::new();
-                for member in destination.members() {
+                for member in name.members() {
                     self.add_targets(&member, message, &mut targets, &mut forwarders);
                 }
             }
@@ -57,7 +52,7 @@ impl Broker {
         targets
     }
 
-    /// As [`Self::route`], but to another place than the one that the message names, which becomes its origin.
+    /// Routes a message of the broker's own to `to`. The destination that it names becomes its original destination.
     pub(in crate::broker) fn route_via(&mut self, to: &Destination, message: Box<Message>) {
         let mut targets = Vec::new();
         self.add_targets(to, &message, &mut targets, &mut Vec::new());
@@ -65,17 +60,17 @@ impl Broker {
         self.route_to(targets, id, message);
     }
 
-    /// `forwarders` have had their turn, which ends any cycle.
+    /// `forwarders` lists the destinations that have forwarded the message already, which ends any cycle.
     fn add_targets(
         &mut self,
         to: &Destination,
         message: &Message,
-        targets: &mut Vec<Target>,
+        targets: &mut Vec<DestinationKey>,
         forwarders: &mut Vec<DestinationKey>,
     ) {
         let Some(key) = self.ensure_destination(to).filter(|key| !forwarders.contains(key)) else { return };
         if let Some(composite) =
-            self.destinations[key].composite.map(|index| &self.settings.composites[index])
+            self.destinations[key].composite().map(|index| &self.settings.composites[index])
         {
             forwarders.push(key);
             let is_forward_only = composite.forward_only;
@@ -89,15 +84,20 @@ impl Broker {
                 return;
             }
         }
-        if self.destinations[key].is_virtual_topic {
+        if self.destinations[key].is_virtual_topic() {
             self.add_fed_queues(to, message, targets);
         }
         targets.push(key);
     }
 
-    /// `id` is fresh, and becomes the `broker_sequence_id` of one of the copies.
+    /// Publishes a copy to each target. `id` is a fresh one, and becomes the `broker_sequence_id` of the first copy.
     #[inline]
-    pub(in crate::broker) fn route_to(&mut self, targets: Vec<Target>, mut id: Id, message: Box<Message>) {
+    pub(in crate::broker) fn route_to(
+        &mut self,
+        targets: Vec<DestinationKey>,
+        mut id: Id,
+        message: Box<Message>,
+    ) {
         if let Some((&last, others)) = targets.split_last() {
             for &target in others {
                 self.publish_as(target, id, message.clone());
@@ -105,73 +105,71 @@ impl Broker {
             }
             self.publish_as(last, id, message);
         }
-        self.scratch.targets = targets;
+        self.routing.targets = targets;
     }
 
-    /// Straight into one place, whatever the settings would forward.
+    /// Publishes a message to exactly one destination, even if the settings would forward it.
     pub(in crate::broker) fn publish(&mut self, key: DestinationKey, message: Box<Message>) {
         let id = self.next_id();
         self.publish_as(key, id, message);
     }
 
-    pub(in crate::broker) fn publish_as(&mut self, key: DestinationKey, id: Id, mut message: Box<Message>) {
+    pub(super) fn publish_as(&mut self, key: DestinationKey, id: Id, mut message: Box<Message>) {
         self.stamp(&mut message, id);
-        let place = &mut self.destinations[key];
-        place.last_active = self.now;
-        if message.destination.as_ref() != Some(&place.destination) {
-            cold_path();
-            message.original_destination = message.destination.replace(place.destination.clone());
-        }
         let size = message.payload_len() as u64;
-        place.count(&mut self.totals, |counters| {
+        let destination = self.destinations.count(key, |counters| {
             counters.enqueued += 1;
             counters.enqueued_bytes += size;
         });
+        destination.note_activity(self.now);
+        if message.destination.as_ref() != Some(destination.name()) {
+            cold_path();
+            message.original_destination = message.destination.replace(destination.name().clone());
+        }
         if message.is_expired(self.now) {
             cold_path();
             return self.expire(key, message);
         }
-        let may_be_retained = message.marshalled_properties.is_some() && place.destination.is_topic();
-        let is_advised = place.policy.advisory_for_delivery || place.policy.send_advisory_if_no_consumers;
-        if may_be_retained || is_advised || !place.patterns.is_empty() {
+        let policy = destination.policy();
+        let may_be_retained = message.marshalled_properties.is_some() && destination.name().is_topic();
+        let is_advised = policy.advisory_for_delivery || policy.send_advisory_if_no_consumers;
+        if may_be_retained || is_advised || !destination.patterns().is_empty() {
             return self.publish_widely(key, message, may_be_retained);
         }
-        let message = MessageRef::Sole(self.memory.share(message, place.backlogs.len()));
-        // Most messages stay in memory, for one reader, and need no list of who takes them.
-        if let [only] = place.backlogs[..]
+        let message = MessageRef::Sole(self.memory.share(message, destination.backlogs().len()));
+        // The fast path: most messages stay in memory for one backlog, and need no list of takers.
+        if let &[only] = destination.backlogs()
             && let backlog = &mut self.backlogs[only]
             && !message.persistent
-            && !needs_store(backlog, &message, message.charge(), &self.memory)
-            && backlog.filter.is_none()
-            && place.policy.retention.is_none()
+            && !backlog.needs_store(&message, message.charge(), &self.memory)
+            && backlog.filter().is_none()
+            && policy.retention.is_none()
         {
-            let summary = summary_of(place.next_seq, &message);
-            place.next_seq += 1;
-            backlog.push(backlog.slot_of(&summary), message, false, &self.memory);
-            return backlog.announce(only, &summary, self.now, &mut self.tasks);
+            let summary = summary_of(destination.draw_seq(), &message);
+            backlog.push(&summary, message, false, &self.memory);
+            return schedule(only, backlog, &summary, self.now, &mut self.ready, &mut self.tasks);
         }
         self.enqueue(key, message);
     }
 
-    /// For a message that concerns more than the place's own backlogs.
+    /// Publishes a message that concerns more than its destination's own backlogs: patterns, advisories or the last
+    /// value of a topic.
     #[inline(never)]
     fn publish_widely(&mut self, key: DestinationKey, message: Box<Message>, may_be_retained: bool) {
         if may_be_retained {
             self.keep_if_retained(key, &message);
         }
-        if self.destinations[key].policy.advisory_for_delivery {
+        if self.destinations[key].policy().advisory_for_delivery {
             self.advise_delivered(key, &message);
         }
-        if self.destinations[key].policy.send_advisory_if_no_consumers {
-            self.advise_if_unheard(key, &message);
+        if self.destinations[key].policy().send_advisory_if_no_consumers {
+            self.advise_if_no_consumer(key, &message);
         }
-        let holders = self.destinations.logs_of(key).map(|log| log.backlogs.len()).sum();
+        let holders = self.destinations.with_patterns(key).map(|it| it.backlogs().len()).sum();
         let message = MessageRef::Sole(self.memory.share(message, holders));
-        message.hand_out(0..1 + self.destinations[key].patterns.len(), |number, message| {
-            self.enqueue(
-                number.checked_sub(1).map_or(key, |index| self.destinations[key].patterns[index]),
-                message,
-            );
+        message.hand_out(0..1 + self.destinations[key].patterns().len(), |number, message| {
+            let pattern = number.checked_sub(1).map(|index| self.destinations[key].patterns()[index]);
+            self.enqueue(pattern.unwrap_or(key), message);
         });
     }
 
@@ -183,22 +181,23 @@ impl Broker {
         }
     }
 
-    /// Gives the message the next sequence of the place's log, and stores it once for all who need that.
+    /// Gives a message the next sequence of a destination's log, and pushes it to each backlog that takes it. The
+    /// store gets one copy for all of them.
     #[inline(never)]
     pub(in crate::broker) fn enqueue(&mut self, key: DestinationKey, message: MessageRef) {
-        let place = &mut self.destinations[key];
-        let crate::broker::Scratch { takers, readers, .. } = &mut self.scratch;
+        let destination = &mut self.destinations[key];
+        let RoutingBuffers { takers, readers, .. } = &mut self.routing;
         takers.clear();
         readers.clear();
         let mut is_journalled = false;
-        let (mut candidate, has_several) = (Candidate::new(&message, 0), place.backlogs.len() > 1);
-        for &key in &place.backlogs {
+        let (mut candidate, prefilters) = (Candidate::new(&message, 0), destination.backlogs().len() > 1);
+        for &key in destination.backlogs() {
             let backlog = &self.backlogs[key];
-            let selector = backlog.filter.selector.as_ref().filter(|_| has_several);
-            if !selector.is_some_and(|it| it.rules_out(&mut candidate)) && backlog.filter.admits(&message) {
-                let is_stored = needs_store(backlog, &message, message.charge(), &self.memory);
-                is_journalled |= message.persistent && backlog.is_journalled;
-                readers.extend(is_stored.then_some(backlog.reader));
+            let selector = backlog.filter().selector.as_ref().filter(|_| prefilters);
+            if !selector.is_some_and(|it| it.rules_out(&mut candidate)) && backlog.filter().admits(&message) {
+                let is_stored = backlog.needs_store(&message, message.charge(), &self.memory);
+                is_journalled |= message.persistent && backlog.is_journalled();
+                readers.extend(is_stored.then_some(backlog.reader()));
                 takers.push(Taker { backlog: key, is_stored });
             }
         }
@@ -206,49 +205,60 @@ impl Broker {
             return;
         }
 
-        let summary = summary_of(place.next_seq, &message);
-        place.next_seq += 1;
+        let summary = summary_of(destination.draw_seq(), &message);
         if !readers.is_empty() {
             let durability = if is_journalled { Durability::Persistent } else { Durability::Spilled };
-            self.store.append(place.log, summary, &message, durability, readers);
+            self.store.append(destination.log(), summary, &message, durability, readers);
         }
-        // Another copy of the message may be what this round has to make durable.
+        // The sync that the current commit asks for may be for another copy of this message.
         let awaits_sync = is_journalled || (message.persistent && self.output.wants_sync());
         message.hand_out(takers.iter(), |&Taker { backlog: key, is_stored }, message| {
             let backlog = &mut self.backlogs[key];
-            backlog.push(backlog.slot_of(&summary), message, is_stored, &self.memory);
+            backlog.push(&summary, message, is_stored, &self.memory);
             if awaits_sync {
                 backlog.raise_barrier(key, summary.seq, &mut self.output);
             }
-            backlog.announce(key, &summary, self.now, &mut self.tasks);
+            schedule(key, backlog, &summary, self.now, &mut self.ready, &mut self.tasks);
         });
-        if place.policy.retention.is_some() {
+        if destination.policy().retention.is_some() {
             self.plan_trim(key);
         }
     }
 
-    /// Puts a message into one subscription's backlog alone, and not durably.
+    /// Pushes a message to one subscription's backlog only. The message does not survive a restart.
     pub(in crate::broker) fn enqueue_for(&mut self, key: BacklogKey, mut message: Box<Message>) {
         let id = self.next_id();
         self.stamp(&mut message, id);
         let backlog = &mut self.backlogs[key];
-        if !backlog.filter.admits(&message) {
+        if !backlog.filter().admits(&message) {
             return;
         }
-        let place = &mut self.destinations[backlog.place];
-        let summary = summary_of(place.next_seq, &message);
-        place.next_seq += 1;
+        let destination = &mut self.destinations[backlog.destination()];
+        let summary = summary_of(destination.draw_seq(), &message);
         let message = MessageRef::Sole(self.memory.hold(message));
         let is_stored = !backlog.may_hold(message.charge(), &self.memory);
         if is_stored {
-            self.store.append(place.log, summary, &message, Durability::Spilled, &[backlog.reader]);
+            self.store.append(destination.log(), summary, &message, Durability::Spilled, &[backlog.reader()]);
         }
-        backlog.push(backlog.slot_of(&summary), message, is_stored, &self.memory);
+        backlog.push(&summary, message, is_stored, &self.memory);
     }
 }
 
-/// Whether a backlog would leave the message to the store instead of keeping it in memory.
-#[inline]
-pub fn needs_store(backlog: &Backlog, message: &Message, footprint: usize, memory: &Memory) -> bool {
-    (message.persistent && backlog.is_journalled) || !backlog.may_hold(footprint, memory)
+/// Schedules dispatch and expiry for a newly pushed message.
+#[inline(always)]
+fn schedule(
+    key: BacklogKey,
+    backlog: &mut Backlog,
+    summary: &Summary,
+    now: Millis,
+    ready: &mut ReadyLists,
+    tasks: &mut Tasks,
+) {
+    if backlog.wants_dispatch(summary.seq) {
+        ready.mark_dirty(key, backlog);
+    }
+    if summary.deadline > 0 && !matches!(backlog.role(), Role::History) {
+        cold_path();
+        backlog.watch_expiry(key, summary.deadline, now, tasks);
+    }
 }

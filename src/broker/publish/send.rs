@@ -1,33 +1,28 @@
-//! A client's send: checked, then routed, scheduled, enlisted in its transaction or held back.
+//! Admits a client's send, and then routes it, schedules it, adds it to its transaction or parks it.
 
 use std::borrow::Cow;
 use std::hint::cold_path;
 
-use crate::broker::client::state::Client;
-use crate::broker::commands::Reply;
-use crate::broker::commit::output::Output;
-use crate::broker::destination::state::checked_members;
-use crate::broker::publish::flow::{Claim, rough_footprint};
-use crate::broker::publish::route::Target;
-use crate::broker::scheduler::firing::Timing;
+use super::room::{Claim, rough_footprint};
+use crate::broker::checks::{check_name, required};
+use crate::broker::client::{Client, Reply};
+use crate::broker::destination::checked_members;
+use crate::broker::peer::PeerId;
+use crate::broker::scheduler::{Timing, is_management_topic};
 use crate::broker::table::DestinationKey;
-use crate::broker::{Broker, PeerId, check_name, manage, required, scheduler::management as jobs};
-use crate::command::{Command, Destination, Failure, FailureKind, Message, ProducerAck};
+use crate::broker::{Broker, manage};
+use crate::command::{Command, Destination, Failure, FailureKind, Message};
 use crate::config::Right;
 use crate::store::Id;
 
-/// What the stock client charges its window for a message, beyond the payload.
-const WINDOW_BYTES_PER_MESSAGE: usize = 1024;
-
 enum Sent {
     Now(Reply),
-    /// It will come through here again.
+    /// The send will be retried.
     Parked,
 }
 
 impl Broker {
-    /// The short way: the one place that a send goes to, if it passes every check and asks for nothing special.
-    /// Whatever is turned down here is for [`Self::send`] to judge.
+    /// Returns the one destination of a send that passes every check and asks for nothing special.
     #[inline(always)]
     pub(in crate::broker) fn ordinary_target(
         &mut self,
@@ -35,56 +30,47 @@ impl Broker {
         message: &mut Message,
     ) -> Option<DestinationKey> {
         let client =
-            self.clients.get(peer).filter(|client| client.parked.is_none() && !client.has_windows)?;
-        let destination = message.destination.as_ref().filter(|it| client.is_known_to_write_to(it))?;
+            self.clients.get(peer).filter(|client| client.parked().is_none() && !client.has_windows())?;
+        let name = message.destination.as_ref().filter(|it| client.is_known_to_write_to(it))?;
         let is_special = message.transaction_id.is_some()
-            || (message.reply_to.is_some() && manage::is_statistics(destination))
+            || (message.reply_to.is_some() && manage::is_statistics(name))
             || (message.marshalled_properties.is_some()
-                && (jobs::is_management_topic(destination) || Timing::is_asked_for(message)));
-        let key = self.destinations.find(destination).filter(|_| !is_special)?;
-        let place = &self.destinations[key];
-        if !place.is_addressable || !place.keeps_its_messages() || place.has_quota() {
+                && (is_management_topic(name) || Timing::is_asked_for(message)));
+        let key = self.destinations.find(name).filter(|_| !is_special)?;
+        let destination = &self.destinations[key];
+        if !destination.is_addressable() || !destination.keeps_its_messages() || destination.has_quota() {
             cold_path();
             return None;
         }
-        message.destination.as_mut()?.share_with(&place.destination);
+        message.destination.as_mut()?.share_with(destination.name());
         self.check_sender(client, message).ok()?;
         self.store.has_room(rough_footprint(message)).then_some(key)
     }
 
     #[inline]
     pub(in crate::broker) fn send(&mut self, peer: PeerId, message: Box<Message>) -> Result<Reply, Failure> {
-        let credit = self.window_credit(peer, &message);
+        let credit = self.clients[peer].window_credit(&message);
         let outcome = match self.try_send(peer, message) {
             Ok(Sent::Parked) => return Ok(Reply::Later),
             Ok(Sent::Now(reply)) => Ok(reply),
             Err(failure) => Err(failure),
         };
-        // Exactly one, whatever became of the message: a window that misses one is narrower for good.
+        // Each send gets exactly one producer ack, whatever became of it. A window that misses one stays narrower.
         if let Some(credit) = credit {
-            self.output.push(peer, Output::Command(credit.into()));
+            self.output.send(peer, credit);
         }
         outcome
-    }
-
-    #[inline(always)]
-    pub(in crate::broker) fn window_credit(&self, peer: PeerId, message: &Message) -> Option<ProducerAck> {
-        let id = message.producer_id.as_ref().filter(|_| !message.header.response_required)?;
-        let client = Some(&self.clients[peer]).filter(|client| client.has_windows)?;
-        client.producers.get(id).filter(|producer| producer.info.window_size > 0)?;
-        let size = (WINDOW_BYTES_PER_MESSAGE + message.payload_len()).try_into().unwrap_or(i32::MAX);
-        Some(ProducerAck { producer_id: Some(id.clone()), size, ..Default::default() })
     }
 
     #[inline]
     fn try_send(&mut self, peer: PeerId, mut message: Box<Message>) -> Result<Sent, Failure> {
         self.check_sender(&self.clients[peer], &mut message)?;
-        if message.reply_to.is_some() && manage::answer_statistics(self, peer, &message)? {
+        if message.reply_to.is_some() && self.answer_statistics(peer, &message)? {
             return Ok(Sent::Now(Reply::Done));
         }
         let known = self.check_destination(peer, &mut message)?;
         if message.marshalled_properties.is_some()
-            && message.destination.as_ref().is_some_and(jobs::is_management_topic)
+            && message.destination.as_ref().is_some_and(is_management_topic)
         {
             return self.request_jobs(peer, &message).map(Sent::Now);
         }
@@ -96,31 +82,32 @@ impl Broker {
             return Ok(Sent::Now(Reply::Done));
         }
         let transaction =
-            message.transaction_id.as_ref().map(|id| self.active_transaction(peer, id)).transpose()?;
-        if transaction.is_some_and(|key| self.transactions.open[key].is_rollback_only()) {
+            message.transaction_id.as_ref().map(|id| self.transactions.active(peer, id)).transpose()?;
+        if transaction.is_some_and(|key| self.transactions[key].is_rollback_only()) {
             return Ok(Sent::Now(Reply::Done));
         }
 
         let targets = self.targets_from(known, &message);
         let claim = match transaction {
-            Some(key) => self.transactions.open[key].claim(&message, &self.memory),
+            Some(key) => self.transactions[key].claim(&message, &self.memory),
             None if timing.is_some() => Claim::Stored { beside: 0 },
             None => Claim::AsTargetsNeed,
         };
         if let Some(shortage) = self.shortage(&targets, &message, claim) {
-            self.scratch.targets = targets;
+            self.routing.targets = targets;
             return self.hold_back(peer, Command::Message(message), shortage).map(|()| Sent::Parked);
         }
         match transaction {
             Some(key) => {
                 self.add_send(key, message, targets.len());
-                self.scratch.targets = targets;
+                self.routing.targets = targets;
             }
             None => self.accept_for(targets, timing, message, Some(peer)),
         }
         Ok(Sent::Now(Reply::Done))
     }
 
+    /// Checks that the message's ids are the client's own, and resets the fields that only the broker may set.
     #[inline(always)]
     fn check_sender(&self, client: &Client, message: &mut Message) -> Result<(), Failure> {
         let origin = required(&required(&message.message_id, "message id")?.producer_id, "producer id")?;
@@ -128,9 +115,9 @@ impl Broker {
         if message.producer_id.as_ref() != Some(origin) {
             check_name(origin.connection(), "connection id", FailureKind::General)?;
         }
-        if let Some(user) = client.user.as_ref().filter(|_| !self.settings.access.is_open()) {
+        if let Some(user) = client.user().filter(|_| !self.settings.access.is_open()) {
             cold_path();
-            // Another's id could make the audit drop that producer's next messages.
+            // With another producer's id, a client could make the audit drop that producer's next messages.
             client.check_owns(origin.connection())?;
             message.user_id = Some(user.name.as_str().into());
             if message.property(b"JMSXUserID").is_some() {
@@ -149,7 +136,8 @@ impl Broker {
         Ok(())
     }
 
-    /// Gives the place of that very name, if it was there already.
+    /// Checks that the client may send to the message's destination, and creates the members that are missing.
+    /// Returns the destination with exactly that name, if both it and the client's right to it were known already.
     #[inline]
     fn check_destination(
         &mut self,
@@ -157,28 +145,27 @@ impl Broker {
         message: &mut Message,
     ) -> Result<Option<DestinationKey>, Failure> {
         let missing = || FailureKind::InvalidDestination.because("The message has no destination");
-        let destination = message.destination.as_mut().ok_or_else(missing)?;
-        let client = &self.clients[peer];
-        let known = self.destinations.find(destination).filter(|key| self.destinations[*key].is_addressable);
-        known.into_iter().for_each(|key| destination.share_with(&self.destinations[key].destination));
-        if known.is_some() && client.is_known_to_write_to(destination) {
+        let name = message.destination.as_mut().ok_or_else(missing)?;
+        let known = self.destinations.find(name).filter(|key| self.destinations[*key].is_addressable());
+        known.into_iter().for_each(|key| name.share_with(self.destinations[key].name()));
+        if known.is_some() && self.clients[peer].is_known_to_write_to(name) {
             return Ok(known);
         }
-        if let Cow::Owned(normalized) = destination.normalized() {
-            *destination = normalized;
+        if let Cow::Owned(normalized) = name.normalized() {
+            *name = normalized;
         }
-        self.open_for_sending(peer, destination)?;
-        self.clients[peer].last_writable = Some(destination.clone());
+        self.open_for_sending(peer, name)?;
+        self.clients[peer].note_writable(name);
         Ok(None)
     }
 
-    /// Checks a client's rights to each member, and creates those that are missing.
+    /// Checks a client's right to send to each member, and creates the members that are missing.
     pub(in crate::broker) fn open_for_sending(
         &mut self,
         peer: PeerId,
-        destination: &Destination,
+        name: &Destination,
     ) -> Result<(), Failure> {
-        let members = checked_members(destination)?;
+        let members = checked_members(name)?;
         for member in &members {
             if member.is_wildcard() {
                 let reason = format_args!("Cannot send to {member}: wildcards are for consumers");
@@ -189,16 +176,20 @@ impl Broker {
         members.iter().try_for_each(|member| self.open_destination(peer, member).map(drop))
     }
 
-    /// A send that was checked when it arrived takes effect, with its transaction.
+    /// Routes or schedules a send of a transaction that has committed. The send was admitted when it arrived.
     #[inline]
     pub(in crate::broker) fn accept(&mut self, message: Box<Message>, committer: Option<PeerId>) {
         let targets = self.find_targets(&message);
         self.accept_for(targets, Timing::of(&message).ok().flatten(), message, committer);
     }
 
-    /// For an [ordinary](Self::ordinary_target) send.
     #[inline(always)]
-    pub(in crate::broker) fn accept_at(&mut self, target: Target, message: Box<Message>, sender: PeerId) {
+    pub(in crate::broker) fn accept_at(
+        &mut self,
+        target: DestinationKey,
+        message: Box<Message>,
+        sender: PeerId,
+    ) {
         let id = self.next_id();
         if self.passes_audit(&[target], id, &message, Some(sender)) {
             self.publish_as(target, id, message);
@@ -208,17 +199,17 @@ impl Broker {
     #[inline(always)]
     fn passes_audit(
         &mut self,
-        targets: &[Target],
+        targets: &[DestinationKey],
         id: Id,
         message: &Message,
         sender: Option<PeerId>,
     ) -> bool {
-        let is_audited = targets.iter().any(|target| self.destinations[*target].policy.enable_audit);
+        let is_audited = targets.iter().any(|target| self.destinations[*target].policy().enable_audit);
         if !is_audited || self.audit.admit(message, id) {
             return true;
         }
         cold_path();
-        // Its receipt stands for the original, which may not be durable yet.
+        // The receipt for a resend confirms the original, which may not be durable yet.
         sender.into_iter().for_each(|peer| self.note_change(peer));
         false
     }
@@ -226,16 +217,16 @@ impl Broker {
     #[inline]
     fn accept_for(
         &mut self,
-        targets: Vec<Target>,
+        targets: Vec<DestinationKey>,
         timing: Option<Timing>,
         message: Box<Message>,
         sender: Option<PeerId>,
     ) {
         let id = self.next_id();
         if !self.passes_audit(&targets, id, &message, sender) {
-            self.scratch.targets = targets;
+            self.routing.targets = targets;
         } else if let Some(timing) = timing {
-            self.scratch.targets = targets;
+            self.routing.targets = targets;
             self.add_new_job(message, &timing);
         } else {
             self.route_to(targets, id, message);

@@ -2,7 +2,7 @@
 
 use crate::command::Millis;
 
-/// The first time after `now` that the line names.
+/// Returns the first time after `now` that the line names.
 #[cfg(feature = "cron")]
 pub fn next_after(line: &str, now: Millis) -> Result<Millis, String> {
     next_in_zone(line, now, jiff::tz::TimeZone::system())
@@ -17,7 +17,7 @@ pub fn next_after(_line: &str, _now: Millis) -> Result<Millis, String> {
 fn next_in_zone(line: &str, now: Millis, zone: jiff::tz::TimeZone) -> Result<Millis, String> {
     use croner::parser::{CronParser, Seconds, Year};
 
-    /// Room to list every value of every field.
+    /// The limit leaves room to list every value of every field.
     const LINE_LEN_MAX: usize = 1024;
     if line.len() > LINE_LEN_MAX {
         return Err(format!("it is longer than {LINE_LEN_MAX} bytes"));

@@ -1,34 +1,22 @@
-//! The scheduler's management topic: browsing and removing jobs, in slices while the asking link waits.
+//! The scheduler's management topic. A request browses or removes jobs in slices, while its client waits.
 
 use std::ops::Bound;
 
-use crate::broker::backlog::key_hash;
-use crate::broker::commands::Reply;
-use crate::broker::scheduler::firing::{JOB_ID, Job, number};
+use super::state::{Action, JobKey, SchedulerRequest};
+use super::timing::{JOB_ID, number};
+use crate::broker::Broker;
+use crate::broker::checks::required;
+use crate::broker::client::{Reply, Wait};
+use crate::broker::peer::PeerId;
 use crate::broker::tasks::Task;
-use crate::broker::{Broker, PeerId, required};
 use crate::command::primitive::Primitive;
-use crate::command::{Destination, DestinationKind, Failure, FailureKind, Header, Message, Millis, Text};
+use crate::command::{Destination, DestinationKind, Failure, FailureKind, Message, Millis, Text};
 use crate::config::Right;
 use crate::store::{Seq, StoreError};
 
 const READS_PER_SLICE: usize = 256;
 const BYTES_PER_SLICE: usize = 1 << 20;
 const JOBS_PER_SLICE: usize = 4096;
-
-enum Action {
-    Browse { reply_to: Destination },
-    Remove { job_id: Text },
-    RemoveAll,
-}
-
-pub struct SchedulerRequest {
-    peer: PeerId,
-    header: Header,
-    action: Action,
-    /// The jobs that are left to look at.
-    rest: (Bound<Job>, Bound<Job>),
-}
 
 pub fn is_management_topic(destination: &Destination) -> bool {
     destination.kind() == DestinationKind::Topic
@@ -63,9 +51,8 @@ impl Broker {
         if self.scheduler.requests.is_empty() {
             self.tasks.plan(self.now, Task::ManageJobs);
         }
-        self.scheduler.requests.push_back(SchedulerRequest { peer, header: request.header, action, rest });
-        self.clients[peer].is_waiting = true;
-        Ok(Reply::Later)
+        self.scheduler.requests.push_back(SchedulerRequest { peer, action, rest });
+        Ok(self.clients[peer].wait_for(Wait::Scheduler(request.header)))
     }
 
     pub(in crate::broker) fn manage_jobs(&mut self) {
@@ -78,7 +65,7 @@ impl Broker {
             }
             match outcome {
                 Ok(false) => self.scheduler.requests.push_back(request),
-                outcome => self.finish_waiting(request.peer, request.header, outcome.map(|_| Reply::Done)),
+                outcome => self.resume(request.peer, outcome.map(|_| Reply::Done)),
             }
         }
         if !self.scheduler.requests.is_empty() {
@@ -86,24 +73,25 @@ impl Broker {
         }
     }
 
-    /// One slice. Whether it was the last. A user sees and removes only the jobs of destinations that are its to use.
+    /// Serves one slice of a request, and returns whether it was the last. A user sees and removes only the jobs for
+    /// destinations that it has the right to.
     fn run_request(&mut self, request: &mut SchedulerRequest) -> Result<bool, Failure> {
         let unreadable = |error: StoreError| FailureKind::General.because(error);
         let count =
             if matches!(request.action, Action::Remove { .. }) { JOBS_PER_SLICE } else { READS_PER_SLICE };
-        let mut jobs: Vec<Job> = self.scheduler.jobs.range(request.rest).take(count).copied().collect();
+        let mut jobs: Vec<JobKey> = self.scheduler.jobs_in(request.rest).take(count).collect();
         let Some(&last) = jobs.last() else { return Ok(true) };
         request.rest.0 = Bound::Excluded(last);
         if let Action::Remove { job_id } = &request.action {
-            jobs = self.jobs_with_hash(jobs, key_hash(job_id.as_bytes())).map_err(unreadable)?;
+            jobs = self.scheduler.candidates_for(job_id, jobs, &mut self.store).map_err(unreadable)?;
         }
         let mut bytes = 0;
-        for job @ (_, seq) in jobs {
+        for job in jobs {
             if bytes > BYTES_PER_SLICE && !matches!(request.action, Action::Remove { .. }) {
                 request.rest.0 = Bound::Included(job);
                 break;
             }
-            let mut message = self.read_job(seq).map_err(unreadable)?;
+            let mut message = self.scheduler.read(job, &mut self.store).map_err(unreadable)?;
             bytes += message.payload_len();
             let members = message.destination.as_ref().map(Destination::members).unwrap_or_default();
             let is_anothers = |member: &Destination| {
@@ -135,22 +123,5 @@ impl Broker {
             }
         }
         Ok(false)
-    }
-
-    /// Those that may have the job id with that hash, by the index alone.
-    pub(in crate::broker) fn jobs_with_hash(
-        &mut self,
-        mut jobs: Vec<Job>,
-        hash: u32,
-    ) -> Result<Vec<Job>, StoreError> {
-        jobs.sort_unstable_by_key(|(_, seq)| *seq);
-        let (seqs, mut summaries) = (jobs.iter().map(|(_, seq)| *seq).collect::<Vec<_>>(), Vec::new());
-        self.store.summarize(self.scheduler.id.unwrap_or_default(), &seqs, &mut summaries)?;
-        Ok(jobs
-            .into_iter()
-            .zip(summaries)
-            .filter(|(_, summary)| summary.key_hash == hash)
-            .map(|(job, _)| job)
-            .collect())
     }
 }

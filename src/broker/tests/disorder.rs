@@ -168,16 +168,12 @@ fn run(seed: u64) {
     rig.advance(10_000);
     rig.empty(">");
     let broker = &mut rig.broker;
-    let is_consistent = |lane: &crate::broker::backlog::Lane| lane.live == lane.waiting;
-    assert!(
-        broker.backlogs.iter().all(|(_, backlog)| backlog.lanes.iter().all(is_consistent)),
-        "a message is stranded"
-    );
+    assert!(broker.backlogs.iter().all(|(_, it)| it.depth() == it.waiting()), "a message is stranded");
     assert_eq!(
-        (broker.consumers.len(), broker.transactions.open.len(), broker.clients.producer_counts.len()),
+        (broker.consumers.len(), broker.transactions.len(), broker.clients.destinations_with_producers()),
         (0, 0, 0)
     );
-    for key in broker.destinations.table.iter().map(|(key, _)| key).collect::<Vec<_>>() {
+    for key in broker.destinations.iter_from(0).map(|(key, _)| key).collect::<Vec<_>>() {
         broker.remove_destination(key);
     }
     assert_eq!((broker.memory.used(), broker.store.usage().used_bytes, broker.backlogs.len()), (0, 0, 0));

@@ -182,7 +182,7 @@ fn beyond_the_limit_of_groups_messages_still_flow() {
     let reader = rig.reader(client, "q");
     rig.send_all(client, (0..100).map(|n| Message { group_id: Some(n.to_string().into()), ..text("q", n) }));
     assert_eq!(rig.texts(&reader), numbers(0..100));
-    assert!(rig.broker.backlogs.iter().all(|(_, backlog)| backlog.bindings.groups.len() <= 10));
+    assert!(rig.broker.backlogs.iter().all(|(_, backlog)| backlog.bindings().group_count() <= 10));
 }
 
 #[test]
@@ -221,6 +221,6 @@ fn a_blocked_producer_does_not_hold_up_the_acks_that_would_unblock_it() {
     let client = rig.client();
     let reader = rig.reader_with(client, "q", prefetch(10));
     rig.send_all(client, (0..5000).map(|n| text("q", n)));
-    assert!(rig.broker.clients[client].parked.is_some() && rig.broker.accepts_input(client));
+    assert!(rig.broker.clients[client].parked().is_some() && rig.broker.accepts_input(client));
     assert_eq!(bodies(&rig.drain(&reader)), numbers(0..5000));
 }

@@ -128,10 +128,13 @@ impl Rig {
     /// A new broker on the same store. All links are lost.
     pub fn restart(self) -> Self {
         let Broker { settings, mut store, mut audit, backlogs, .. } = self.broker;
-        audit.save(&mut *store);
-        let transient = backlogs.iter().filter(|(_, it)| !it.is_journalled);
-        transient.for_each(|(_, backlog)| store.close_reader(backlog.reader));
-        Self { broker: Broker::open(&settings, store, self.now, "ID:restarted".into()).unwrap(), ..self }
+        audit.save(&mut store);
+        let transient = backlogs.iter().filter(|(_, it)| !it.is_journalled());
+        transient.for_each(|(_, backlog)| store.close_reader(backlog.reader()));
+        Self {
+            broker: Broker::open(&settings, store.into_inner(), self.now, "ID:restarted".into()).unwrap(),
+            ..self
+        }
     }
 
     /// What the store has seen since the last call.

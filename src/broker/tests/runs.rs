@@ -86,7 +86,9 @@ fn one_ack_settles_runs_in_several_lanes_whether_stored_or_not() {
     rig.ack(&reader, MessageAck::STANDARD, &messages[2..16]);
     rig.close(&reader);
     assert_eq!(bodies(&rig.empty("q")), ["0", "1", "16", "17"]);
-    assert!(rig.broker.backlogs.iter().all(|(_, it)| (it.depth(), it.bytes, it.bodies.bytes()) == (0, 0, 0)));
+    assert!(
+        rig.broker.backlogs.iter().all(|(_, it)| (it.depth(), it.bytes(), it.memory_bytes()) == (0, 0, 0))
+    );
     assert_eq!(rig.broker.store.usage().used_bytes, 0);
 }
 

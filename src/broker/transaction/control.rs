@@ -1,188 +1,35 @@
-//! Transactions, local and XA. All that one does takes effect within one commit of the store.
+//! Begins, prepares, commits, rolls back and recovers transactions.
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::broker::backlog::consumer::InFlight;
-use crate::broker::client::state::Client;
-use crate::broker::commands::Reply;
-use crate::broker::memory::Memory;
-use crate::broker::publish::flow::{Claim, Shortage};
-use crate::broker::table::{ConsumerKey, OfTransaction, Table, TransactionKey};
-use crate::broker::transaction::staging::Sends;
-use crate::broker::{Broker, PeerId, check_limit, required};
+use super::sends::Sends;
+use super::state::{Enlisted, Phase, Refusal, Transaction};
+use crate::broker::Broker;
+use crate::broker::backlog::InFlight;
+use crate::broker::checks::{check_limit, required};
+use crate::broker::client::{Reply, Wait};
+use crate::broker::peer::PeerId;
+use crate::broker::publish::{Lack, Shortage};
+use crate::broker::table::{BacklogKey, ConsumerKey, TransactionKey};
 use crate::command::{
     Cacheable, Failure, FailureKind, Header, Message, MessageId, TransactionId, TransactionInfo,
 };
-use crate::store::{Id, SeqSet, TransactionState};
+use crate::store::{Id, SeqSet, StoreError, TransactionState};
 
 const XA_OK: i32 = 0;
 const XA_READ_ONLY: i32 = 3;
-const XA_ROLLED_BACK: i32 = 100;
-const XA_UNKNOWN_ID: i32 = -4;
-const XA_BAD_ID: i32 = -5;
-const XA_OUT_OF_ORDER: i32 = -6;
-/// XA allows 128 bytes.
+/// XA itself allows only 128 bytes.
 const ID_LEN_MAX: usize = 8192;
-/// The most that one answer to a recovery can list.
+/// The answer to a recovery can list no more branches than this.
 const IN_DOUBT_LISTED_MAX: usize = i16::MAX as usize;
 
-pub enum Phase {
-    Active,
-    /// One of its commands has failed unseen, so it can only be rolled back.
-    RollbackOnly(String),
-    Prepared,
-    /// Committed, with staged sends still on their way. Its committer is answered when they have arrived.
-    Delivering(Option<(PeerId, Header)>),
-}
-
-/// What one consumer has acknowledged. A subscriber has only a count.
-pub struct Enlisted {
-    /// `None` after a restart.
-    pub consumer: Option<ConsumerKey>,
-    pub count: u64,
-    pub entries: Vec<InFlight>,
-}
-
-pub struct Transaction {
-    pub id: TransactionId,
-    pub phase: Phase,
-    /// The one that has begun it, and those that have joined it. It is rolled back if the first goes before it is prepared.
-    peers: Vec<PeerId>,
-    pub sends: Sends,
-    pub acks: Vec<Enlisted>,
-    /// Roughly the footprint of the messages in `acks`.
-    acknowledged_weight: usize,
-}
-
-impl Transaction {
-    pub fn new(id: TransactionId, phase: Phase) -> Self {
-        Self {
-            id,
-            phase,
-            peers: Vec::new(),
-            sends: Sends::default(),
-            acks: Vec::new(),
-            acknowledged_weight: 0,
-        }
-    }
-
-    pub fn is_rollback_only(&self) -> bool {
-        matches!(self.phase, Phase::RollbackOnly(_))
-    }
-
-    /// What one more send asks of the store.
-    #[inline]
-    pub fn claim(&self, message: &Message, memory: &Memory) -> Claim {
-        let weight = self.sends.held_bytes() + message.footprint();
-        let stored = Claim::Stored { beside: self.sends.unstored_bytes() };
-        if !self.sends.would_hold(weight, memory) {
-            stored
-        } else if weight <= self.acknowledged_weight {
-            Claim::Replacement
-        } else if message.persistent {
-            stored
-        } else {
-            Claim::AsTargetsNeed
-        }
-    }
-
-    pub fn enlist(&mut self, consumer: ConsumerKey, count: u64, entries: impl IntoIterator<Item = InFlight>) {
-        let weigh = |entry: &InFlight| {
-            self.acknowledged_weight += entry.slot.size as usize + 2 * size_of::<Message>()
-        };
-        let entries = entries.into_iter().inspect(weigh);
-        match self.acks.iter_mut().rfind(|acks| acks.consumer == Some(consumer)) {
-            Some(acks) => {
-                acks.count = acks.count.saturating_add(count);
-                acks.entries.extend(entries);
-            }
-            None => self.acks.push(Enlisted { consumer: Some(consumer), count, entries: entries.collect() }),
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct Transactions {
-    pub open: Table<OfTransaction, Transaction>,
-    by_id: HashMap<TransactionId, TransactionKey>,
-    /// Commands of one transaction come in runs, and this spares hashing its id for each.
-    last_used: Option<TransactionKey>,
-    pub prepared: usize,
-}
-
-impl Transactions {
-    pub fn insert(&mut self, transaction: Transaction) -> TransactionKey {
-        let id = transaction.id.clone();
-        let key = self.open.insert(transaction);
-        self.by_id.insert(id, key);
-        key
-    }
-
-    pub fn remove(&mut self, key: TransactionKey) -> Option<Transaction> {
-        let transaction = self.open.remove(key)?;
-        self.by_id.remove(&transaction.id);
-        Some(transaction)
-    }
-
-    /// A local transaction is known only to its own connection.
-    #[inline]
-    fn find(&mut self, id: &TransactionId, client: &Client) -> Option<TransactionKey> {
-        let recent = self.last_used.filter(|key| self.open.get(*key).is_some_and(|known| known.id == *id));
-        let key = recent.or_else(|| self.by_id.get(id).copied())?;
-        self.last_used = Some(key);
-        (id.is_xa() || self.open[key].peers.contains(&client.peer)).then_some(key)
-    }
-
-    pub fn set_rollback_only(&mut self, id: &TransactionId, client: &Client, failure: &Failure) {
-        if let Some(key) = self.find(id, client)
-            && let phase @ Phase::Active = &mut self.open[key].phase
-        {
-            *phase = Phase::RollbackOnly(failure.to_string());
-        }
-    }
-}
-
-fn failure(id: &TransactionId, xa_code: i32, reason: impl std::fmt::Display) -> Failure {
-    match id {
-        TransactionId::Xa(_) => {
-            FailureKind::Xa.because(format_args!("Transaction '{id}' {reason}. xaErrorCode:{xa_code}"))
-        }
-        _ if xa_code == XA_ROLLED_BACK => {
-            FailureKind::RolledBack.because(format_args!("Transaction '{id}' {reason}."))
-        }
-        _ => FailureKind::General.because(format_args!("Transaction '{id}' {reason}.")),
-    }
-}
-
 impl Broker {
-    #[inline]
-    fn find_transaction(&mut self, peer: PeerId, id: &TransactionId) -> Result<TransactionKey, Failure> {
-        let key = self.transactions.find(id, &self.clients[peer]);
-        let key = key.filter(|key| !matches!(self.transactions.open[*key].phase, Phase::Delivering(_)));
-        key.ok_or_else(|| failure(id, XA_UNKNOWN_ID, "has not been started"))
-    }
-
-    /// A fail-over client sends a whole branch again, also one that it had prepared.
+    /// Whether a send repeats one of a prepared branch. A client that fails over sends its whole branch again.
     #[inline]
     pub(in crate::broker) fn is_replay_of_prepared(&mut self, peer: PeerId, id: &TransactionId) -> bool {
-        self.clients[peer].info.as_ref().is_some_and(|info| info.failover_reconnect)
-            && self
-                .find_transaction(peer, id)
-                .is_ok_and(|key| matches!(self.transactions.open[key].phase, Phase::Prepared))
-    }
-
-    /// One that may still take sends and acks.
-    #[inline]
-    pub(in crate::broker) fn active_transaction(
-        &mut self,
-        peer: PeerId,
-        id: &TransactionId,
-    ) -> Result<TransactionKey, Failure> {
-        let key = self.find_transaction(peer, id)?;
-        match self.transactions.open[key].phase {
-            Phase::Prepared => Err(failure(id, XA_OUT_OF_ORDER, "is prepared already")),
-            _ => Ok(key),
-        }
+        self.clients[peer].info().is_some_and(|info| info.failover_reconnect)
+            && (self.transactions.find(peer, id))
+                .is_ok_and(|key| matches!(self.transactions[key].phase, Phase::Prepared))
     }
 
     pub(in crate::broker) fn control_transaction(
@@ -193,7 +40,7 @@ impl Broker {
         if info.step == TransactionInfo::RECOVER
             || info.transaction_id.as_ref().is_some_and(TransactionId::is_xa)
         {
-            // The answer may rest on what another connection has just done.
+            // The answer may depend on what another connection has just done, so it waits for that to be durable.
             self.note_change(peer);
         }
         if info.step == TransactionInfo::RECOVER {
@@ -208,76 +55,69 @@ impl Broker {
             TransactionInfo::BEGIN => self.begin(peer, id).map(|()| Reply::Done),
             TransactionInfo::END => Ok(Reply::Done),
             TransactionInfo::ROLLBACK | TransactionInfo::FORGET => {
-                let key = self.find_transaction(peer, id)?;
+                let key = self.transactions.find(peer, id)?;
                 self.roll_back(key);
                 Ok(Reply::Done)
             }
             TransactionInfo::PREPARE
             | TransactionInfo::COMMIT_ONE_PHASE
-            | TransactionInfo::COMMIT_TWO_PHASE => self.conclude(peer, id, info),
+            | TransactionInfo::COMMIT_TWO_PHASE => self.prepare_or_commit(peer, id, info),
             step => Err(FailureKind::General.because(format_args!("Invalid transaction step {step}"))),
         }
     }
 
     fn begin(&mut self, peer: PeerId, id: &TransactionId) -> Result<(), Failure> {
-        let client = &self.clients[peer];
+        let client = &mut self.clients[peer];
         if id.to_object().text_len() > ID_LEN_MAX {
-            return Err(failure(id, XA_BAD_ID, "has too long an id"));
+            return Err(Refusal::BadId.of(id, "has too long an id"));
         }
         if let TransactionId::Local(local) = id {
             client.check_owns(required(&local.connection_id, "connection id")?.name())?;
         }
-        let known = self.transactions.by_id.get(id).map(|key| (*key, &self.transactions.open[*key]));
-        match known {
-            Some((_, known)) if known.peers.contains(&peer) => return Ok(()),
-            Some((_, Transaction { phase: Phase::Prepared | Phase::Delivering(_), .. })) => return Ok(()),
-            _ => {}
+        let known = self.transactions.by_id.get(id).copied();
+        if let Some(known) = known.map(|key| &self.transactions[key])
+            && (known.peers.contains(&peer) || matches!(known.phase, Phase::Prepared | Phase::Delivering(_)))
+        {
+            return Ok(());
         }
         let limit = self.settings.limits.transactions_per_connection;
-        check_limit(client.transactions.len(), limit, "transactions_per_connection")?;
-        let key = known.map(|(key, _)| key);
-        let key =
-            key.unwrap_or_else(|| self.transactions.insert(Transaction::new(id.clone(), Phase::Active)));
-        self.transactions.open[key].peers.push(peer);
-        self.clients[peer].transactions.push(key);
+        check_limit(client.transactions().len(), limit, "transactions_per_connection")?;
+        let new = || Transaction::new(id.clone(), Phase::Active, Sends::default());
+        let key = known.unwrap_or_else(|| self.transactions.insert(new()));
+        self.transactions[key].peers.push(peer);
+        client.join_transaction(key);
         Ok(())
     }
 
-    /// Prepares or commits.
-    fn conclude(
+    fn prepare_or_commit(
         &mut self,
         peer: PeerId,
         id: &TransactionId,
         info: &TransactionInfo,
     ) -> Result<Reply, Failure> {
-        let key = self.find_transaction(peer, id)?;
-        let transaction = &self.transactions.open[key];
+        let key = self.transactions.find(peer, id)?;
+        let transaction = &self.transactions[key];
         match (&transaction.phase, info.step) {
             (Phase::RollbackOnly(cause), _) => {
-                let failure =
-                    failure(id, XA_ROLLED_BACK, format_args!("is rolled back, because of: {cause}"));
+                let failure = Refusal::RolledBack.of(id, format_args!("is rolled back, because of: {cause}"));
                 self.roll_back(key);
                 return Err(failure);
             }
             (Phase::Prepared, TransactionInfo::PREPARE) => return Ok(Reply::Vote(XA_OK)),
             (Phase::Active, TransactionInfo::PREPARE) if !id.is_xa() => {
-                return Err(failure(id, 0, "is local"));
+                return Err(Refusal::NotXa.of(id, "is local"));
             }
             (Phase::Active, TransactionInfo::COMMIT_TWO_PHASE) if id.is_xa() => {
-                return Err(failure(id, XA_OUT_OF_ORDER, "has not been prepared"));
+                return Err(Refusal::OutOfOrder.of(id, "has not been prepared"));
             }
             _ => {}
         }
-        // One that acknowledges something may be what makes room, and draws on the store's reserve.
-        if let Some(destination) =
-            transaction.sends.first_persistent_held().filter(|_| transaction.acks.is_empty())
+        // A transaction that acknowledges messages may be what makes room, so it may draw on the store's reserve.
+        if let Some(name) = transaction.sends.first_persistent_held().filter(|_| transaction.acks.is_empty())
             && !self.store.has_room(transaction.sends.unstored_bytes())
         {
-            let shortage = Shortage {
-                place: None,
-                policy: self.settings.policies.resolve(destination),
-                cause: Shortage::STORE,
-            };
+            let policy = self.settings.policies.resolve(name);
+            let shortage = Shortage { destination: None, policy, lack: Lack::Store };
             let parked = self.hold_back(peer, info.clone().into(), shortage);
             return parked.map(|()| Reply::Later).inspect_err(|_| self.roll_back(key));
         }
@@ -288,42 +128,37 @@ impl Broker {
     }
 
     fn prepare(&mut self, key: TransactionKey) -> Result<Reply, Failure> {
-        let transaction = &self.transactions.open[key];
+        let transaction = &self.transactions[key];
         if transaction.sends.is_empty() && transaction.acks.is_empty() {
             self.roll_back(key);
             return Ok(Reply::Vote(XA_READ_ONLY));
         }
-        check_limit(
-            self.transactions.prepared,
-            self.settings.limits.prepared_transactions,
-            "prepared_transactions",
-        )?;
+        let limit = self.settings.limits.prepared_transactions;
+        check_limit(self.transactions.prepared, limit, "prepared_transactions")?;
         let mut acks = BTreeMap::<Id, SeqSet>::new();
         for entry in transaction.acks.iter().flat_map(|acks| &acks.entries) {
             if let Some(backlog) = self.backlogs.get(entry.backlog) {
-                acks.entry(backlog.reader).or_default().insert(entry.slot.seq);
+                acks.entry(backlog.reader()).or_default().insert(entry.slot.seq);
             }
         }
         self.stage(key, TransactionState::Prepared { acks: acks.into_iter().collect() });
-        self.leave_phase(key, Phase::Prepared);
+        self.detach(key, Phase::Prepared);
         self.transactions.prepared += 1;
         Ok(Reply::Vote(XA_OK))
     }
 
-    /// From here on, it does not depend on its connections any more.
-    fn leave_phase(&mut self, key: TransactionKey, next: Phase) {
+    /// Moves a transaction to a phase in which it no longer depends on its connections.
+    fn detach(&mut self, key: TransactionKey, next: Phase) {
         let transaction = &mut self.transactions.open[key];
         if matches!(std::mem::replace(&mut transaction.phase, next), Phase::Prepared) {
             self.transactions.prepared -= 1;
         }
-        for peer in transaction.peers.drain(..) {
-            self.clients[peer].transactions.retain(|open| *open != key);
-        }
+        transaction.peers.drain(..).for_each(|peer| self.clients[peer].leave_transaction(key));
     }
 
     fn commit_transaction(&mut self, key: TransactionKey, peer: PeerId, header: Header) -> Reply {
-        self.leave_phase(key, Phase::Delivering(None));
-        for Enlisted { consumer, count, entries } in std::mem::take(&mut self.transactions.open[key].acks) {
+        self.detach(key, Phase::Delivering(None));
+        for Enlisted { consumer, count, entries } in std::mem::take(&mut self.transactions[key].acks) {
             if let Some((key, consumer)) = consumer.and_then(|key| Some((key, self.consumers.get_mut(key)?)))
             {
                 consumer.count_settled(count, self.now);
@@ -334,34 +169,31 @@ impl Broker {
         if self.deliver_sends(key, peer) {
             return Reply::Done;
         }
-        self.transactions.open[key].phase = Phase::Delivering(Some((peer, header)));
-        self.clients[peer].is_waiting = true;
-        Reply::Later
+        self.transactions[key].phase = Phase::Delivering(Some(peer));
+        self.clients[peer].wait_for(Wait::Commit(header))
     }
 
     fn roll_back(&mut self, key: TransactionKey) {
-        self.leave_phase(key, Phase::Active);
+        self.detach(key, Phase::Active);
         let Some(Transaction { sends, acks, .. }) = self.transactions.remove(key) else { return };
         self.discard_sends(sends);
         for Enlisted { consumer, count, entries } in acks {
             match consumer.and_then(|key| self.consumers.get_mut(key)) {
-                // The client redelivers these from its own buffer.
-                Some(consumer) => {
-                    consumer.narrow(count);
-                    consumer.dispatched.extend(entries);
-                    consumer.dispatched.make_contiguous().sort_by_key(|entry| entry.number);
-                }
+                Some(consumer) => consumer.roll_back(count, entries),
                 None => entries.into_iter().for_each(|entry| self.take_back(entry, 1)),
             }
         }
     }
 
-    /// Those that it has only joined go on without it.
+    /// Rolls back the transactions that a client has begun. Those that it has only joined go on without it.
     pub(in crate::broker) fn roll_back_all_of(&mut self, peer: PeerId) {
-        while let Some(key) = self.clients[peer].transactions.pop() {
-            match &mut self.transactions.open[key].peers {
+        while let Some(&key) = self.clients[peer].transactions().last() {
+            match &mut self.transactions[key].peers {
                 peers if peers.first() == Some(&peer) => self.roll_back(key),
-                peers => peers.retain(|other| *other != peer),
+                peers => {
+                    peers.retain(|other| *other != peer);
+                    self.clients[peer].leave_transaction(key);
+                }
             }
         }
     }
@@ -373,12 +205,52 @@ impl Broker {
         consumer: ConsumerKey,
         id: &MessageId,
     ) -> Option<InFlight> {
-        self.clients[peer].transactions.iter().find_map(|key| {
-            let acks =
-                self.transactions.open[*key].acks.iter_mut().rfind(|it| it.consumer == Some(consumer))?;
-            let at = acks.entries.iter().rposition(|entry| entry.key.identifies(id))?;
+        self.clients[peer].transactions().iter().find_map(|key| {
+            let acks = self.transactions[*key].acks.iter_mut().rfind(|it| it.consumer == Some(consumer))?;
+            let index = acks.entries.iter().rposition(|entry| entry.key.identifies(id))?;
             acks.count = acks.count.saturating_sub(1);
-            Some(acks.entries.remove(at))
+            Some(acks.entries.remove(index))
         })
+    }
+
+    /// Restores a transaction whose staging `log` has the sends at `seqs`. `backlogs` maps the ids of readers.
+    pub(in crate::broker) fn recover_transaction(
+        &mut self,
+        id: TransactionId,
+        state: TransactionState,
+        log: Id,
+        seqs: SeqSet,
+        backlogs: &HashMap<Id, BacklogKey>,
+    ) -> Result<(), StoreError> {
+        let sends = Sends::staged(log, seqs);
+        match state {
+            TransactionState::Open => self.discard_sends(sends),
+            TransactionState::Prepared { acks } => {
+                let mut transaction = Transaction::new(id, Phase::Prepared, sends);
+                for (reader, seqs) in acks {
+                    if let Some(&backlog) = backlogs.get(&reader) {
+                        transaction.acks.push(self.recover_acks(backlog, &seqs)?);
+                    }
+                }
+                self.transactions.insert(transaction);
+                self.transactions.prepared += 1;
+            }
+            TransactionState::Committed => {
+                log::info!("finishing the commit of {id}");
+                let key = self.transactions.insert(Transaction::new(id, Phase::Delivering(None), sends));
+                while !self.deliver_slice(key)? {
+                    self.maintain()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Claims the messages that a prepared branch has acknowledged, so that no consumer gets them.
+    fn recover_acks(&mut self, key: BacklogKey, seqs: &SeqSet) -> Result<Enlisted, StoreError> {
+        let unknown = Message { broker_in_time: self.now, ..Message::default() };
+        let slots = self.backlogs[key].claim_stored(seqs, &mut self.store)?;
+        let entries = slots.into_iter().map(|slot| InFlight::new(key, slot, &unknown, 0, 0)).collect();
+        Ok(Enlisted { consumer: None, count: 0, entries })
     }
 }

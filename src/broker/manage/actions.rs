@@ -1,31 +1,22 @@
-//! An operator's changes, other than those to a queue's messages. No permission limits them.
+//! The changes that an operator can make, except those to a queue's messages. No permission limits an operator.
 
 use std::ops::Bound;
 
-use super::views::JobRank;
-use crate::broker::backlog::key_hash;
-use crate::broker::destination::state::checked_members;
-use crate::broker::publish::flow::Claim;
-use crate::broker::scheduler::firing::{JOB_ID, Timing};
+use super::passes::Unscheduling;
+use crate::broker::Broker;
+use crate::broker::checks::check_name;
+use crate::broker::destination::checked_members;
+use crate::broker::peer::Closing;
+use crate::broker::publish::Claim;
+use crate::broker::scheduler::{JOB_ID, JobKey, Timing};
 use crate::broker::table::DestinationKey;
-use crate::broker::{Broker, Closing, check_name};
 use crate::command::primitive::Primitive;
 use crate::command::{ConnectionId, Destination, Failure, FailureKind, Message, MessageId, Text};
-use crate::store::{Mark, StoreError};
+use crate::store::StoreError;
 
 const JOBS_PER_SLICE: usize = 4096;
 
 impl Broker {
-    /// Has the next commit sync, and gives the point that covers all changes so far.
-    pub fn request_sync(&mut self) -> Mark {
-        self.output.ask_for_sync();
-        self.store.mark()
-    }
-
-    pub fn is_durable(&self, mark: Mark) -> bool {
-        mark <= self.store.durable()
-    }
-
     pub fn next_message_id(&mut self) -> MessageId {
         self.system_producer.next_message_id()
     }
@@ -50,7 +41,7 @@ impl Broker {
         Ok(())
     }
 
-    /// Creates the members that are missing.
+    /// Checks that a destination can take messages, and creates the members that are missing.
     pub fn open_as_operator(&mut self, destination: &Destination) -> Result<(), Failure> {
         for member in checked_members(destination)? {
             let is_pattern = member.is_wildcard() && self.existing_destination(&member).is_err();
@@ -82,21 +73,21 @@ impl Broker {
     pub fn pause_as_operator(&mut self, queue: &Destination, is_paused: bool) -> Result<(), Failure> {
         let key = self.backlog_of(queue)?;
         let backlog = &mut self.backlogs[key];
-        backlog.is_paused = is_paused;
-        self.tasks.mark_dirty(key, backlog);
-        let place = backlog.place;
-        if self.destinations[place].is_stored {
-            self.store_destination(place);
+        backlog.set_paused(is_paused);
+        self.ready.mark_dirty(key, backlog);
+        let destination = backlog.destination();
+        if self.destinations[destination].is_stored() {
+            self.store_destination(destination);
         }
         Ok(())
     }
 
     pub fn close_as_operator(&mut self, connection: &Text) -> Result<(), Failure> {
-        let peer = self.clients.by_connection.get(&ConnectionId::new(connection.clone())).copied();
+        let peer = self.clients.with_connection(&ConnectionId::new(connection.clone()));
         let peer = peer.ok_or_else(|| {
             FailureKind::IllegalState.because(format_args!("There is no connection {connection}"))
         })?;
-        if self.clients[peer].peer_info.is_trusted {
+        if self.clients[peer].peer_info().is_trusted {
             return Err(
                 FailureKind::General.because("This connection belongs to the program that hosts the broker")
             );
@@ -106,12 +97,12 @@ impl Broker {
     }
 
     pub fn unsubscribe_as_operator(&mut self, client_id: &Text, name: &Text) -> Result<(), Failure> {
-        let Some(&key) = self.durables.subscriptions.get(&(client_id.clone(), name.clone())) else {
+        let Some(key) = self.durables.subscription(client_id, name) else {
             return Err(
                 FailureKind::IllegalState.because(format_args!("{client_id} has no subscription {name}"))
             );
         };
-        if !self.backlogs[key].bindings.is_empty() {
+        if self.backlogs[key].has_consumers() {
             return Err(FailureKind::General.because(format_args!(
                 "The subscription {name} has a consumer: close its connection first"
             )));
@@ -128,18 +119,11 @@ impl Broker {
     ) -> Result<(), Failure> {
         let Some(shortage) = self.shortage(targets, message, claim) else { return Ok(()) };
         let name = shortage
-            .place
-            .map_or("The broker".into(), |place| self.destinations[place].destination.to_string());
+            .destination
+            .map_or("The broker".into(), |destination| self.destinations[destination].name().to_string());
         Err(FailureKind::ResourceAllocation
-            .because(format_args!("{name} takes no more messages: {}", shortage.cause)))
+            .because(format_args!("{name} takes no more messages: {}", shortage.lack)))
     }
-}
-
-/// A search for a job by its id, which a job keeps when it repeats.
-pub struct Unscheduling {
-    id: Text,
-    start: Bound<JobRank>,
-    has_found: bool,
 }
 
 impl Unscheduling {
@@ -147,23 +131,18 @@ impl Unscheduling {
         Self { id, start: Bound::Unbounded, has_found: false }
     }
 
-    /// One slice. Whether all is done.
+    /// Searches one slice of the jobs, and returns whether it was the last.
     pub fn step(&mut self, broker: &mut Broker) -> Result<bool, Failure> {
         let unreadable = |error: StoreError| FailureKind::General.because(error);
-        let jobs: Vec<JobRank> = broker
-            .scheduler
-            .jobs
-            .range((self.start, Bound::Unbounded))
-            .take(JOBS_PER_SLICE)
-            .copied()
-            .collect();
+        let jobs: Vec<JobKey> =
+            broker.scheduler.jobs_in((self.start, Bound::Unbounded)).take(JOBS_PER_SLICE).collect();
         let Some(&last) = jobs.last() else {
             let unknown = || FailureKind::IllegalState.because(format_args!("There is no job {}", self.id));
             return self.has_found.then_some(true).ok_or_else(unknown);
         };
         self.start = Bound::Excluded(last);
-        for job in broker.jobs_with_hash(jobs, key_hash(self.id.as_bytes())).map_err(unreadable)? {
-            let message = broker.read_job(job.1).map_err(unreadable)?;
+        for job in broker.scheduler.candidates_for(&self.id, jobs, &mut broker.store).map_err(unreadable)? {
+            let message = broker.scheduler.read(job, &mut broker.store).map_err(unreadable)?;
             if message.property(JOB_ID.as_bytes()) == Some(Primitive::String(self.id.as_bytes())) {
                 broker.remove_job(job);
                 self.has_found = true;

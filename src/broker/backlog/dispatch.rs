@@ -1,49 +1,62 @@
-//! Offers waiting messages to the consumers that have room.
+//! Offers a backlog's waiting messages to the consumers that have room.
 //!
-//! Each step takes the first message that some scan has not passed yet. It goes to the best-ranked consumer among
-//! the scans that want it, and the others move past it. A scan that has passed over its share for this dispatch
-//! drops out until the next turn, so a long search holds up nobody.
+//! Each step takes the first message that some cursor has not passed yet. The message goes to the best-ranked
+//! consumer among the cursors that select it, and the other cursors move past it. A cursor that has used up its
+//! budget drops out until the next turn, so a long search holds up nobody.
 
 use super::bindings::{Binding, Rank};
-use super::bodies::Paging;
-use super::{Backlog, Releases, Role, Slot};
-use crate::broker::backlog::consumer::{Consumer, InFlight};
-use crate::broker::client::state::Clients;
+use super::bodies::{PAGE_BYTES_MAX, Paging};
+use super::consumers::Consumers;
+use super::correlation::{BLOCK_LEN, Stop};
+use super::in_flight::InFlight;
+use super::lane::Slot;
+use super::role::Role;
+use super::state::Backlog;
+use crate::broker::commit::StoreHandle;
 use crate::broker::memory::Memory;
-use crate::broker::table::{BacklogKey, BindingKey, ConsumerKey, OfConsumer, Table};
-use crate::broker::{Flow, OutputSink};
+use crate::broker::peer::{Flow, OutputSink};
+use crate::broker::table::{BacklogKey, BindingKey};
+use crate::broker::tasks::{Task, Tasks};
 use crate::command::{Delivery, Message, Millis};
 use crate::selector::Candidate;
-use crate::store::{Seq, Store, StoreError};
+use crate::store::{Seq, StoreError};
 
-/// What it costs a scan's patience to pass over a message or to reject it. Ruling it out at a glance may cost 1.
-pub const MESSAGE_COST: usize = 16;
-/// For one dispatch, shared out among its scans.
+/// Skipping or rejecting a message costs a cursor this much of its budget. A prefiltered one may cost as little as 1.
+const MESSAGE_COST: usize = 16;
+/// A message costs [`MESSAGE_COST`] again for each this many bytes.
+const BYTES_PER_MESSAGE_COST: usize = 2048;
+/// The cost of adding a whole block to the correlation index. Searching a known block costs as much as one message.
+const LEARNING_COST: usize = 128 * MESSAGE_COST;
+/// The cursors of one dispatch share this budget.
 const DISPATCH_BUDGET: usize = 2048 * MESSAGE_COST;
 const CURSOR_BUDGET_MIN: usize = 4 * MESSAGE_COST;
-/// A message counts once more for each this many bytes.
-const BYTES_PER_MESSAGE_COST: usize = 2048;
+/// A backlog is not dispatched for this long after a read has failed.
+const READ_RETRY_DELAY: Millis = 1000;
 
-/// What a dispatch works with, and what it leaves for the broker to see to.
+/// The parts of the broker that a dispatch works with.
 pub struct Dispatching<'a, O> {
     pub key: BacklogKey,
     pub now: Millis,
     pub groups_max: usize,
-    pub consumers: &'a mut Table<OfConsumer, Consumer>,
-    pub clients: &'a mut Clients,
-    pub store: &'a mut dyn Store,
+    pub consumers: &'a mut Consumers,
+    pub store: &'a mut StoreHandle,
     pub memory: &'a Memory,
     pub out: &'a mut O,
-    pub cursors: &'a mut Vec<usize>,
-    /// Claimed, and to be settled by the caller.
-    pub rejects: Vec<(Slot, Reject)>,
-    /// A subscriber's messages, which are consumed as they leave, if the policy announces that.
-    pub announced: Vec<Message>,
+    pub outcome: Outcome,
+}
+
+/// What a dispatch has done, and what it leaves for the broker to do.
+#[derive(Default)]
+pub struct Outcome {
     pub delivered: u64,
-    /// How many scans one read of the last message ruled out. The next message's cost is shared by as many.
-    pub prefiltered_per_read: usize,
-    /// Whether it stopped for lack of patience.
-    pub is_unfinished: bool,
+    /// These messages are claimed, and the broker must settle them.
+    pub rejects: Vec<(Slot, Reject)>,
+    /// The messages that a non-durable subscriber was sent, if the policy asks for an advisory about each.
+    pub consumed: Vec<Message>,
+    /// How many cursors one read of the last message has prefiltered. As many share the cost of the next message.
+    prefiltered_per_read: usize,
+    /// Whether a cursor ran out of budget.
+    is_unfinished: bool,
 }
 
 pub enum Reject {
@@ -52,37 +65,60 @@ pub enum Reject {
 }
 
 impl<O> Dispatching<'_, O> {
-    /// If not, the seat is parked with its consumer, which brings it back when that changes.
+    /// Whether a binding's consumer can take a message. If not, the binding is blocked until the consumer is woken.
     #[inline]
     fn has_room(&mut self, key: BindingKey, binding: &mut Binding) -> bool {
-        let consumer = &mut self.consumers[binding.consumer];
-        if consumer.has_credit() && self.clients.is_open_to(binding.consumer, consumer) {
+        let consumer = &mut self.consumers.table[binding.consumer];
+        if self.consumers.congestion.has_room(binding.consumer, consumer) {
             return true;
         }
         if !std::mem::replace(&mut binding.is_blocked, true) {
-            consumer.parked.push_back((self.key, key));
+            consumer.blocked.push_back((self.key, key));
         }
         false
     }
 }
 
 impl Backlog {
-    pub fn dispatch(&mut self, context: &mut Dispatching<'_, impl OutputSink>) -> Result<(), StoreError> {
+    /// Delivers what can be delivered, and plans a task for the rest if the budget ran out or a read failed.
+    #[inline]
+    pub fn dispatch(&mut self, context: &mut Dispatching<'_, impl OutputSink>, tasks: &mut Tasks) {
+        self.is_dirty = false;
+        let resume_at = match self.offer_all(context) {
+            Ok(()) => context.outcome.is_unfinished.then_some(context.now),
+            Err(error) => {
+                if self.resumes_at.is_none() {
+                    log::error!("dispatch is held up: {error}");
+                }
+                Some(context.now + READ_RETRY_DELAY)
+            }
+        };
+        if let Some(at) = resume_at {
+            tasks.plan_once(&mut self.resumes_at, at, Task::Dispatch(context.key));
+        }
+    }
+
+    /// Notes that the task which [`Self::dispatch`] has planned is running.
+    pub fn note_resumed(&mut self) {
+        self.resumes_at = None;
+    }
+
+    fn offer_all(&mut self, context: &mut Dispatching<'_, impl OutputSink>) -> Result<(), StoreError> {
         if self.is_paused || self.bindings.is_empty() {
             return Ok(());
         }
         let budget = (DISPATCH_BUDGET / self.bindings.cursors.len()).max(CURSOR_BUDGET_MIN);
-        context.cursors.clear();
+        context.consumers.active_cursors.clear();
         for (index, cursor) in &mut self.bindings.cursors {
             (cursor.budget, cursor.has_taker) = (budget, false);
-            context.cursors.push(index);
+            context.consumers.active_cursors.push(index);
         }
         for lane in 0..self.lanes.len() {
             for at in 0..self.bindings.owed.len() {
                 self.deliver_reserved(self.bindings.owed[at], lane, context)?;
             }
             if self.duplicates.is_some() {
-                self.remove_duplicates(lane, 0, context)?;
+                self.reject_duplicates(lane, 0, context)?;
             }
             self.stream(lane, context);
             while let Some(seq) = self.next_to_offer(lane, context)? {
@@ -95,7 +131,7 @@ impl Backlog {
         Ok(())
     }
 
-    /// Drops the scans that are done for this dispatch, and finds the first message that the others have not passed.
+    /// Drops the cursors that are done for this dispatch, and finds the first message that the others have not passed.
     #[inline]
     fn next_to_offer(
         &mut self,
@@ -106,40 +142,74 @@ impl Backlog {
             return Ok(None);
         }
         let (mut from, mut at) = (Seq::MAX, 0);
-        while let Some(&index) = context.cursors.get(at) {
+        while let Some(&index) = context.consumers.active_cursors.get(at) {
             let has_taker =
-                self.bindings.cursors[index].has_taker || self.next_in_line(index, context).is_some();
+                self.bindings.cursors[index].has_taker || self.next_taker(index, context).is_some();
             let mut cursor = &mut self.bindings.cursors[index];
             cursor.has_taker = has_taker;
-            cursor.skip_what_it_knows(lane);
-            if has_taker && cursor.correlation.is_some() {
-                self.seek_correlation(index, lane, context.store)?;
+            cursor.skip_searched(lane);
+            if let Some(hash) = cursor.correlation.filter(|_| has_taker) {
+                self.seek_correlation(index, hash, lane, context.store)?;
                 cursor = &mut self.bindings.cursors[index];
             }
             if has_taker && cursor.budget > 0 {
                 (from, at) = (from.min(cursor.positions[lane]), at + 1);
             } else {
-                context.is_unfinished |= has_taker;
-                context.cursors.swap_remove(at);
+                context.outcome.is_unfinished |= has_taker;
+                context.consumers.active_cursors.swap_remove(at);
             }
         }
         let next = if at > 0 { self.lanes[lane].waiting.first_from(from) } else { None };
         Ok(next.filter(|seq| *seq < self.visible_end()))
     }
 
+    /// Moves a cursor to the next message that may have the correlation id with this hash, within its budget.
+    fn seek_correlation(
+        &mut self,
+        index: usize,
+        hash: u32,
+        lane: usize,
+        store: &mut StoreHandle,
+    ) -> Result<(), StoreError> {
+        while let cursor = &mut self.bindings.cursors[index]
+            && cursor.budget > 0
+            && let Some(run) = self.lanes[lane].waiting.runs_from(cursor.positions[lane]).next()
+        {
+            match self.correlations.search(run, hash) {
+                Stop::Candidate(seq) => {
+                    cursor.positions[lane] = seq;
+                    break;
+                }
+                Stop::End(seq) => {
+                    (cursor.positions[lane], cursor.budget) =
+                        (seq, cursor.budget.saturating_sub(MESSAGE_COST));
+                }
+                Stop::Unknown(from) => {
+                    let block = from / BLOCK_LEN;
+                    let unknown = self.lanes[lane].waiting.iter_from(from);
+                    let unknown: Vec<Seq> = unknown.take_while(|seq| seq / BLOCK_LEN == block).collect();
+                    let cost = unknown.len() * LEARNING_COST / BLOCK_LEN as usize;
+                    (cursor.positions[lane], cursor.budget) = (from, cursor.budget.saturating_sub(cost));
+                    let summaries = self.summarize(&unknown, store)?;
+                    self.correlations.learn(block, &summaries, &self.lanes);
+                }
+            }
+        }
+        Ok(())
+    }
+
     #[inline(always)]
-    pub(super) fn next_in_line(
+    pub(super) fn next_taker(
         &mut self,
         cursor: usize,
         context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Option<Rank> {
-        self.bindings.next_in_line(cursor, self.policy.use_consumer_priority, |key, binding| {
-            context.has_room(key, binding)
-        })
+        let is_ranked = self.policy.use_consumer_priority;
+        self.bindings.next_taker(cursor, is_ranked, |key, binding| context.has_room(key, binding))
     }
 
-    /// How many messages a page-in may read.
-    pub(super) fn page_size(&self, context: &Dispatching<'_, impl OutputSink>) -> usize {
+    /// Returns how many messages a page-in may read.
+    fn page_size(&self, context: &Dispatching<'_, impl OutputSink>) -> usize {
         if !self.policy.lazy_dispatch {
             return self.policy.max_page_size;
         }
@@ -163,7 +233,7 @@ impl Backlog {
             }
         }
         if self.duplicates.as_ref().is_some_and(|duplicates| !duplicates.has_seen(seq))
-            && self.remove_duplicates(lane, seq, context)?
+            && self.reject_duplicates(lane, seq, context)?
         {
             return Ok(());
         }
@@ -181,24 +251,23 @@ impl Backlog {
         let redeliveries = message.redelivery_counter.saturating_add_unsigned(self.redeliveries(seq));
         let mut best: Option<Rank> = None;
         let (mut is_wanted, mut is_for_owner) = (false, false);
-        let (mut candidate, cursor_count) = (Candidate::new(message, redeliveries), context.cursors.len());
-        let (prefilter_cost, mut prefiltered) = (cost / context.prefiltered_per_read, 0);
+        let (mut candidate, cursor_count) =
+            (Candidate::new(message, redeliveries), context.consumers.active_cursors.len());
+        let (prefilter_cost, mut prefiltered) = (cost / context.outcome.prefiltered_per_read.max(1), 0);
         for at in 0..cursor_count {
-            let index = context.cursors[at];
+            let index = context.consumers.active_cursors[at];
             let cursor = &mut self.bindings.cursors[index];
             if cursor.positions[lane] > seq {
                 continue;
             }
-            if cursor_count > 1
-                && cursor.selector.as_ref().is_some_and(|(_, it)| it.rules_out(&mut candidate))
-            {
+            let selector = cursor.selector.as_ref().map(|(_, selector)| selector);
+            if cursor_count > 1 && selector.is_some_and(|it| it.rules_out(&mut candidate)) {
                 (cursor.positions[lane], cursor.budget) =
                     (seq + 1, cursor.budget.saturating_sub(prefilter_cost));
                 prefiltered += 1;
                 continue;
             }
-            let is_selected =
-                cursor.selector.as_ref().is_none_or(|(_, selector)| selector.matches(message, redeliveries));
+            let is_selected = selector.is_none_or(|selector| selector.matches(message, redeliveries));
             cursor.has_taker &= !is_selected;
             is_wanted |= is_selected;
             if !is_selected || owner.is_some_and(|owner| self.bindings.table[owner].cursor != index) {
@@ -210,14 +279,12 @@ impl Backlog {
                 is_for_owner = true;
             } else {
                 let is_ranked = self.policy.use_consumer_priority;
-                let next = self
-                    .bindings
-                    .next_in_line(index, is_ranked, |key, binding| context.has_room(key, binding));
+                let next = self.bindings.next_taker(index, is_ranked, |key, it| context.has_room(key, it));
                 best = best.into_iter().chain(next).min();
             }
         }
 
-        context.prefiltered_per_read = (prefiltered / candidate.reads().max(1)).clamp(1, MESSAGE_COST);
+        context.outcome.prefiltered_per_read = (prefiltered / candidate.reads().max(1)).min(MESSAGE_COST);
         if let Some(rank) = best {
             self.deliver(slot, rank.binding, context);
         } else if let (Some(owner), Some(group), true) = (owner, group, is_for_owner) {
@@ -230,13 +297,13 @@ impl Backlog {
                 self.charge_cursors(lane, seq, cost, context);
             }
         } else if !is_wanted && !matches!(self.role, Role::Queue) {
-            // It came with a topic's history, and no other consumer will ever sit here.
-            self.discard(slot, &mut Releases::to(context.store));
+            // The message came with a topic's history, and a subscription never gets a consumer with another selector.
+            self.discard(slot, &mut context.store.releases());
         }
         Ok(())
     }
 
-    /// For a message that left without a delivery, which would otherwise be work without a bound.
+    /// Charges the cursors for a message that left without a delivery. No prefetch window bounds such work.
     fn charge_cursors(
         &mut self,
         lane: usize,
@@ -244,7 +311,7 @@ impl Backlog {
         cost: usize,
         context: &Dispatching<'_, impl OutputSink>,
     ) {
-        for &index in context.cursors.iter() {
+        for &index in &context.consumers.active_cursors {
             let cursor = &mut self.bindings.cursors[index];
             if cursor.positions[lane] <= seq {
                 cursor.budget = cursor.budget.saturating_sub(cost);
@@ -261,12 +328,8 @@ impl Backlog {
         while let Some(seq) = self.bindings.table[key].reserved.first_in(lane)
             && context.has_room(key, &mut self.bindings.table[key])
         {
-            let paging = Paging {
-                count_max: self.page_size(context),
-                store: context.store,
-                memory: context.memory,
-                log: self.log,
-            };
+            let count_max = self.page_size(context);
+            let paging = Paging { store: context.store, memory: context.memory, log: self.log, count_max };
             let reserved = &self.bindings.table[key].reserved;
             if let Err(error) = self.bodies.load(seq, || reserved.in_lane(lane), paging) {
                 self.set_aside(lane, seq, error)?;
@@ -276,7 +339,7 @@ impl Backlog {
             self.bindings.table[key].reserved.remove_first(lane);
             let message = self.bodies.get(seq).expect("it was just loaded");
             let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
-            message.group_id.iter().for_each(|group| self.bindings.redeem(group));
+            message.group_id.iter().for_each(|group| self.bindings.unreserve(group));
             match message.is_expired(context.now) {
                 true => self.reject_expired(slot, context),
                 false => self.deliver(slot, key, context),
@@ -285,7 +348,8 @@ impl Backlog {
         Ok(())
     }
 
-    /// A damaged message stays in the store for a repair, and the rest goes on. Other errors may pass.
+    /// Drops a damaged message from the backlog, so that the others can go on. It stays in the store for a repair.
+    /// Any other error may be temporary, and is returned.
     #[cold]
     fn set_aside(&mut self, lane: usize, seq: Seq, error: StoreError) -> Result<(), StoreError> {
         if !matches!(error, StoreError::Damaged { .. }) {
@@ -301,11 +365,35 @@ impl Backlog {
     fn reject_expired(&mut self, slot: Slot, context: &mut Dispatching<'_, impl OutputSink>) {
         let message = Message::clone(self.bodies.get(slot.seq).expect("it is loaded"));
         self.claim(slot);
-        context.rejects.push((slot, Reject::Expired(Box::new(message))));
+        context.outcome.rejects.push((slot, Reject::Expired(Box::new(message))));
+    }
+
+    /// Checks the new messages in the page that starts at `head` for duplicates. Returns whether it rejected any.
+    fn reject_duplicates(
+        &mut self,
+        lane: usize,
+        head: Seq,
+        context: &mut Dispatching<'_, impl OutputSink>,
+    ) -> Result<bool, StoreError> {
+        let Some(known) = &self.duplicates else { return Ok(false) };
+        let page = self.lanes[lane].waiting.iter_from(head).take(self.page_size(context));
+        let is_new = |seq: &Seq| !known.has_passed(lane, *seq) || (*seq == head && !known.has_seen(head));
+        let seqs: Vec<Seq> = page.take_while(|seq| *seq < self.visible_end()).filter(is_new).collect();
+        let (mut rest, mut bytes, rejects) = (&seqs[..], 0, context.outcome.rejects.len());
+        while !rest.is_empty() && bytes < PAGE_BYTES_MAX {
+            for message in self.read(rest, PAGE_BYTES_MAX, context.store)? {
+                let slot = Slot { seq: rest[0], size: message.payload_len() as u32, lane: lane as u8 };
+                (rest, bytes) = (&rest[1..], bytes + message.payload_len());
+                if self.duplicates.as_mut().is_some_and(|known| !known.note(slot, &message)) {
+                    self.claim(slot);
+                    context.outcome.rejects.push((slot, Reject::Duplicate(message)));
+                }
+            }
+        }
+        Ok(context.outcome.rejects.len() > rejects)
     }
 
     fn deliver(&mut self, slot: Slot, binding: BindingKey, context: &mut Dispatching<'_, impl OutputSink>) {
-        let key: ConsumerKey = self.bindings.table[binding].consumer;
         let redeliveries = self.redeliveries(slot.seq);
         let mut message: &Message = self.bodies.get(slot.seq).expect("it is loaded");
         let flagged;
@@ -319,30 +407,25 @@ impl Backlog {
             }
         }
 
-        let consumer = &mut context.consumers[key];
+        let consumer = &mut context.consumers.table[self.bindings.table[binding].consumer];
         let count = message.redelivery_counter.saturating_add_unsigned(redeliveries);
         let delivery =
             Delivery { consumer: &consumer.id, message, redeliveries: count, departure: context.now };
         if context.out.deliver(consumer.peer, delivery) == Flow::Congested {
-            context.clients.congest(consumer.peer);
+            context.consumers.congestion.congest(consumer.peer);
         }
         consumer.count_delivery(context.now);
-        context.delivered += 1;
+        context.outcome.delivered += 1;
         if self.policy.advisory_for_consumed && !self.is_durable() {
-            context.announced.push(message.clone());
+            context.outcome.consumed.push(message.clone());
         }
 
         if self.is_durable() {
-            consumer.dispatched.push_back(InFlight::new(
-                context.key,
-                slot,
-                message,
-                redeliveries,
-                consumer.deliveries,
-            ));
+            let entry = InFlight::new(context.key, slot, message, redeliveries, consumer.deliveries);
+            consumer.in_flight.push(entry);
             self.claim(slot);
         } else {
-            self.discard(slot, &mut Releases::to(context.store));
+            self.discard(slot, &mut context.store.releases());
         }
         if !self.policy.strict_order_dispatch {
             self.bindings.rotate(binding);

@@ -1,0 +1,211 @@
+//! All consumers, their bindings to backlogs, and the congestion of their peers.
+
+use std::hint::cold_path;
+use std::ops::{Index, IndexMut};
+
+use super::bindings::Interest;
+use super::browse::Browsed;
+use super::consumer::Consumer;
+use super::ready::ReadyLists;
+use super::role::Role;
+use super::state::{Backlog, Backlogs};
+use crate::broker::commit::StoreHandle;
+use crate::broker::peer::{Flow, OutputSink, PeerId};
+use crate::broker::table::{BacklogKey, ConsumerKey, OfConsumer, Table};
+use crate::command::{Delivery, Millis};
+
+/// A browser reads this much at a time.
+const BROWSE_BYTES_PER_SLICE: usize = 512 << 10;
+
+#[derive(Default)]
+pub struct Consumers {
+    pub(super) table: Table<OfConsumer, Consumer>,
+    pub(super) congestion: Congestion,
+    /// A dispatch keeps its list of cursors here, to reuse the allocation.
+    pub(super) active_cursors: Vec<usize>,
+}
+
+/// For each congested peer, the consumers that wait for it. The index is [`PeerId::index`].
+#[derive(Default)]
+pub(super) struct Congestion(Vec<Option<(PeerId, Vec<ConsumerKey>)>>);
+
+impl Congestion {
+    #[cold]
+    pub fn congest(&mut self, peer: PeerId) {
+        let index = peer.index as usize;
+        self.0.resize_with(self.0.len().max(index + 1), || None);
+        self.0[index].get_or_insert((peer, Vec::new()));
+    }
+
+    /// Whether a consumer has credit, and its peer takes deliveries. A consumer that has to wait for its peer is
+    /// remembered. Advisories ignore congestion, so that no message that depends on one overtakes it.
+    #[inline]
+    pub fn has_room(&mut self, key: ConsumerKey, consumer: &mut Consumer) -> bool {
+        if !consumer.has_credit() {
+            return false;
+        }
+        let Some(Some((_, stalled))) = self.0.get_mut(consumer.peer.index as usize) else { return true };
+        cold_path();
+        if !consumer.is_advisory() && !std::mem::replace(&mut consumer.is_stalled, true) {
+            stalled.push(key);
+        }
+        consumer.is_advisory()
+    }
+}
+
+impl Consumers {
+    #[cfg(all(test, feature = "cli"))]
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
+    #[inline]
+    pub fn get(&self, key: ConsumerKey) -> Option<&Consumer> {
+        self.table.get(key)
+    }
+
+    pub fn get_mut(&mut self, key: ConsumerKey) -> Option<&mut Consumer> {
+        self.table.get_mut(key)
+    }
+
+    /// Resumes a walk at the index of a key.
+    pub fn iter_from(&self, index: usize) -> impl Iterator<Item = (ConsumerKey, &Consumer)> {
+        self.table.iter_from(index)
+    }
+
+    pub fn insert(&mut self, consumer: Consumer) -> ConsumerKey {
+        self.table.insert(consumer)
+    }
+
+    /// Removes a consumer, and unbinds it from its backlogs. The consumer still lists them, for the caller.
+    pub fn remove(&mut self, key: ConsumerKey, backlogs: &mut Backlogs) -> Option<Consumer> {
+        let consumer = self.table.remove(key)?;
+        if consumer.is_stalled
+            && let Some(Some((_, stalled))) = self.congestion.0.get_mut(consumer.peer.index as usize)
+        {
+            stalled.retain(|stalled| *stalled != key);
+        }
+        for &(backlog, binding) in &consumer.bindings {
+            let backlog = &mut backlogs[backlog];
+            backlog.bindings.leave(binding, &mut backlog.lanes);
+            if backlog.bindings.is_empty() {
+                backlog.bodies.drop_page();
+            }
+        }
+        Some(consumer)
+    }
+
+    /// Binds a consumer to a backlog. The binding is blocked until the consumer is woken.
+    pub fn bind(&mut self, key: ConsumerKey, backlog_key: BacklogKey, backlog: &mut Backlog) {
+        let consumer = &mut self.table[key];
+        let is_exclusive = matches!(backlog.role, Role::Queue)
+            && (consumer.interest.is_exclusive || backlog.policy.all_consumers_exclusive_by_default);
+        let interest = Interest { is_exclusive, ..consumer.interest.clone() };
+        let binding = backlog.bindings.join(key, &interest, &mut backlog.lanes);
+        consumer.bindings.push((backlog_key, binding));
+        consumer.blocked.push_back((backlog_key, binding));
+    }
+
+    /// Unblocks the next binding of a consumer that has room, and returns the consumer if there was one. Bindings are
+    /// unblocked one at a time, so that a wildcard over thousands of queues costs no more than one queue does.
+    #[inline]
+    pub fn unblock_next(
+        &mut self,
+        key: ConsumerKey,
+        backlogs: &mut Backlogs,
+        ready: &mut ReadyLists,
+    ) -> Option<&Consumer> {
+        let consumer = self.table.get_mut(key)?;
+        if consumer.blocked.is_empty() || !self.congestion.has_room(key, consumer) {
+            return None;
+        }
+        if let Some((backlog_key, binding)) = consumer.blocked.pop_front()
+            && let Some(backlog) = backlogs.get_mut(backlog_key)
+        {
+            backlog.bindings.unblock(binding, backlog.policy.use_consumer_priority);
+            ready.mark_dirty(backlog_key, backlog);
+        }
+        if !consumer.blocked.is_empty() {
+            ready.push_consumer(key);
+        }
+        Some(consumer)
+    }
+
+    /// Ends a peer's congestion, and returns the consumers to wake.
+    pub fn decongest(&mut self, peer: PeerId) -> Vec<ConsumerKey> {
+        let slot = self.congestion.0.get_mut(peer.index as usize);
+        let Some((_, mut stalled)) = slot.and_then(|slot| slot.take_if(|(congested, _)| *congested == peer))
+        else {
+            return Vec::new();
+        };
+        stalled.iter().for_each(|key| self.table[*key].is_stalled = false);
+        // The first consumer is the one that filled the peer's output, so it goes last this time.
+        let first = stalled.len().min(1);
+        stalled.rotate_left(first);
+        stalled
+    }
+
+    /// Sends a browser its next slice of messages.
+    pub fn browse(
+        &mut self,
+        key: ConsumerKey,
+        backlogs: &Backlogs,
+        store: &mut StoreHandle,
+        now: Millis,
+        out: &mut impl OutputSink,
+    ) -> Browsed {
+        let Some(consumer) = self.table.get_mut(key) else { return Browsed::Idle };
+        let Some(browse) = consumer.reading.browse_mut().filter(|browse| !browse.is_finished()) else {
+            return Browsed::Idle;
+        };
+        let Some((backlog, mut seqs)) = browse.next_page(backlogs) else { return Browsed::Finished };
+        if !self.congestion.has_room(key, consumer) {
+            return Browsed::Idle;
+        }
+        if consumer.interest.selector.is_none() {
+            seqs.truncate(consumer.credit() as usize);
+        }
+        let mut last = None;
+        let messages = backlog.read(&seqs, BROWSE_BYTES_PER_SLICE, store).unwrap_or_else(|error| {
+            log::error!("a browser passes over a message: {error}");
+            last = Some(seqs[0]);
+            Vec::new()
+        });
+        for (&seq, message) in seqs.iter().zip(&messages) {
+            if !self.congestion.has_room(key, consumer) {
+                break;
+            }
+            last = Some(seq);
+            let redeliveries = message.redelivery_counter.saturating_add_unsigned(backlog.redeliveries(seq));
+            if !message.is_expired(now) && consumer.selects(message, redeliveries) {
+                let delivery = Delivery { consumer: &consumer.id, message, redeliveries, departure: now };
+                if out.deliver(consumer.peer, delivery) == Flow::Congested {
+                    self.congestion.congest(consumer.peer);
+                }
+                consumer.count_delivery(now);
+            }
+        }
+        if let Some((browse, last)) = consumer.reading.browse_mut().zip(last) {
+            browse.position = last + 1;
+        }
+        Browsed::Unfinished
+    }
+}
+
+impl Index<ConsumerKey> for Consumers {
+    type Output = Consumer;
+
+    #[inline]
+    #[track_caller]
+    fn index(&self, key: ConsumerKey) -> &Consumer {
+        &self.table[key]
+    }
+}
+
+impl IndexMut<ConsumerKey> for Consumers {
+    #[inline]
+    #[track_caller]
+    fn index_mut(&mut self, key: ConsumerKey) -> &mut Consumer {
+        &mut self.table[key]
+    }
+}

@@ -1,0 +1,451 @@
+//! The state of one backlog: the messages that it still owes, and the consumers that are bound to it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::bindings::Bindings;
+use super::bodies::Bodies;
+use super::correlation::CorrelationIndex;
+use super::duplicates::Duplicates;
+use super::expiry::Expiry;
+use super::lane::{LANES_MAX, Lane, Slot};
+use super::role::{Filter, Role};
+use crate::broker::commit::{CommitNumber, PendingOutput, Releases, StoreHandle, summary_of};
+use crate::broker::memory::{Memory, MessageRef};
+use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey, OfBacklog, Table};
+use crate::broker::tasks::{Task, Tasks, millis};
+use crate::command::{Message, Messages, Millis};
+use crate::config::Policy;
+use crate::store::{Id, Seq, SeqSet, StoreError, Summary};
+
+pub type Backlogs = Table<OfBacklog, Backlog>;
+
+pub struct Backlog {
+    destination: DestinationKey,
+    pub(super) log: Id,
+    /// The id of the backlog's reader in the store.
+    reader: Id,
+    pub(super) role: Role,
+    is_journalled: bool,
+    pub(super) policy: Arc<Policy>,
+    filter: Filter,
+    /// The lane of the highest priority comes first.
+    pub(super) lanes: Box<[Lane]>,
+    /// The payload of the live messages. After a restart it is counted again only if a policy depends on it.
+    bytes: u64,
+    pub(super) bodies: Bodies,
+    pub(super) bindings: Bindings,
+    expiry: Expiry,
+    pub(super) is_paused: bool,
+    /// Whether the backlog is in the list of those to dispatch.
+    pub(super) is_dirty: bool,
+    /// When a dispatch that could not finish will continue.
+    pub(super) resumes_at: Option<Millis>,
+    /// Whether the last `SlowConsumer` advisory still holds.
+    is_slow: bool,
+    /// How many messages a subscriber has lost by falling too far behind.
+    discarded: u64,
+    /// The redelivery counts of the waiting messages that have been delivered before.
+    pub(super) redeliveries: BTreeMap<Seq, u32>,
+    /// No message at or after a barrier's sequence is dispatched until the barrier's commit is durable.
+    barriers: VecDeque<(CommitNumber, Seq)>,
+    pub(super) correlations: CorrelationIndex,
+    pub(super) duplicates: Option<Box<Duplicates>>,
+}
+
+impl Backlog {
+    /// `is_stored` says whether the store has the metadata of the destination.
+    pub fn new(
+        destination: DestinationKey,
+        log: Id,
+        reader: Id,
+        role: Role,
+        policy: Arc<Policy>,
+        is_stored: bool,
+    ) -> Self {
+        let has_priorities =
+            policy.prioritized_messages && !matches!(role, Role::History | Role::Position { .. });
+        Self {
+            lanes: (0..if has_priorities { LANES_MAX } else { 1 }).map(|_| Lane::default()).collect(),
+            duplicates: (matches!(role, Role::Queue) && !policy.enable_audit).then(Box::default),
+            is_journalled: is_stored && !matches!(role, Role::Subscriber),
+            destination,
+            log,
+            reader,
+            role,
+            policy,
+            filter: Filter::default(),
+            bytes: 0,
+            bodies: Bodies::default(),
+            bindings: Bindings::default(),
+            expiry: Expiry::default(),
+            is_paused: false,
+            is_dirty: false,
+            resumes_at: None,
+            is_slow: false,
+            discarded: 0,
+            redeliveries: BTreeMap::new(),
+            barriers: VecDeque::new(),
+            correlations: CorrelationIndex::default(),
+        }
+    }
+
+    #[inline]
+    pub fn destination(&self) -> DestinationKey {
+        self.destination
+    }
+
+    #[inline]
+    pub fn reader(&self) -> Id {
+        self.reader
+    }
+
+    #[inline]
+    pub fn role(&self) -> &Role {
+        &self.role
+    }
+
+    #[inline]
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    #[inline]
+    pub fn filter(&self) -> &Filter {
+        &self.filter
+    }
+
+    pub fn set_filter(&mut self, filter: Filter) {
+        self.filter = filter;
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+    }
+
+    /// Whether the backlog's persistent messages survive a restart.
+    #[inline]
+    pub fn is_journalled(&self) -> bool {
+        self.is_journalled
+    }
+
+    /// Whether the backlog outlives its consumers, and keeps each message until it is acknowledged.
+    #[inline]
+    pub fn is_durable(&self) -> bool {
+        !matches!(self.role, Role::Subscriber)
+    }
+
+    /// Returns a position's count of missed messages.
+    pub fn missed_mut(&mut self) -> Option<&mut u64> {
+        if let Role::Position { missed, .. } = &mut self.role { Some(missed) } else { None }
+    }
+
+    /// Sets whether the consumers are too slow, and returns whether they were before.
+    pub fn replace_slow(&mut self, is_slow: bool) -> bool {
+        std::mem::replace(&mut self.is_slow, is_slow)
+    }
+
+    /// Counts a message that a slow subscriber has lost, and returns the new count.
+    pub fn count_discarded(&mut self) -> u64 {
+        self.discarded += 1;
+        self.discarded
+    }
+
+    pub fn lanes(&self) -> &[Lane] {
+        &self.lanes
+    }
+
+    /// Counts the live messages, including those in flight.
+    pub fn depth(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.live.len()).sum()
+    }
+
+    pub fn waiting(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.waiting.len()).sum()
+    }
+
+    /// Counts the messages that are reserved for the owners of their groups.
+    pub fn reserved(&self) -> u64 {
+        self.bindings.reserved_count()
+    }
+
+    pub fn is_waiting(&self, seq: Seq) -> bool {
+        self.lanes.iter().any(|lane| lane.waiting.contains(seq))
+    }
+
+    /// Whether any message waits for a consumer, and not merely for a sync.
+    pub fn has_visible_waiting(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.waiting.first().is_some_and(|seq| seq < self.visible_end()))
+    }
+
+    /// Returns the oldest waiting message of the lowest priority, which is the first that a slow subscriber loses.
+    pub fn least_urgent(&self) -> Option<Seq> {
+        self.lanes.iter().rev().find_map(|lane| lane.waiting.first())
+    }
+
+    /// Returns the payload of the live messages.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Estimates the room that the live messages would take in a store.
+    pub fn weight(&self) -> u64 {
+        self.bytes + self.depth() * size_of::<Message>() as u64
+    }
+
+    /// Returns the memory of the messages that the store does not have.
+    pub fn resident_bytes(&self) -> usize {
+        self.bodies.resident.bytes()
+    }
+
+    /// Returns the memory of the resident messages and of the page.
+    pub fn memory_bytes(&self) -> usize {
+        self.bodies.bytes()
+    }
+
+    #[inline]
+    pub fn has_consumers(&self) -> bool {
+        !self.bindings.is_empty()
+    }
+
+    pub fn consumer_count(&self) -> usize {
+        self.bindings.table.len()
+    }
+
+    pub fn consumers(&self) -> impl Iterator<Item = ConsumerKey> {
+        self.bindings.consumers()
+    }
+
+    #[cfg(feature = "admin")]
+    pub fn bindings(&self) -> &Bindings {
+        &self.bindings
+    }
+
+    #[inline]
+    pub fn slot_of(&self, summary: &Summary) -> Slot {
+        let lane = if self.lanes.len() > 1 { 9 - summary.priority.min(9) } else { 0 };
+        Slot { seq: summary.seq, size: summary.size, lane }
+    }
+
+    /// Whether the backlog may keep that many more bytes in memory. A history may not, because later subscribers
+    /// inherit its messages from the store.
+    #[inline]
+    pub fn may_hold(&self, bytes: usize, memory: &Memory) -> bool {
+        !matches!(self.role, Role::History) && memory.allows(self.bodies.resident.bytes() + bytes)
+    }
+
+    /// Whether the backlog would leave a message to the store, instead of keeping it in memory.
+    #[inline]
+    pub fn needs_store(&self, message: &Message, footprint: usize, memory: &Memory) -> bool {
+        (message.persistent && self.is_journalled) || !self.may_hold(footprint, memory)
+    }
+
+    /// Adds a message. `is_stored` says whether the store has it for this backlog's reader.
+    #[inline(always)]
+    pub fn push(&mut self, summary: &Summary, message: MessageRef, is_stored: bool, memory: &Memory) {
+        let slot = self.slot_of(summary);
+        let lane = &mut self.lanes[usize::from(slot.lane)];
+        lane.insert(slot.seq);
+        self.bytes += u64::from(slot.size);
+        if !is_stored {
+            self.bodies.resident.push(slot.seq, message);
+        } else if !self.bindings.is_empty() && lane.waiting.len() <= self.policy.max_page_size as u64 {
+            self.bodies.offer_to_page(slot.seq, message, self.policy.max_page_size, memory);
+        }
+    }
+
+    /// Whether a newly pushed message calls for a dispatch that is not planned yet.
+    #[inline(always)]
+    pub fn wants_dispatch(&self, seq: Seq) -> bool {
+        !self.is_dirty && !self.bindings.is_empty() && seq < self.visible_end()
+    }
+
+    /// Adds messages that the store has for the reader already. The index is read only if a policy needs it.
+    pub fn adopt(&mut self, seqs: &SeqSet, store: &mut StoreHandle) -> Result<(), StoreError> {
+        let counts_bytes = match self.role {
+            Role::History => self.policy.retention.is_some_and(|retention| retention.bytes.is_some()),
+            _ => self.policy.max_bytes.is_some(),
+        };
+        if let ([lane], false) = (&mut *self.lanes, counts_bytes) {
+            *lane = Lane { live: seqs.clone(), waiting: seqs.clone() };
+            return Ok(());
+        }
+        store.for_each_summary(self.log, seqs, |summary| {
+            let slot = self.slot_of(summary);
+            self.lanes[usize::from(slot.lane)].insert(slot.seq);
+            self.bytes += u64::from(slot.size);
+        })
+    }
+
+    /// Holds back `seq` and all later messages until the current commit is durable.
+    #[inline]
+    pub fn raise_barrier(&mut self, key: BacklogKey, seq: Seq, output: &mut PendingOutput) {
+        if self.barriers.back().is_none_or(|(commit, _)| *commit != output.current_commit()) {
+            self.barriers.push_back((output.current_commit(), seq));
+            output.hold_backlog(key);
+        }
+    }
+
+    pub fn lift_barrier(&mut self) {
+        self.barriers.pop_front();
+    }
+
+    /// Returns the first sequence that consumers may not see yet.
+    #[inline]
+    pub fn visible_end(&self) -> Seq {
+        self.barriers.front().map_or(Seq::MAX, |(_, seq)| *seq)
+    }
+
+    /// Whether a later dispatch may find more than the last one did, even if no command arrives.
+    pub fn is_unsettled(&self) -> bool {
+        self.is_dirty || self.resumes_at.is_some() || !self.barriers.is_empty()
+    }
+
+    /// Takes a waiting message out of dispatch, until it is settled or put back. Returns its redelivery count.
+    #[inline(always)]
+    pub fn claim(&mut self, slot: Slot) -> u32 {
+        self.lanes[usize::from(slot.lane)].waiting.remove(slot.seq);
+        self.bodies.unpage(slot.seq);
+        if self.redeliveries.is_empty() { 0 } else { self.redeliveries.remove(&slot.seq).unwrap_or(0) }
+    }
+
+    /// Returns how often a waiting message has been delivered before.
+    #[inline]
+    pub fn redeliveries(&self, seq: Seq) -> u32 {
+        if self.redeliveries.is_empty() { 0 } else { self.redeliveries.get(&seq).copied().unwrap_or(0) }
+    }
+
+    /// Makes a claimed message wait again, at its original position.
+    pub fn put_back(&mut self, slot: Slot, redeliveries: u32) {
+        self.lanes[usize::from(slot.lane)].waiting.insert(slot.seq);
+        self.bindings.revisit(slot.lane.into(), slot.seq);
+        if redeliveries > 0 {
+            self.redeliveries.insert(slot.seq, redeliveries);
+        }
+    }
+
+    /// Makes the messages that are reserved for the owners of groups wait again. Returns whether there were any.
+    pub fn cancel_reservations(&mut self) -> bool {
+        self.bindings.cancel_reservations(&mut self.lanes)
+    }
+
+    /// Removes a claimed message for good.
+    pub fn settle(&mut self, slot: Slot, releases: &mut Releases<'_>) {
+        self.settle_run(slot.lane.into(), slot.seq..slot.seq + 1, slot.size.into(), releases);
+    }
+
+    /// Removes consecutive claimed messages of one lane, whose payloads add up to `bytes`.
+    #[inline(always)]
+    pub fn settle_run(&mut self, lane: usize, seqs: Range<Seq>, bytes: u64, releases: &mut Releases<'_>) {
+        self.lanes[lane].live.remove_run(seqs.clone());
+        self.bytes = self.bytes.saturating_sub(bytes);
+        if let Some(duplicates) = &mut self.duplicates {
+            seqs.clone().for_each(|seq| duplicates.forget(seq));
+        }
+        let rest = self.bodies.resident.drop_front(seqs);
+        for seq in rest {
+            if self.bodies.resident.remove(seq).is_none() {
+                releases.add(self.reader, seq);
+            }
+        }
+    }
+
+    /// Claims and settles a waiting message.
+    #[inline(always)]
+    pub fn discard(&mut self, slot: Slot, releases: &mut Releases<'_>) {
+        self.claim(slot);
+        self.settle(slot, releases);
+    }
+
+    /// Plans a sweep for when `deadline` has passed, but no sooner than the policy's period from now.
+    #[inline]
+    pub fn watch_expiry(&mut self, key: BacklogKey, deadline: Millis, now: Millis, tasks: &mut Tasks) {
+        self.expiry.watch(key, deadline, now, millis(self.policy.expire_messages_period), tasks);
+    }
+
+    /// A sweep skips the messages in flight, so one that comes back needs another sweep.
+    pub fn watch_returned_expiry(&mut self, key: BacklogKey, now: Millis, tasks: &mut Tasks) {
+        if self.expiry.is_needed {
+            self.watch_expiry(key, now, now, tasks);
+        }
+    }
+
+    pub fn cancel_sweep(&mut self, key: BacklogKey, tasks: &mut Tasks) {
+        tasks.withdraw(&mut self.expiry.planned, Task::Expire(key));
+    }
+
+    pub fn is_sweeping(&self) -> bool {
+        self.expiry.is_sweeping()
+    }
+
+    /// Returns the next `count` waiting messages of the sweep, and moves the sweep past them.
+    pub fn begin_sweep_slice(&mut self, count: usize) -> Vec<Seq> {
+        let (lane, from) = self.expiry.position;
+        let seqs: Vec<Seq> = self.lanes[lane].waiting.iter_from(from).take(count).collect();
+        self.expiry.position = seqs.last().map_or((lane + 1, 0), |last| (lane, last + 1));
+        self.expiry.planned = None;
+        seqs
+    }
+
+    /// Makes the sweep's next slice start at `seq`, which the current slice has not got to.
+    pub fn pause_sweep_at(&mut self, seq: Seq) {
+        self.expiry.position.1 = seq;
+    }
+
+    /// Plans the next slice or, after the last one, the next sweep.
+    pub fn end_sweep_slice(&mut self, key: BacklogKey, now: Millis, tasks: &mut Tasks) {
+        if self.expiry.position.0 < self.lanes.len() {
+            tasks.plan_once(&mut self.expiry.planned, now, Task::Expire(key));
+        } else if let Some(deadline) = self.expiry.end_sweep() {
+            self.watch_expiry(key, deadline, now, tasks);
+        }
+    }
+
+    /// Copies the live messages at a non-empty prefix of `seqs`, which must ascend. The page stays as it is.
+    pub fn read(
+        &self,
+        seqs: &[Seq],
+        bytes_max: usize,
+        store: &mut StoreHandle,
+    ) -> Result<Messages, StoreError> {
+        let in_memory = seqs.iter().map_while(|seq| self.bodies.get(*seq));
+        let messages: Messages = in_memory.map(|message| Message::clone(message).into_box()).collect();
+        if !messages.is_empty() || seqs.is_empty() {
+            return Ok(messages);
+        }
+        let stored = seqs.iter().take_while(|seq| self.bodies.resident.get(**seq).is_none()).count();
+        store.read(self.log, &seqs[..stored], bytes_max)
+    }
+
+    pub fn read_one(&self, seq: Seq, store: &mut StoreHandle) -> Result<Box<Message>, StoreError> {
+        Ok(self.read(&[seq], 1, store)?.pop().expect("a read gives at least one message"))
+    }
+
+    /// Returns the summaries of the live messages at `seqs`, which must ascend.
+    pub fn summarize(&self, seqs: &[Seq], store: &mut StoreHandle) -> Result<Vec<Summary>, StoreError> {
+        let mut summaries = Vec::with_capacity(seqs.len());
+        let is_resident = |seq: &Seq| self.bodies.resident.get(*seq).is_some();
+        for run in seqs.chunk_by(|a, b| is_resident(a) == is_resident(b)) {
+            if is_resident(&run[0]) {
+                summaries.extend(run.iter().filter_map(|&seq| Some(summary_of(seq, self.bodies.get(seq)?))));
+            } else {
+                store.summarize(self.log, run, &mut summaries)?;
+            }
+        }
+        Ok(summaries)
+    }
+
+    /// Claims those of `seqs` that are waiting, and returns their slots. They must all be in the store.
+    pub fn claim_stored(&mut self, seqs: &SeqSet, store: &mut StoreHandle) -> Result<Vec<Slot>, StoreError> {
+        let (waiting, mut slots) =
+            (seqs.iter_from(0).filter(|seq| self.is_waiting(*seq)).collect(), Vec::new());
+        store.for_each_summary(self.log, &waiting, |summary| slots.push(self.slot_of(summary)))?;
+        slots.iter().for_each(|slot| _ = self.claim(*slot));
+        Ok(slots)
+    }
+}

@@ -1,0 +1,106 @@
+//! The commands of one client that wait for room, and those that must not overtake them.
+
+use std::collections::VecDeque;
+
+use crate::command::{Cacheable, Command, ConnectionId, IdMap, Millis, ProducerId, TransactionId};
+
+/// One connection may park this much, and one command more.
+const ALLOWANCE: usize = 8 << 20;
+
+pub struct ParkedCommand {
+    pub command: Command,
+    pub since: Millis,
+    pub bytes: usize,
+}
+
+#[derive(Default)]
+pub struct Parked {
+    commands: VecDeque<ParkedCommand>,
+    bytes: usize,
+    /// Later commands of these producers and transactions must not overtake the parked ones.
+    producers: IdMap<Option<ProducerId>, ()>,
+    transactions: Vec<TransactionId>,
+    is_exhausted: bool,
+    /// Whether the connection has consumers, whose acks may be what frees the room.
+    consumes: bool,
+}
+
+impl Parked {
+    pub fn len(&self) -> usize {
+        self.commands.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether a new command must queue behind the parked ones.
+    pub fn holds_up(&self, command: &Command) -> bool {
+        let is_held =
+            |id: &Option<TransactionId>| id.as_ref().is_some_and(|id| self.transactions.contains(id));
+        match command {
+            Command::Message(message) => {
+                self.producers.contains_key(&message.producer_id) || is_held(&message.transaction_id)
+            }
+            Command::TransactionInfo(info) => is_held(&info.transaction_id),
+            Command::RemoveInfo(info) => {
+                info.object_id.as_ref().and_then(ConnectionId::from_object).is_some()
+            }
+            Command::FlushCommand(_) | Command::ShutdownInfo(_) => true,
+            _ => false,
+        }
+    }
+
+    /// A connection that only produces is left unread once it has used up its allowance.
+    #[inline]
+    pub(super) fn stops_input(&self) -> bool {
+        self.is_exhausted && !self.consumes
+    }
+
+    /// A connection that also consumes must be read for its acks, so its further sends are refused instead.
+    pub fn refuses_sends(&self) -> bool {
+        self.is_exhausted && self.consumes
+    }
+
+    /// Commands other than sends are small, and are refused only at twice the allowance.
+    pub fn refuses_everything(&self) -> bool {
+        self.refuses_sends() && self.bytes > 2 * ALLOWANCE
+    }
+
+    /// `is_broker_full` says whether all connections together have parked as much as they may.
+    pub fn reassess(&mut self, is_broker_full: bool, consumes: bool) {
+        (self.is_exhausted, self.consumes) = (self.bytes >= ALLOWANCE || is_broker_full, consumes);
+    }
+
+    /// Whether every command waits behind the first, because all have one producer and one transaction.
+    pub fn is_one_sequence(&self) -> bool {
+        self.producers.len() <= 1 && self.transactions.len() <= 1
+    }
+
+    /// Returns the memory that the command takes.
+    pub fn push(&mut self, command: Command, since: Millis) -> usize {
+        let (bytes, transaction) = match &command {
+            Command::Message(message) => {
+                self.producers.insert(message.producer_id.clone(), ());
+                (message.footprint(), message.transaction_id.as_ref())
+            }
+            Command::TransactionInfo(info) => (size_of::<ParkedCommand>(), info.transaction_id.as_ref()),
+            _ => (size_of::<ParkedCommand>(), None),
+        };
+        self.transactions.extend(transaction.filter(|id| !self.transactions.contains(id)).cloned());
+        self.commands.push_back(ParkedCommand { command, since, bytes });
+        self.bytes += bytes;
+        bytes
+    }
+
+    pub fn pop(&mut self) -> Option<ParkedCommand> {
+        self.commands.pop_front().inspect(|parked| self.bytes -= parked.bytes)
+    }
+
+    /// Puts `rest` behind these commands, which were taken from its front.
+    pub fn append(&mut self, mut rest: Self) {
+        rest.bytes += self.bytes;
+        self.commands.drain(..).rev().for_each(|command| rest.commands.push_front(command));
+        *self = rest;
+    }
+}

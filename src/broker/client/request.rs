@@ -1,0 +1,45 @@
+//! A command on its way to its answer.
+
+use crate::broker::peer::PeerId;
+use crate::command::{Header, TransactionId};
+use crate::store::Mark;
+
+/// What the broker needs to answer a command after the command itself has been consumed.
+pub struct Request {
+    pub peer: PeerId,
+    pub header: Header,
+    /// The transaction of a command that asks for no answer. If the command fails, it becomes rollback-only.
+    pub transaction: Option<TransactionId>,
+    /// The store's mark before the command. If the mark has moved, the answer waits for a sync.
+    pub mark: Mark,
+}
+
+/// The result of a command that did not fail.
+pub enum Reply {
+    Done,
+    /// The vote of a prepared XA branch.
+    Vote(i32),
+    /// The XA branches that a recovery lists.
+    InDoubt(Vec<TransactionId>),
+    /// The command is unfinished, and the rule that finishes it will answer it.
+    Later,
+}
+
+/// A command that takes several turns. Until `Broker::resume` answers it, its client is left unread.
+#[derive(Clone, Copy)]
+pub enum Wait {
+    /// A login waits for its hashed password to be checked.
+    Login(Header),
+    /// A commit waits for its staged sends to be routed.
+    Commit(Header),
+    /// A request to the scheduler waits for its pass over the jobs.
+    Scheduler(Header),
+}
+
+impl Wait {
+    pub(super) fn header(self) -> Header {
+        match self {
+            Self::Login(header) | Self::Commit(header) | Self::Scheduler(header) => header,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Finds the subscriptions that outlive their consumers: JMS's durable ones, and the pull model's positions.
+
+use std::collections::BTreeMap;
+
+use crate::broker::backlog::{Backlog, Role};
+use crate::broker::table::{BacklogKey, DestinationKey};
+use crate::command::Text;
+
+/// A client id and a subscription's name.
+type SubscriptionName = (Text, Text);
+
+/// In the store, the metadata of each has the same id as its backlog's reader.
+#[derive(Default)]
+pub struct Durables {
+    subscriptions: BTreeMap<SubscriptionName, BacklogKey>,
+    /// The key is a topic and the name of a queue.
+    positions: BTreeMap<(DestinationKey, Text), BacklogKey>,
+}
+
+impl Durables {
+    pub fn insert(&mut self, key: BacklogKey, backlog: &Backlog) {
+        match backlog.role() {
+            Role::Durable(durable) => {
+                self.subscriptions.insert((durable.client_id.clone(), durable.name.clone()), key)
+            }
+            Role::Position { queue, .. } => {
+                self.positions.insert((backlog.destination(), queue.clone()), key)
+            }
+            _ => None,
+        };
+    }
+
+    pub fn remove(&mut self, backlog: &Backlog) {
+        match backlog.role() {
+            Role::Durable(durable) => {
+                self.subscriptions.remove(&(durable.client_id.clone(), durable.name.clone()))
+            }
+            Role::Position { queue, .. } => self.positions.remove(&(backlog.destination(), queue.clone())),
+            _ => None,
+        };
+    }
+
+    pub fn subscription(&self, client_id: &Text, name: &Text) -> Option<BacklogKey> {
+        self.subscriptions.get(&(client_id.clone(), name.clone())).copied()
+    }
+
+    #[cfg(feature = "admin")]
+    pub fn subscriptions(&self) -> &BTreeMap<SubscriptionName, BacklogKey> {
+        &self.subscriptions
+    }
+
+    pub(super) fn position(&self, topic: DestinationKey, queue: &Text) -> Option<BacklogKey> {
+        self.positions.get(&(topic, queue.clone())).copied()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.subscriptions.len() + self.positions.len()
+    }
+}

@@ -1,0 +1,73 @@
+//! Indexes the consumer queues of virtual topics by the topics that feed them.
+
+use crate::broker::table::DestinationKey;
+use crate::command::{Destination, IdMap, Text};
+use crate::config::VirtualTopic;
+
+/// The source of a consumer queue's messages.
+pub struct Feed {
+    /// A virtual topic or, for a collector, a wildcard over several.
+    pub topic: Destination,
+    pub is_selector_aware: bool,
+}
+
+impl Feed {
+    /// Returns the feed of a queue, if its name is that of a consumer queue under one of the `rules`.
+    pub fn of(queue: &Destination, rules: &[VirtualTopic]) -> Option<Self> {
+        rules.iter().find_map(|rule| {
+            let (_, topic) = split(rule, queue).filter(|(_, topic)| rule.name.overlaps(topic))?;
+            Some(Self { topic, is_selector_aware: rule.selector_aware })
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Feeds {
+    pub(super) by_topic: IdMap<Destination, Vec<DestinationKey>>,
+    pub(super) collectors: Vec<DestinationKey>,
+    /// Caches the collectors that get a copy, for each topic that was sent to since the last change.
+    pub(super) cached_collectors: IdMap<Destination, Vec<DestinationKey>>,
+}
+
+impl Feeds {
+    pub fn add(&mut self, queue: DestinationKey, feed: &Feed) {
+        self.invalidate(&feed.topic);
+        match feed.topic.is_wildcard() {
+            true => self.collectors.push(queue),
+            false => self.by_topic.entry(feed.topic.clone()).or_default().push(queue),
+        }
+    }
+
+    pub fn remove(&mut self, queue: DestinationKey, feed: &Feed) {
+        self.invalidate(&feed.topic);
+        if feed.topic.is_wildcard() {
+            self.collectors.retain(|other| *other != queue);
+        } else if let Some(mut queues) = self.by_topic.remove(&feed.topic) {
+            queues.retain(|other| *other != queue);
+            self.by_topic.extend((!queues.is_empty()).then(|| (feed.topic.clone(), queues)));
+        }
+    }
+
+    /// Drops the cached collectors of a topic, or of all topics for a wildcard.
+    pub fn invalidate(&mut self, topics: &Destination) {
+        match topics.is_wildcard() {
+            true => self.cached_collectors.clear(),
+            false => drop(self.cached_collectors.remove(topics)),
+        }
+    }
+}
+
+/// Splits a queue's name into the consumer's prefix, which has no wildcard, and the topic that follows it.
+pub fn split<'a>(rule: &VirtualTopic, queue: &'a Destination) -> Option<(&'a [u8], Destination)> {
+    let name = queue.name().as_bytes();
+    let mut rest = name;
+    for expected in rule.prefix.split_terminator('.') {
+        let segment =
+            rest.split_off(..rest.iter().position(|byte| *byte == b'.')? + 1)?.strip_suffix(b".")?;
+        if segment == b"*" || segment == b">" || (expected != "*" && expected.as_bytes() != segment) {
+            return None;
+        }
+    }
+    (queue.is_queue() && !queue.is_temporary())
+        .then(|| (&name[..name.len() - rest.len()], Destination::topic(Text::from_wire(rest))))
+}

@@ -1,0 +1,58 @@
+//! The state of an operator's passes over a queue's messages or over the jobs. Each takes several turns.
+
+use std::ops::Bound;
+
+use crate::broker::scheduler::JobKey;
+use crate::broker::table::BacklogKey;
+use crate::command::{Destination, Message, Text};
+use crate::selector::Selector;
+use crate::store::Seq;
+
+/// Which messages of a queue a pass is about.
+pub enum Choice {
+    All,
+    Matching(Selector),
+    Listed(Vec<Seq>),
+}
+
+/// A pass covers only the messages that the queue had when the pass began, so that it ends however busy the queue is.
+pub struct Pass {
+    pub(super) queue: Destination,
+    pub(super) backlog: BacklogKey,
+    pub(super) choice: Choice,
+    pub(super) from: Seq,
+    pub(super) end: Seq,
+}
+
+pub struct Found {
+    pub sequence: Seq,
+    pub message: Message,
+    pub is_in_flight: bool,
+    pub is_dead_letter: bool,
+}
+
+pub struct Browse(pub(super) Pass);
+
+/// What a [`Sweep`] does with each message.
+pub enum Fate {
+    Delete,
+    Move(Destination),
+    /// Sends a dead letter back to the destination where it failed.
+    Retry,
+}
+
+/// Takes messages out of a queue. Each leaves the queue and reaches its new destination in one commit.
+pub struct Sweep {
+    pub(super) pass: Pass,
+    pub(super) fate: Fate,
+    pub count: u64,
+    /// Counts the chosen messages that were in flight, or had nowhere to go.
+    pub skipped: u64,
+}
+
+/// The removal of a job by its id. A job keeps its id when it repeats.
+pub struct Unscheduling {
+    pub(super) id: Text,
+    pub(super) start: Bound<JobKey>,
+    pub(super) has_found: bool,
+}

@@ -1,0 +1,182 @@
+//! The open transactions, and what each has sent and acknowledged.
+
+use std::collections::HashMap;
+use std::ops::{Index, IndexMut};
+
+use super::sends::Sends;
+use crate::broker::backlog::InFlight;
+use crate::broker::memory::Memory;
+use crate::broker::peer::PeerId;
+use crate::broker::publish::Claim;
+use crate::broker::table::{ConsumerKey, OfTransaction, Table, TransactionKey};
+use crate::command::{Failure, FailureKind, Message, TransactionId};
+
+/// Why a step of a transaction fails. The values are XA's error codes.
+#[derive(Clone, Copy)]
+pub enum Refusal {
+    NotXa = 0,
+    RolledBack = 100,
+    UnknownId = -4,
+    BadId = -5,
+    OutOfOrder = -6,
+}
+
+impl Refusal {
+    pub fn of(self, id: &TransactionId, reason: impl std::fmt::Display) -> Failure {
+        match (id, self) {
+            (TransactionId::Xa(_), _) => FailureKind::Xa
+                .because(format_args!("Transaction '{id}' {reason}. xaErrorCode:{}", self as i32)),
+            (_, Self::RolledBack) => {
+                FailureKind::RolledBack.because(format_args!("Transaction '{id}' {reason}."))
+            }
+            _ => FailureKind::General.because(format_args!("Transaction '{id}' {reason}.")),
+        }
+    }
+}
+
+pub enum Phase {
+    Active,
+    /// A command of the transaction has failed, and its client has not seen that.
+    RollbackOnly(Failure),
+    Prepared,
+    /// The transaction has committed, and its staged sends are being routed. The committer waits for the last one.
+    Delivering(Option<PeerId>),
+}
+
+/// The messages that one consumer has acknowledged in a transaction. A non-durable subscriber has only a count.
+pub struct Enlisted {
+    /// The consumer is `None` after a restart.
+    pub consumer: Option<ConsumerKey>,
+    pub count: u64,
+    pub entries: Vec<InFlight>,
+}
+
+pub struct Transaction {
+    pub(super) id: TransactionId,
+    pub(super) phase: Phase,
+    /// The client that began the transaction, and then those that joined it. If the first one disconnects before the
+    /// transaction is prepared, it is rolled back.
+    pub(super) peers: Vec<PeerId>,
+    pub(super) sends: Sends,
+    pub(super) acks: Vec<Enlisted>,
+    /// An estimate of the footprint of the messages in `acks`.
+    acknowledged_weight: usize,
+}
+
+impl Transaction {
+    pub(super) fn new(id: TransactionId, phase: Phase, sends: Sends) -> Self {
+        Self { id, phase, peers: Vec::new(), sends, acks: Vec::new(), acknowledged_weight: 0 }
+    }
+
+    pub fn is_rollback_only(&self) -> bool {
+        matches!(self.phase, Phase::RollbackOnly(_))
+    }
+
+    /// Returns what one more send asks of the store.
+    #[inline]
+    pub fn claim(&self, message: &Message, memory: &Memory) -> Claim {
+        let weight = self.sends.held_bytes + message.footprint();
+        let stored = Claim::Stored { beside: self.sends.unstored_bytes() };
+        if !self.sends.would_hold(weight, memory) {
+            stored
+        } else if weight <= self.acknowledged_weight {
+            Claim::Replacement
+        } else if message.persistent {
+            stored
+        } else {
+            Claim::AsTargetsNeed
+        }
+    }
+
+    /// Adds a consumer's ack of `count` messages.
+    pub fn enlist(&mut self, consumer: ConsumerKey, count: u64, entries: impl IntoIterator<Item = InFlight>) {
+        let weigh = |entry: &InFlight| {
+            self.acknowledged_weight += entry.slot.size as usize + 2 * size_of::<Message>()
+        };
+        let entries = entries.into_iter().inspect(weigh);
+        match self.acks.iter_mut().rfind(|acks| acks.consumer == Some(consumer)) {
+            Some(acks) => {
+                acks.count = acks.count.saturating_add(count);
+                acks.entries.extend(entries);
+            }
+            None => self.acks.push(Enlisted { consumer: Some(consumer), count, entries: entries.collect() }),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Transactions {
+    pub(super) open: Table<OfTransaction, Transaction>,
+    pub(super) by_id: HashMap<TransactionId, TransactionKey>,
+    /// The commands of one transaction come in runs, so this spares hashing the id for each.
+    last_used: Option<TransactionKey>,
+    pub(super) prepared: usize,
+}
+
+impl Transactions {
+    #[cfg(all(test, feature = "cli"))]
+    pub fn len(&self) -> usize {
+        self.open.len()
+    }
+
+    pub(super) fn insert(&mut self, transaction: Transaction) -> TransactionKey {
+        let id = transaction.id.clone();
+        let key = self.open.insert(transaction);
+        self.by_id.insert(id, key);
+        key
+    }
+
+    pub(super) fn remove(&mut self, key: TransactionKey) -> Option<Transaction> {
+        let transaction = self.open.remove(key)?;
+        self.by_id.remove(&transaction.id);
+        Some(transaction)
+    }
+
+    /// Finds a transaction that has not committed. A local transaction is known only to its own connection.
+    #[inline]
+    pub(super) fn find(&mut self, peer: PeerId, id: &TransactionId) -> Result<TransactionKey, Failure> {
+        let recent = self.last_used.filter(|key| self.open.get(*key).is_some_and(|known| known.id == *id));
+        self.last_used = recent.or_else(|| self.by_id.get(id).copied());
+        let is_visible = |key: &TransactionKey| {
+            let Transaction { phase, peers, .. } = &self.open[*key];
+            (id.is_xa() || peers.contains(&peer)) && !matches!(phase, Phase::Delivering(_))
+        };
+        self.last_used.filter(is_visible).ok_or_else(|| Refusal::UnknownId.of(id, "has not been started"))
+    }
+
+    /// Finds a transaction that may still take sends and acks.
+    #[inline]
+    pub fn active(&mut self, peer: PeerId, id: &TransactionId) -> Result<TransactionKey, Failure> {
+        let key = self.find(peer, id)?;
+        match self.open[key].phase {
+            Phase::Prepared => Err(Refusal::OutOfOrder.of(id, "is prepared already")),
+            _ => Ok(key),
+        }
+    }
+
+    pub fn set_rollback_only(&mut self, id: &TransactionId, peer: PeerId, cause: &Failure) {
+        if let Ok(key) = self.find(peer, id)
+            && let phase @ Phase::Active = &mut self.open[key].phase
+        {
+            *phase = Phase::RollbackOnly(cause.clone());
+        }
+    }
+}
+
+impl Index<TransactionKey> for Transactions {
+    type Output = Transaction;
+
+    #[inline]
+    #[track_caller]
+    fn index(&self, key: TransactionKey) -> &Transaction {
+        &self.open[key]
+    }
+}
+
+impl IndexMut<TransactionKey> for Transactions {
+    #[inline]
+    #[track_caller]
+    fn index_mut(&mut self, key: TransactionKey) -> &mut Transaction {
+        &mut self.open[key]
+    }
+}
