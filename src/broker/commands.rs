@@ -1,7 +1,7 @@
 //! Takes each command to the rule that handles it, and answers it.
 
 use super::Broker;
-use super::client::{Reply, Request};
+use super::client::{Client, Reply, Request};
 use super::commit::Output;
 use super::peer::{Closing, PeerId};
 use crate::command::{
@@ -35,14 +35,17 @@ impl Broker {
     }
 
     #[inline]
-    pub fn handle_message(&mut self, peer: PeerId, mut message: Box<Message>) {
-        let Some(target) = self.ordinary_target(peer, &mut message) else {
-            return self.handle_any(peer, Command::Message(message));
+    pub fn handle_message(&mut self, peer: PeerId, message: Box<Message>) {
+        let may_send = |client: &Client| {
+            client.is_logged_in() && !client.parked().is_some_and(|parked| parked.holds_up_send(&message))
         };
+        if !self.clients.get(peer).is_some_and(may_send) {
+            return self.handle_any(peer, Command::Message(message));
+        }
         self.commands_handled += 1;
-        let request = Request { peer, header: message.header, transaction: None, mark: self.store.mark() };
-        self.accept_at(target, message, peer);
-        self.answer(&request, Ok(Reply::Done));
+        let request = Request::for_send(peer, &message, self.store.mark());
+        let outcome = self.send(peer, message);
+        self.answer(&request, outcome);
     }
 
     #[inline(never)]
@@ -76,7 +79,7 @@ impl Broker {
         let request = self.request(peer, &command);
         let outcome = match command {
             _ if !self.clients[peer].is_logged_in() => self.apply_before_login(peer, command),
-            Command::Message(message) => self.send(peer, message),
+
             Command::MessageAck(ref ack) => self.acknowledge(peer, ack).map(|()| Reply::Done),
             _ => self.apply(peer, command),
         };

@@ -244,8 +244,13 @@ impl Broker {
         }
     }
 
-    /// Announces a full destination. `command` is the first that it had no room for.
-    pub(in crate::broker) fn advise_full(&mut self, key: DestinationKey, peer: PeerId, command: &Command) {
+    /// Announces a full destination. `message` is the first that it had no room for.
+    pub(in crate::broker) fn advise_full(
+        &mut self,
+        key: DestinationKey,
+        peer: PeerId,
+        message: Option<&Message>,
+    ) {
         let (subject, policy) =
             (self.destinations[key].name().clone(), self.destinations[key].policy().clone());
         if let Some(topic) = topic_about("FULL", &subject).filter(|_| policy.advisory_when_full) {
@@ -254,8 +259,7 @@ impl Broker {
         }
         if let Some(topic) =
             topic_about("FastProducer", &subject).filter(|_| policy.advisory_for_fast_producers)
-            && let Command::Message(message) = command
-            && let Some(id) = &message.producer_id
+            && let Some(id) = message.and_then(|message| message.producer_id.as_ref())
         {
             let info = self.clients[peer].producer(id).map(|producer| producer.info.clone().into());
             self.advise(topic, info, &[("producerId", Primitive::String(id.to_string().as_bytes()))]);

@@ -12,6 +12,6 @@ pub use clients::Clients;
 #[cfg(feature = "admin")]
 pub use logins::Login;
 pub use logins::Logins;
-pub use parked::Parked;
+pub use parked::{Parked, Pending};
 pub use request::{Reply, Request, Wait};
 pub use state::Client;

@@ -2,13 +2,31 @@
 
 use std::collections::VecDeque;
 
-use crate::command::{Cacheable, Command, ConnectionId, IdMap, Millis, ProducerId, TransactionId};
+use crate::broker::publish::Admitted;
+use crate::command::{Cacheable, Command, ConnectionId, IdMap, Message, Millis, ProducerId, TransactionId};
 
 /// One connection may park this much, and one command more.
 const ALLOWANCE: usize = 8 << 20;
 
+pub enum Pending {
+    /// A send that has been admitted, and lacks only room.
+    Send(Admitted),
+    /// A commit that lacks room, or any command that must not overtake an earlier one.
+    Command(Command),
+}
+
+impl Pending {
+    pub fn message(&self) -> Option<&Message> {
+        match self {
+            Self::Send(send) => Some(send.message()),
+            Self::Command(Command::Message(message)) => Some(message),
+            Self::Command(_) => None,
+        }
+    }
+}
+
 pub struct ParkedCommand {
-    pub command: Command,
+    pub pending: Pending,
     pub since: Millis,
     pub bytes: usize,
 }
@@ -36,19 +54,23 @@ impl Parked {
 
     /// Whether a new command must queue behind the parked ones.
     pub fn holds_up(&self, command: &Command) -> bool {
-        let is_held =
-            |id: &Option<TransactionId>| id.as_ref().is_some_and(|id| self.transactions.contains(id));
         match command {
-            Command::Message(message) => {
-                self.producers.contains_key(&message.producer_id) || is_held(&message.transaction_id)
-            }
-            Command::TransactionInfo(info) => is_held(&info.transaction_id),
+            Command::Message(message) => self.holds_up_send(message),
+            Command::TransactionInfo(info) => self.has_transaction(&info.transaction_id),
             Command::RemoveInfo(info) => {
                 info.object_id.as_ref().and_then(ConnectionId::from_object).is_some()
             }
             Command::FlushCommand(_) | Command::ShutdownInfo(_) => true,
             _ => false,
         }
+    }
+
+    pub fn holds_up_send(&self, message: &Message) -> bool {
+        self.producers.contains_key(&message.producer_id) || self.has_transaction(&message.transaction_id)
+    }
+
+    fn has_transaction(&self, id: &Option<TransactionId>) -> bool {
+        id.as_ref().is_some_and(|id| self.transactions.contains(id))
     }
 
     /// A connection that only produces is left unread once it has used up its allowance.
@@ -78,17 +100,19 @@ impl Parked {
     }
 
     /// Returns the memory that the command takes.
-    pub fn push(&mut self, command: Command, since: Millis) -> usize {
-        let (bytes, transaction) = match &command {
-            Command::Message(message) => {
+    pub fn push(&mut self, pending: Pending, since: Millis) -> usize {
+        let (bytes, transaction) = match (pending.message(), &pending) {
+            (Some(message), _) => {
                 self.producers.insert(message.producer_id.clone(), ());
                 (message.footprint(), message.transaction_id.as_ref())
             }
-            Command::TransactionInfo(info) => (size_of::<ParkedCommand>(), info.transaction_id.as_ref()),
+            (_, Pending::Command(Command::TransactionInfo(info))) => {
+                (size_of::<ParkedCommand>(), info.transaction_id.as_ref())
+            }
             _ => (size_of::<ParkedCommand>(), None),
         };
         self.transactions.extend(transaction.filter(|id| !self.transactions.contains(id)).cloned());
-        self.commands.push_back(ParkedCommand { command, since, bytes });
+        self.commands.push_back(ParkedCommand { pending, since, bytes });
         self.bytes += bytes;
         bytes
     }

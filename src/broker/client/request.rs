@@ -1,7 +1,7 @@
 //! A command on its way to its answer.
 
 use crate::broker::peer::PeerId;
-use crate::command::{Header, TransactionId};
+use crate::command::{Header, Message, TransactionId};
 use crate::store::Mark;
 
 /// What the broker needs to answer a command after the command itself has been consumed.
@@ -12,6 +12,15 @@ pub struct Request {
     pub transaction: Option<TransactionId>,
     /// The store's mark before the command. If the mark has moved, the answer waits for a sync.
     pub mark: Mark,
+}
+
+impl Request {
+    #[inline(always)]
+    pub fn for_send(peer: PeerId, message: &Message, mark: Mark) -> Self {
+        let transaction =
+            message.transaction_id.as_ref().filter(|_| !message.header.response_required).cloned();
+        Self { peer, header: message.header, transaction, mark }
+    }
 }
 
 /// The result of a command that did not fail.

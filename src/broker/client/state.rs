@@ -200,11 +200,6 @@ impl Client {
         self.producers.iter()
     }
 
-    #[inline]
-    pub fn has_windows(&self) -> bool {
-        self.has_windows
-    }
-
     /// Returns the ack that reopens the producer's window after an asynchronous send, if the producer has a window.
     #[inline(always)]
     pub fn window_credit(&self, message: &Message) -> Option<ProducerAck> {

@@ -34,6 +34,15 @@ impl Broker {
         Ok(self.create_destination(name, None))
     }
 
+    /// Finds a destination that an operator names.
+    pub(in crate::broker) fn existing_destination(
+        &self,
+        name: &Destination,
+    ) -> Result<DestinationKey, Failure> {
+        let key = self.destinations.find(name).filter(|key| !self.destinations[*key].is_pattern());
+        key.ok_or_else(|| FailureKind::NoSuchDestination.because(format_args!("{name} does not exist")))
+    }
+
     pub(in crate::broker) fn check_destination_limit(&self) -> Result<(), Failure> {
         check_limit(self.destinations.len(), self.settings.limits.destinations, "destinations")
     }

@@ -4,14 +4,11 @@ use std::ops::Bound;
 
 use super::passes::Unscheduling;
 use crate::broker::Broker;
-use crate::broker::checks::check_name;
-use crate::broker::destination::checked_members;
+
 use crate::broker::peer::Closing;
-use crate::broker::publish::Claim;
-use crate::broker::scheduler::{JOB_ID, JobKey, Timing};
-use crate::broker::table::DestinationKey;
+use crate::broker::scheduler::{JOB_ID, JobKey};
 use crate::command::primitive::Primitive;
-use crate::command::{ConnectionId, Destination, Failure, FailureKind, Message, MessageId, Text};
+use crate::command::{ConnectionId, Destination, Failure, FailureKind, MessageId, Text};
 use crate::store::StoreError;
 
 const JOBS_PER_SLICE: usize = 4096;
@@ -19,45 +16,6 @@ const JOBS_PER_SLICE: usize = 4096;
 impl Broker {
     pub fn next_message_id(&mut self) -> MessageId {
         self.system_producer.next_message_id()
-    }
-
-    /// Like a client's send, but refused where that would be held back.
-    pub fn send_as_operator(&mut self, mut message: Box<Message>) -> Result<(), Failure> {
-        message.group_id.take_if(|group| group.is_empty());
-        message
-            .group_id
-            .iter()
-            .try_for_each(|group| check_name(group, "group id", FailureKind::MessageFormat))?;
-        let timing = Timing::of(&message)?;
-        timing.iter().try_for_each(|timing| self.check_job(timing))?;
-        message.destination.iter().try_for_each(|destination| self.open_as_operator(destination))?;
-        let targets = self.find_targets(&message);
-        let claim = if timing.is_some() { Claim::Stored { beside: 0 } } else { Claim::AsTargetsNeed };
-        self.check_room_as_operator(&targets, &message, claim)?;
-        match timing {
-            Some(timing) => self.add_new_job(message, &timing),
-            None => self.route(message),
-        }
-        Ok(())
-    }
-
-    /// Checks that a destination can take messages, and creates the members that are missing.
-    pub fn open_as_operator(&mut self, destination: &Destination) -> Result<(), Failure> {
-        for member in checked_members(destination)? {
-            let is_pattern = member.is_wildcard() && self.existing_destination(&member).is_err();
-            if is_pattern || member.is_advisory() || *member.normalized() != member {
-                let reason = format_args!(
-                    "{member} is a wildcard, an advisory topic or has options, so it cannot take messages"
-                );
-                return Err(FailureKind::InvalidDestination.because(reason));
-            }
-            if self.destinations.find(&member).is_none() {
-                self.check_destination_limit()?;
-                self.ensure_destination(&member);
-            }
-            self.existing_destination(&member)?;
-        }
-        Ok(())
     }
 
     pub fn remove_as_operator(&mut self, destination: &Destination) -> Result<(), Failure> {
@@ -109,20 +67,6 @@ impl Broker {
         }
         self.remove_durable(key);
         Ok(())
-    }
-
-    pub(super) fn check_room_as_operator(
-        &mut self,
-        targets: &[DestinationKey],
-        message: &Message,
-        claim: Claim,
-    ) -> Result<(), Failure> {
-        let Some(shortage) = self.shortage(targets, message, claim) else { return Ok(()) };
-        let name = shortage
-            .destination
-            .map_or("The broker".into(), |destination| self.destinations[destination].name().to_string());
-        Err(FailureKind::ResourceAllocation
-            .because(format_args!("{name} takes no more messages: {}", shortage.lack)))
     }
 }
 

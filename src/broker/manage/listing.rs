@@ -200,13 +200,6 @@ impl Broker {
         Ok(jobs)
     }
 
-    pub(super) fn existing_destination(&self, destination: &Destination) -> Result<DestinationKey, Failure> {
-        let key = self.destinations.find(destination).filter(|key| !self.destinations[*key].is_pattern());
-        key.ok_or_else(|| {
-            FailureKind::NoSuchDestination.because(format_args!("{destination} does not exist"))
-        })
-    }
-
     fn view_of(&self, key: DestinationKey) -> DestinationView {
         let destination = &self.destinations[key];
         let is_paused =

@@ -207,7 +207,9 @@ impl Broker {
         targets: Vec<DestinationKey>,
         message: &Message,
     ) -> Result<Option<Vec<DestinationKey>>, Failure> {
-        self.check_room_as_operator(&targets, message, Claim::AsTargetsNeed)?;
+        if let Some(shortage) = self.shortage(&targets, message, Claim::AsTargetsNeed) {
+            return Err(self.refusal_for(&shortage));
+        }
         let logs =
             targets.iter().flat_map(|target| self.destinations[*target].patterns().iter().chain([target]));
         let is_taken = logs

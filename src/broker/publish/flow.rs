@@ -3,7 +3,7 @@
 use super::room::{Claim, Lack, Shortage, rough_footprint};
 use crate::broker::Broker;
 use crate::broker::backlog::Role;
-use crate::broker::client::Parked;
+use crate::broker::client::{Parked, Pending, Request};
 use crate::broker::commit::Output;
 use crate::broker::peer::PeerId;
 use crate::broker::table::DestinationKey;
@@ -66,18 +66,26 @@ impl Broker {
         None
     }
 
-    /// Parks a command that lacks room, or fails it if the policy says so.
+    /// Words a shortage for an operator, who does not wait.
+    pub(in crate::broker) fn refusal_for(&self, shortage: &Shortage) -> Failure {
+        let name =
+            shortage.destination.map_or("The broker".into(), |key| self.destinations[key].name().to_string());
+        FailureKind::ResourceAllocation
+            .because(format_args!("{name} takes no more messages: {}", shortage.lack))
+    }
+
+    /// Parks a send or a commit that lacks room, or fails it if the policy says so.
     #[cold]
     pub(in crate::broker) fn hold_back(
         &mut self,
         peer: PeerId,
-        command: Command,
+        pending: Pending,
         shortage: Shortage,
     ) -> Result<(), Failure> {
         let Shortage { destination, policy, lack } = shortage;
         let name =
             destination.map_or("a transaction".into(), |key| self.destinations[key].name().to_string());
-        if let (Command::Message(message), Lack::Store) = (&command, lack)
+        if let (Some(message), Lack::Store) = (pending.message(), lack)
             && !self.store.could_hold(rough_footprint(message))
         {
             let (len, limit) = (message.payload_len(), self.store.usage().limit_bytes);
@@ -89,7 +97,7 @@ impl Broker {
             if self.destinations[key].should_warn(self.now) {
                 log::warn!("{name} takes no more messages for now: {lack}");
             }
-            self.advise_full(key, peer, &command);
+            self.advise_full(key, peer, pending.message());
         }
         let waited = self.now - self.parking.retrying_since.unwrap_or(self.now);
         let must_fail = match policy.send_fail_if_no_space_after_timeout {
@@ -99,7 +107,7 @@ impl Broker {
         if must_fail || self.is_refused(peer, Parked::refuses_sends) {
             return Err(FailureKind::ResourceAllocation.because(format_args!("No space in {name}: {lack}")));
         }
-        self.park(peer, command);
+        self.park(peer, pending);
         Ok(())
     }
 
@@ -126,7 +134,7 @@ impl Broker {
         }
         let is_send = matches!(command, Command::Message(_));
         if !self.is_refused(peer, if is_send { Parked::refuses_sends } else { Parked::refuses_everything }) {
-            return self.park(peer, command);
+            return self.park(peer, Pending::Command(command));
         }
         if let Command::Message(message) = &command
             && let Some(credit) = self.clients[peer].window_credit(message)
@@ -138,13 +146,13 @@ impl Broker {
         self.answer(&self.request(peer, &command), Err(failure));
     }
 
-    fn park(&mut self, peer: PeerId, command: Command) {
+    fn park(&mut self, peer: PeerId, pending: Pending) {
         let client = &mut self.clients[peer];
         if client.parked().is_none() {
             self.parking.peers.push_back(peer);
         }
         let since = self.parking.retrying_since.unwrap_or(self.now);
-        self.parking.bytes += client.parked_or_default().push(command, since);
+        self.parking.bytes += client.parked_or_default().push(pending, since);
         self.reassess_allowance(peer);
         self.tasks.plan_once(&mut self.parking.planned, self.now + RETRY_INTERVAL, Task::Unpark);
     }
@@ -185,10 +193,7 @@ impl Broker {
         while let Some(parked) = old.pop() {
             self.parking.bytes -= parked.bytes;
             self.parking.retrying_since = Some(parked.since);
-            match self.clients.get(peer) {
-                Some(client) if client.is_waiting() => self.park(peer, parked.command),
-                _ => self.handle(peer, parked.command),
-            }
+            self.retry(peer, parked.pending);
             // If the command was parked again, all the others would only queue up behind it.
             if is_one_sequence && let Some(new) = self.clients.get_mut(peer).and_then(|it| it.parked_mut()) {
                 new.append(*old);
@@ -199,6 +204,21 @@ impl Broker {
         self.parking.retrying_since = None;
         if was_unread && self.accepts_input(peer) {
             self.output.push(peer, Output::Resume);
+        }
+    }
+
+    fn retry(&mut self, peer: PeerId, pending: Pending) {
+        let Some(client) = self.clients.get(peer) else { return };
+        let is_held_up = |message| client.parked().is_some_and(|parked| parked.holds_up_send(message));
+        match pending {
+            pending if client.is_waiting() => self.park(peer, pending),
+            Pending::Command(command) => self.handle(peer, command),
+            Pending::Send(send) if is_held_up(send.message()) => self.park(peer, Pending::Send(send)),
+            Pending::Send(send) => {
+                let request = Request::for_send(peer, send.message(), self.store.mark());
+                let outcome = self.retry_send(peer, send);
+                self.answer(&request, outcome);
+            }
         }
     }
 

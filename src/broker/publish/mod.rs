@@ -1,5 +1,6 @@
 //! The way of a message into the broker: admission, flow control, the audit of resends, and routing.
 
+mod admission;
 mod audit;
 mod buffers;
 mod flow;
@@ -12,3 +13,4 @@ pub use audit::Audit;
 pub use buffers::RoutingBuffers;
 pub use parking::Parking;
 pub use room::{Claim, Lack, Shortage};
+pub use send::Admitted;

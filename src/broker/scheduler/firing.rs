@@ -17,8 +17,7 @@ const FIRED_BYTES_PER_SLICE: usize = 1 << 20;
 const POSTPONEMENT: Millis = 1000;
 
 impl Broker {
-    pub(in crate::broker) fn check_job(&self, timing: &Timing) -> Result<(), Failure> {
-        timing.check(self.now)?;
+    pub(in crate::broker) fn check_job_limit(&self) -> Result<(), Failure> {
         check_limit(self.scheduler.len(), self.settings.limits.scheduled_jobs, "scheduled_jobs")
     }
 

@@ -53,7 +53,7 @@ impl Timing {
         Ok(Self { delay: delay?.max(0), period: period?.max(0), repeat: repeat?, cron })
     }
 
-    pub(super) fn check(&self, now: Millis) -> Result<(), Failure> {
+    pub fn check(&self, now: Millis) -> Result<(), Failure> {
         if self.repeat > REPEAT_MAX {
             let reason =
                 format_args!("The scheduled repeat value is too large: {} is over {REPEAT_MAX}", self.repeat);

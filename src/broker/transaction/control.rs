@@ -7,7 +7,7 @@ use super::state::{Enlisted, Phase, Refusal, Transaction};
 use crate::broker::Broker;
 use crate::broker::backlog::InFlight;
 use crate::broker::checks::{check_limit, required};
-use crate::broker::client::{Reply, Wait};
+use crate::broker::client::{Pending, Reply, Wait};
 use crate::broker::peer::PeerId;
 use crate::broker::publish::{Lack, Shortage};
 use crate::broker::table::{BacklogKey, ConsumerKey, TransactionKey};
@@ -118,7 +118,7 @@ impl Broker {
         {
             let policy = self.settings.policies.resolve(name);
             let shortage = Shortage { destination: None, policy, lack: Lack::Store };
-            let parked = self.hold_back(peer, info.clone().into(), shortage);
+            let parked = self.hold_back(peer, Pending::Command(info.clone().into()), shortage);
             return parked.map(|()| Reply::Later).inspect_err(|_| self.roll_back(key));
         }
         match info.step {

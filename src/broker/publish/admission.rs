@@ -1,0 +1,297 @@
+//! Admits a send, and then routes it, schedules it, adds it to its transaction or parks it.
+
+use std::borrow::Cow;
+use std::hint::cold_path;
+
+use super::room::{Claim, rough_footprint};
+use super::send::{Admitted, Sender};
+use crate::broker::checks::{check_name, required};
+use crate::broker::client::{Pending, Reply};
+use crate::broker::destination::checked_members;
+use crate::broker::peer::PeerId;
+use crate::broker::scheduler::{Timing, is_management_topic};
+use crate::broker::table::DestinationKey;
+use crate::broker::{Broker, manage};
+use crate::command::{Destination, Failure, FailureKind, Message, ProducerAck};
+use crate::config::Right;
+use crate::store::Id;
+
+enum Sent {
+    Now(Reply),
+    /// The send will be retried.
+    Parked,
+}
+
+impl Broker {
+    #[inline(always)]
+    pub(in crate::broker) fn send(&mut self, peer: PeerId, message: Box<Message>) -> Result<Reply, Failure> {
+        let credit = self.clients[peer].window_credit(&message);
+        let sent = self.admit(Sender::Client(peer), message);
+        self.reply_to_send(peer, credit, sent)
+    }
+
+    #[cfg(feature = "admin")]
+    pub fn send_as_operator(&mut self, message: Box<Message>) -> Result<(), Failure> {
+        self.admit(Sender::Operator, message).map(drop)
+    }
+
+    /// Asks for room again for a parked send. Meanwhile the destination may have gone, or the client's right to it.
+    pub(super) fn retry_send(&mut self, peer: PeerId, mut send: Admitted) -> Result<Reply, Failure> {
+        let credit = self.clients[peer].window_credit(&send.message);
+        let known = self.check_destination(Sender::Client(peer), &mut send.message);
+        let sent = known.and_then(|known| self.find_room(Sender::Client(peer), known, send));
+        self.reply_to_send(peer, credit, sent)
+    }
+
+    /// Each send gets exactly one producer ack, whatever became of it. A window that misses one stays narrower.
+    #[inline(always)]
+    fn reply_to_send(
+        &mut self,
+        peer: PeerId,
+        credit: Option<ProducerAck>,
+        sent: Result<Sent, Failure>,
+    ) -> Result<Reply, Failure> {
+        if let Some(credit) = credit.filter(|_| !matches!(sent, Ok(Sent::Parked))) {
+            self.output.send(peer, credit);
+        }
+        sent.map(|sent| if let Sent::Now(reply) = sent { reply } else { Reply::Later })
+    }
+
+    /// Every send from outside the broker comes through here.
+    #[inline(always)]
+    fn admit(&mut self, sender: Sender, mut message: Box<Message>) -> Result<Sent, Failure> {
+        self.check_message(sender, &mut message)?;
+        if let Some((peer, target)) = self.sole_target(sender, &mut message) {
+            let id = self.next_id();
+            if self.passes_audit(&[target], id, &message, Some(peer)) {
+                self.publish_as(target, id, message);
+            }
+            return Ok(Sent::Now(Reply::Done));
+        }
+        self.admit_generally(sender, message)
+    }
+
+    /// Decides whether the fast path applies: a client sends outside a transaction, to one destination that it is
+    /// known to have the right to, that has no quota and for which the store has room. This refuses nothing.
+    #[inline(always)]
+    fn sole_target(&mut self, sender: Sender, message: &mut Message) -> Option<(PeerId, DestinationKey)> {
+        let peer = sender.peer()?;
+        let name = message.destination.as_ref().filter(|it| self.clients[peer].is_known_to_write_to(it))?;
+        let is_special = message.transaction_id.is_some()
+            || (message.reply_to.is_some() && manage::is_statistics(name))
+            || (message.marshalled_properties.is_some()
+                && (is_management_topic(name) || Timing::is_asked_for(message)));
+        let key = self.destinations.find(name).filter(|_| !is_special)?;
+        let destination = &self.destinations[key];
+        if !destination.is_addressable() || !destination.keeps_its_messages() || destination.has_quota() {
+            cold_path();
+            return None;
+        }
+        message.destination.as_mut()?.share_with(destination.name());
+        self.store.has_room(rough_footprint(message)).then_some((peer, key))
+    }
+
+    #[inline(never)]
+    fn admit_generally(&mut self, sender: Sender, mut message: Box<Message>) -> Result<Sent, Failure> {
+        if let Some(peer) = sender.peer()
+            && self.answer_statistics(peer, &message)?
+        {
+            return Ok(Sent::Now(Reply::Done));
+        }
+        let timing = Timing::of(&message)?;
+        timing.iter().try_for_each(|timing| timing.check(self.now))?;
+        let known = self.check_destination(sender, &mut message)?;
+        if let Some(peer) = sender.peer()
+            && message.marshalled_properties.is_some()
+            && message.destination.as_ref().is_some_and(is_management_topic)
+        {
+            return self.request_jobs(peer, &message).map(Sent::Now);
+        }
+        self.find_room(sender, known, Admitted { message, timing })
+    }
+
+    /// Accepts an admitted send if there is room for it, and otherwise parks or refuses it.
+    #[inline(always)]
+    fn find_room(
+        &mut self,
+        sender: Sender,
+        known: Option<DestinationKey>,
+        send: Admitted,
+    ) -> Result<Sent, Failure> {
+        if send.timing.is_some() {
+            self.check_job_limit()?;
+        }
+        let transaction = match (sender.peer(), &send.message.transaction_id) {
+            (Some(peer), Some(id)) if self.is_replay_of_prepared(peer, id) => {
+                return Ok(Sent::Now(Reply::Done));
+            }
+            (Some(peer), Some(id)) => Some(self.transactions.active(peer, id)?),
+            _ => None,
+        };
+        let claim = match transaction.map(|key| &self.transactions[key]) {
+            Some(transaction) if transaction.is_rollback_only() => return Ok(Sent::Now(Reply::Done)),
+            Some(transaction) => transaction.claim(&send.message, &self.memory),
+            None if send.timing.is_some() => Claim::Stored { beside: 0 },
+            None => Claim::AsTargetsNeed,
+        };
+        let targets = self.targets_from(known, &send.message);
+        if let Some(shortage) = self.shortage(&targets, &send.message, claim) {
+            self.routing.targets = targets;
+            let Some(peer) = sender.peer() else { return Err(self.refusal_for(&shortage)) };
+            return self.hold_back(peer, Pending::Send(send), shortage).map(|()| Sent::Parked);
+        }
+        match (transaction, sender.peer()) {
+            (Some(key), _) => {
+                self.add_send(key, send.message, targets.len());
+                self.routing.targets = targets;
+            }
+            (None, Some(peer)) => self.accept_unless_resent(targets, send, Some(peer)),
+            // The broker has made the id of an operator's message, so it cannot be a resend.
+            (None, None) => {
+                let id = self.next_id();
+                self.route_or_schedule(targets, id, send);
+            }
+        }
+        Ok(Sent::Now(Reply::Done))
+    }
+
+    /// Checks a message's own fields, and resets those that only the broker may set.
+    #[inline(always)]
+    fn check_message(&self, sender: Sender, message: &mut Message) -> Result<(), Failure> {
+        if let Some(peer) = sender.peer() {
+            self.check_ids(peer, message)?;
+        }
+        if let Some(group) = &message.group_id {
+            cold_path();
+            match group.is_empty() {
+                true => message.group_id = None,
+                false => check_name(group, "group id", FailureKind::MessageFormat)?,
+            }
+        }
+        message.group_first_for_consumer = false;
+        message.redelivery_counter = message.redelivery_counter.max(0);
+        Ok(())
+    }
+
+    /// Checks that the message's ids are the client's own, and stamps the message with the client's user.
+    #[inline(always)]
+    fn check_ids(&self, peer: PeerId, message: &mut Message) -> Result<(), Failure> {
+        let client = &self.clients[peer];
+        let origin = required(&required(&message.message_id, "message id")?.producer_id, "producer id")?;
+        client.check_owns(message.producer_id.get_or_insert_with(|| origin.clone()).connection())?;
+        if message.producer_id.as_ref() != Some(origin) {
+            check_name(origin.connection(), "connection id", FailureKind::General)?;
+        }
+        if let Some(user) = client.user().filter(|_| !self.settings.access.is_open()) {
+            cold_path();
+            // With another producer's id, a client could make the audit drop that producer's next messages.
+            client.check_owns(origin.connection())?;
+            message.user_id = Some(user.name.as_str().into());
+            if message.property(b"JMSXUserID").is_some() {
+                message.edit_properties(&["JMSXUserID"], &[]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that the sender may send to the message's destination, and creates the members that are missing.
+    /// Returns the destination with exactly that name, if both it and the client's right to it were known already.
+    #[inline]
+    fn check_destination(
+        &mut self,
+        sender: Sender,
+        message: &mut Message,
+    ) -> Result<Option<DestinationKey>, Failure> {
+        let missing = || FailureKind::InvalidDestination.because("The message has no destination");
+        let name = message.destination.as_mut().ok_or_else(missing)?;
+        let Some(peer) = sender.peer() else { return self.open_as_operator(name).map(|()| None) };
+        let known = self.destinations.find(name).filter(|key| self.destinations[*key].is_addressable());
+        known.into_iter().for_each(|key| name.share_with(self.destinations[key].name()));
+        if known.is_some() && self.clients[peer].is_known_to_write_to(name) {
+            return Ok(known);
+        }
+        if let Cow::Owned(normalized) = name.normalized() {
+            *name = normalized;
+        }
+        self.open_for_sending(peer, name)?;
+        self.clients[peer].note_writable(name);
+        Ok(None)
+    }
+
+    /// Checks a client's right to send to each member, and creates the members that are missing.
+    pub(in crate::broker) fn open_for_sending(
+        &mut self,
+        peer: PeerId,
+        name: &Destination,
+    ) -> Result<(), Failure> {
+        let members = checked_members(name)?;
+        for member in &members {
+            if member.is_wildcard() {
+                let reason = format_args!("Cannot send to {member}: wildcards are for consumers");
+                return Err(FailureKind::InvalidDestination.because(reason));
+            }
+            self.check_right(peer, Right::Write, member)?;
+        }
+        members.iter().try_for_each(|member| self.open_destination(peer, member).map(drop))
+    }
+
+    /// Checks that an operator can send to a destination, and creates the members that are missing.
+    pub fn open_as_operator(&mut self, name: &Destination) -> Result<(), Failure> {
+        for member in checked_members(name)? {
+            let is_pattern = member.is_wildcard() && self.existing_destination(&member).is_err();
+            if is_pattern || member.is_advisory() || *member.normalized() != member {
+                let reason = format_args!(
+                    "{member} is a wildcard, an advisory topic or has options, so it cannot take messages"
+                );
+                return Err(FailureKind::InvalidDestination.because(reason));
+            }
+            if self.destinations.find(&member).is_none() {
+                self.check_destination_limit()?;
+                self.ensure_destination(&member);
+            }
+            self.existing_destination(&member)?;
+        }
+        Ok(())
+    }
+
+    /// Routes or schedules a send of a transaction that has committed. The send was admitted when it arrived.
+    #[inline]
+    pub(in crate::broker) fn accept(&mut self, message: Box<Message>, committer: Option<PeerId>) {
+        let (targets, timing) = (self.find_targets(&message), Timing::of(&message).ok().flatten());
+        self.accept_unless_resent(targets, Admitted { message, timing }, committer);
+    }
+
+    #[inline(always)]
+    fn passes_audit(
+        &mut self,
+        targets: &[DestinationKey],
+        id: Id,
+        message: &Message,
+        sender: Option<PeerId>,
+    ) -> bool {
+        let is_audited = targets.iter().any(|target| self.destinations[*target].policy().enable_audit);
+        if !is_audited || self.audit.admit(message, id) {
+            return true;
+        }
+        cold_path();
+        // The receipt for a resend confirms the original, which may not be durable yet.
+        sender.into_iter().for_each(|peer| self.note_change(peer));
+        false
+    }
+
+    #[inline]
+    fn accept_unless_resent(&mut self, targets: Vec<DestinationKey>, send: Admitted, sender: Option<PeerId>) {
+        let id = self.next_id();
+        match self.passes_audit(&targets, id, &send.message, sender) {
+            true => self.route_or_schedule(targets, id, send),
+            false => self.routing.targets = targets,
+        }
+    }
+
+    #[inline(always)]
+    fn route_or_schedule(&mut self, targets: Vec<DestinationKey>, id: Id, send: Admitted) {
+        let Some(timing) = send.timing else { return self.route_to(targets, id, send.message) };
+        self.routing.targets = targets;
+        self.add_new_job(send.message, &timing);
+    }
+}
