@@ -189,17 +189,18 @@ impl Bodies {
 
     #[inline]
     pub fn unpage(&mut self, seq: Seq) {
-        if self.page.len > 0 && self.page.remove(seq).is_some() {
-            self.page_hits += 1;
+        if self.page.len > 0 {
+            self.page.remove(seq);
         }
     }
 
+    /// Removes messages that were used without [`Self::load`], and counts them as that would have.
     #[inline]
     pub fn unpage_run(&mut self, seqs: Range<Seq>) {
         if self.page.len > 0 {
-            let rest = self.page.drop_front(seqs.clone());
-            self.page_hits += (rest.start - seqs.start) as usize;
-            rest.for_each(|seq| self.unpage(seq));
+            let before = self.page.len;
+            self.page.drop_front(seqs).for_each(|seq| self.unpage(seq));
+            self.page_hits += before - self.page.len;
         }
     }
 
