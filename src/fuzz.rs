@@ -143,7 +143,7 @@ fn stomp_options() -> Options {
     Options { body_len_max: LEN_MAX, ..Options::default() }
 }
 
-/// One link to a broker in memory, on a clock that jumps.
+/// One peer of a broker in memory, on a clock that jumps.
 struct Harness {
     broker: Broker,
     client: Client,
@@ -157,7 +157,7 @@ struct Client {
 }
 
 impl Harness {
-    const LINK: PeerId = PeerId { index: 0, generation: 0 };
+    const PEER: PeerId = PeerId { index: 0, generation: 0 };
     /// A client can keep a broker busy for ever, as with a job that repeats.
     const IDLE_TURNS: usize = 3;
 
@@ -166,7 +166,7 @@ impl Harness {
         let mut broker = Broker::open(&Settings::default(), store, now, "ID:broker".into()).unwrap();
         let address = "tcp://127.0.0.1:1";
         broker.connect(
-            Self::LINK,
+            Self::PEER,
             PeerInfo { address: address.into(), listener: address.into(), is_trusted: false },
         );
         Self { broker, client: Client { session, is_closed: false }, waiting: VecDeque::new(), now }
@@ -179,11 +179,11 @@ impl Harness {
                 self.waiting.extend(std::iter::from_fn(|| session.poll_command()));
             }
             while !self.client.is_closed
-                && self.broker.accepts_input(Self::LINK)
+                && self.broker.accepts_input(Self::PEER)
                 && let Some(command) = self.waiting.pop_front()
             {
                 if !matches!(command, Command::WireFormatInfo(_)) {
-                    self.broker.handle(Self::LINK, command);
+                    self.broker.handle(Self::PEER, command);
                     self.turn(1);
                 }
             }
@@ -202,7 +202,7 @@ impl Harness {
 
     fn finish(mut self) {
         self.turn(60_000);
-        self.broker.disconnect(Self::LINK);
+        self.broker.disconnect(Self::PEER);
         self.turn(60_000);
         self.broker.close().unwrap();
     }

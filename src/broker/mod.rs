@@ -13,6 +13,7 @@ mod commands;
 mod commit;
 mod consume;
 mod destination;
+mod fast_path;
 pub mod manage;
 mod memory;
 mod peer;
@@ -27,6 +28,8 @@ mod transaction;
 
 #[cfg(feature = "admin")]
 pub use client::Login;
+#[cfg(test)]
+pub use fast_path::assert_no_drift;
 pub use peer::{Closing, Flow, OutputSink, PeerId, PeerInfo};
 
 use self::tasks::Task;

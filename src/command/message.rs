@@ -288,6 +288,12 @@ impl Delivery<'_> {
             ..self.message.clone()
         }
     }
+
+    #[cfg(test)]
+    pub fn to_command(self) -> super::Command {
+        let (consumer_id, message) = (Some(self.consumer.clone()), Some(Box::new(self.to_message())));
+        super::MessageDispatch { consumer_id, message, ..Default::default() }.into()
+    }
 }
 
 #[cfg(test)]

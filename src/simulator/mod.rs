@@ -2,7 +2,8 @@
 //!
 //! A seed decides everything: what the [`client`]s do, and when the [`world`] drops a connection, kills the broker,
 //! cuts the power, fails a sync or fills the disk. The [`ledger`] sees only what clients see, and checks that
-//! against the promises. `docs/reliability.md` says how to replay a seed and how to run for longer.
+//! against the promises. Each seed runs twice, with the broker's fast paths on and off, and both runs must give the
+//! same output. `docs/contributing.md` says how to replay a seed and how to run for longer.
 
 mod client;
 mod ledger;
@@ -11,5 +12,5 @@ mod world;
 
 #[test]
 fn the_promises_hold_whatever_fails() {
-    crate::store::for_seeds(300, |seed| world::World::new(seed).run());
+    crate::store::for_seeds(300, |seed| crate::broker::assert_no_drift(|| world::World::new(seed).run()));
 }

@@ -19,7 +19,7 @@ const CAPACITY: u64 = 1 << 30;
 /// Longer than any message is scheduled ahead.
 const SILENCE: Millis = 10_000;
 
-/// Tells the story of a seed that is being replayed.
+/// Prints an event, if a single seed is being replayed.
 fn trace(event: std::fmt::Arguments<'_>) {
     static IS_REPLAY: LazyLock<bool> =
         LazyLock::new(|| env::var_os("WIRELOOP_SEED").is_some() && env::var_os("WIRELOOP_SECONDS").is_none());
@@ -37,14 +37,15 @@ pub struct World {
     outside: Outside,
 }
 
-/// The clients, as the broker's outlet.
+/// The clients, which take the broker's output.
 struct Outside {
     disk: SimulatedDisk,
     clients: Vec<Client>,
-    links: Vec<PeerId>,
+    peers: Vec<PeerId>,
     ledger: Ledger,
     now: Millis,
     last_heard: Millis,
+    transcript: Vec<(PeerId, Command)>,
 }
 
 impl World {
@@ -58,14 +59,23 @@ impl World {
             (settings.limits.disk, ledger.may_be_full) = (80_000, true);
         }
         let clients = (0..CLIENTS).map(Client::new).collect();
-        let links = (0..CLIENTS as u32).map(|index| PeerId { index, generation: 0 }).collect();
+        let peers = (0..CLIENTS as u32).map(|index| PeerId { index, generation: 0 }).collect();
         let now = 1_700_000_000_000;
-        let outside = Outside { disk: disk.clone(), clients, links, ledger, now, last_heard: now };
+        let outside = Outside {
+            disk: disk.clone(),
+            clients,
+            peers,
+            ledger,
+            now,
+            last_heard: now,
+            transcript: Vec::new(),
+        };
         let segment_len = random.choice([1024, 4096, 16_384]).unwrap();
         Self { random, disk, settings, segment_len, is_disk_squeezed: false, outside }
     }
 
-    pub fn run(mut self) {
+    /// Returns all that the broker has sent.
+    pub fn run(mut self) -> Vec<(PeerId, Command)> {
         for _ in 0..LIVES {
             self.plant_fault();
             if let Err(error) = self.live() {
@@ -79,9 +89,10 @@ impl World {
         self.settings.limits.disk = CAPACITY;
         self.drain().unwrap();
         self.outside.ledger.close();
+        self.outside.transcript
     }
 
-    /// Some strike so soon that they hit the recovery.
+    /// Sets a disk fault. Some strike so soon that they hit the recovery.
     fn plant_fault(&mut self) {
         let range = self.random.choice([10, 60, 300]).unwrap();
         match self.random.u8(..5) {
@@ -112,11 +123,11 @@ impl World {
     }
 
     fn reconnect(&mut self, broker: &mut Broker, index: usize) {
-        let link = &mut self.outside.links[index];
-        broker.disconnect(*link);
-        link.generation += 1;
+        let peer = &mut self.outside.peers[index];
+        broker.disconnect(*peer);
+        peer.generation += 1;
         broker.connect(
-            *link,
+            *peer,
             PeerInfo { address: "client".into(), listener: "simulator".into(), is_trusted: false },
         );
         self.outside.clients[index].reconnect(&mut self.outside.ledger);
@@ -125,18 +136,18 @@ impl World {
 
     /// The broker takes a client's commands at once, so the ledger's order is the broker's.
     fn let_act(&mut self, broker: &mut Broker, index: usize, act: fn(&mut Client, &mut Scene<'_>)) {
-        let Outside { clients, links, ledger, now, .. } = &mut self.outside;
-        let (client, link) = (&mut clients[index], links[index]);
-        if client.outbox.is_empty() && broker.accepts_input(link) {
+        let Outside { clients, peers, ledger, now, .. } = &mut self.outside;
+        let (client, peer) = (&mut clients[index], peers[index]);
+        if client.outbox.is_empty() && broker.accepts_input(peer) {
             act(client, &mut Scene { random: &mut self.random, ledger, now: *now });
         }
-        while !client.outbox.is_empty() && broker.accepts_input(link) {
+        while !client.outbox.is_empty() && broker.accepts_input(peer) {
             trace(format_args!("{index} > {}", Described(&client.outbox[0])));
-            broker.handle(link, client.outbox.remove(0));
+            broker.handle(peer, client.outbox.remove(0));
         }
     }
 
-    /// From a start to a crash, or to a clean stop.
+    /// Runs the broker from a start to a crash, or to a clean stop.
     fn live(&mut self) -> Result<(), StoreError> {
         let mut broker = self.start()?;
         let turns = self.random.u32(..TURNS_PER_LIFE_MAX);
@@ -200,10 +211,10 @@ impl World {
 }
 
 impl Outside {
-    fn hear(&mut self, link: PeerId) -> Option<usize> {
+    fn hear(&mut self, peer: PeerId) -> Option<usize> {
         self.ledger.is_disk_failing = self.disk.has_struck();
         self.last_heard = self.now;
-        self.links.iter().position(|current| *current == link)
+        self.peers.iter().position(|current| *current == peer)
     }
 }
 
@@ -211,6 +222,7 @@ impl OutputSink for Outside {
     fn send(&mut self, to: PeerId, command: Command) {
         if let Some(index) = self.hear(to) {
             trace(format_args!("{index} < {}", Described(&command)));
+            self.transcript.push((to, command.clone()));
             self.clients[index].take_command(command, &mut self.ledger);
         }
     }
@@ -218,6 +230,7 @@ impl OutputSink for Outside {
     fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow {
         let index = self.hear(to).expect("a delivery to a live connection");
         trace(format_args!("{index} < for {}: {}", delivery.consumer, Described(delivery.message)));
+        self.transcript.push((to, delivery.to_command()));
         let (inbox, number) = self.clients[index].take_delivery(delivery, &mut self.ledger, self.now);
         let holders = self.clients.iter().flat_map(|client| &client.held);
         let count = holders.filter(|held| (held.inbox, held.number) == (inbox, number)).count();
@@ -229,7 +242,7 @@ impl OutputSink for Outside {
 
     fn resume(&mut self, _: PeerId) {}
 
-    fn close(&mut self, link: PeerId, why: Closing) {
-        assert!(!self.links.contains(&link), "a client was dismissed: {why:?}");
+    fn close(&mut self, peer: PeerId, why: Closing) {
+        assert!(!self.peers.contains(&peer), "a client was dismissed: {why:?}");
     }
 }

@@ -13,6 +13,7 @@ use super::lane::Slot;
 use super::role::Role;
 use super::state::Backlog;
 use crate::broker::commit::StoreHandle;
+use crate::broker::fast_path;
 use crate::broker::memory::Memory;
 use crate::broker::peer::{Flow, OutputSink};
 use crate::broker::table::{BacklogKey, BindingKey};
@@ -261,7 +262,10 @@ impl Backlog {
                 continue;
             }
             let selector = cursor.selector.as_ref().map(|(_, selector)| selector);
-            if cursor_count > 1 && selector.is_some_and(|it| it.rules_out(&mut candidate)) {
+            if fast_path::is_on()
+                && cursor_count > 1
+                && selector.is_some_and(|it| it.rules_out(&mut candidate))
+            {
                 (cursor.positions[lane], cursor.budget) =
                     (seq + 1, cursor.budget.saturating_sub(prefilter_cost));
                 prefiltered += 1;

@@ -6,6 +6,7 @@ use super::dispatch::Dispatching;
 use super::in_flight::InFlight;
 use super::lane::Slot;
 use super::state::Backlog;
+use crate::broker::fast_path;
 use crate::broker::peer::{Flow, OutputSink};
 use crate::broker::table::BindingKey;
 use crate::command::{Delivery, Message};
@@ -19,7 +20,11 @@ impl Backlog {
         let [index] = context.consumers.active_cursors[..] else { return };
         let cursor = &mut self.bindings.cursors[index];
         cursor.has_taker = false;
-        if cursor.selector.is_some() || self.duplicates.is_some() || self.policy.advisory_for_consumed {
+        if !fast_path::is_on()
+            || cursor.selector.is_some()
+            || self.duplicates.is_some()
+            || self.policy.advisory_for_consumed
+        {
             return;
         }
         let (from, end) = (cursor.positions[lane], self.visible_end());

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::dead_letter::Cause;
-use crate::broker::Broker;
 use crate::broker::backlog::{Consumer, InFlight, Reading, Role};
 use crate::broker::checks::required;
 use crate::broker::destination::Waits;
 use crate::broker::peer::PeerId;
 use crate::broker::table::ConsumerKey;
+use crate::broker::{Broker, fast_path};
 use crate::command::{Failure, FailureKind, MessageAck, MessageId, RemoveInfo};
 
 /// The last message that a closing consumer's application has seen: a `RemoveInfo`'s `last_delivered_sequence_id`.
@@ -134,7 +134,7 @@ impl Broker {
             };
             let (destination, mut waits, mut advised) = (backlog.destination(), Waits::default(), Vec::new());
             let wants_advisories = backlog.policy().advisory_for_consumed;
-            if wants_advisories {
+            if wants_advisories || !fast_path::is_on() {
                 for entry in run {
                     if wants_advisories {
                         advised.extend(backlog.read_one(entry.slot.seq, &mut self.store));

@@ -11,7 +11,7 @@ use crate::broker::destination::checked_members;
 use crate::broker::peer::PeerId;
 use crate::broker::scheduler::{Timing, is_management_topic};
 use crate::broker::table::DestinationKey;
-use crate::broker::{Broker, manage};
+use crate::broker::{Broker, fast_path, manage};
 use crate::command::{Destination, Failure, FailureKind, Message, ProducerAck};
 use crate::config::Right;
 use crate::store::Id;
@@ -75,7 +75,7 @@ impl Broker {
     /// known to have the right to, that has no quota and for which the store has room. This refuses nothing.
     #[inline(always)]
     fn sole_target(&mut self, sender: Sender, message: &mut Message) -> Option<(PeerId, DestinationKey)> {
-        let peer = sender.peer()?;
+        let peer = sender.peer().filter(|_| fast_path::is_on())?;
         let name = message.destination.as_ref().filter(|it| self.clients[peer].is_known_to_write_to(it))?;
         let is_special = message.transaction_id.is_some()
             || (message.reply_to.is_some() && manage::is_statistics(name))

@@ -6,12 +6,12 @@
 use std::hint::cold_path;
 
 use super::buffers::{RoutingBuffers, Taker};
-use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, ReadyLists, Role};
 use crate::broker::commit::summary_of;
 use crate::broker::memory::MessageRef;
 use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::broker::tasks::Tasks;
+use crate::broker::{Broker, fast_path};
 use crate::command::{Destination, Message, Millis};
 use crate::selector::Candidate;
 use crate::store::{Durability, Id, Summary};
@@ -40,7 +40,7 @@ impl Broker {
         let mut targets = std::mem::take(&mut self.routing.targets);
         targets.clear();
         let Some(name) = &message.destination else { return targets };
-        match known.filter(|key| self.destinations[*key].keeps_its_messages()) {
+        match known.filter(|key| fast_path::is_on() && self.destinations[*key].keeps_its_messages()) {
             Some(key) => targets.push(key),
             None => {
                 let mut forwarders = Vec::new();
@@ -138,7 +138,8 @@ impl Broker {
         }
         let message = MessageRef::Sole(self.memory.share(message, destination.backlogs().len()));
         // The fast path: most messages stay in memory for one backlog, and need no list of takers.
-        if let &[only] = destination.backlogs()
+        if fast_path::is_on()
+            && let &[only] = destination.backlogs()
             && let backlog = &mut self.backlogs[only]
             && !message.persistent
             && !backlog.needs_store(&message, message.charge(), &self.memory)
@@ -190,7 +191,8 @@ impl Broker {
         takers.clear();
         readers.clear();
         let mut is_journalled = false;
-        let (mut candidate, prefilters) = (Candidate::new(&message, 0), destination.backlogs().len() > 1);
+        let (mut candidate, prefilters) =
+            (Candidate::new(&message, 0), fast_path::is_on() && destination.backlogs().len() > 1);
         for &key in destination.backlogs() {
             let backlog = &self.backlogs[key];
             let selector = backlog.filter().selector.as_ref().filter(|_| prefilters);

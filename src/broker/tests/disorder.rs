@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::rig::*;
-use crate::broker::PeerId;
+use crate::broker::{PeerId, assert_no_drift};
 
 const NAMES: [&str; 16] = [
     "a",
@@ -125,7 +125,7 @@ fn random_command(rig: &mut Rig, random: &mut Rng, peer: PeerId) -> Command {
     }
 }
 
-fn run(seed: u64) {
+fn run(seed: u64) -> Vec<(PeerId, Command)> {
     let mut random = Rng::with_seed(seed);
     let (keys, limits) =
         (pick(&mut random, &POLICIES), pick(&mut random, &["", "memory = '1 MiB'\ndisk = '2 MiB'"]));
@@ -134,6 +134,7 @@ fn run(seed: u64) {
     let mut rig = Rig::new(&format!(
         "[limits]\n{limits}\n[[policy]]\nqueue = '>'\n{keys}\n{for_queues}\n[[policy]]\ntopic = '>'\n{keys}\n{for_topics}"
     ));
+    rig.wires.transcript = Some(Vec::new());
     let mut peers = [(); 3].map(|()| rig.client());
     rig.wires.narrow.push(peers[0]);
     for _ in 0..400 {
@@ -177,12 +178,13 @@ fn run(seed: u64) {
         broker.remove_destination(key);
     }
     assert_eq!((broker.memory.used(), broker.store.usage().used_bytes, broker.backlogs.len()), (0, 0, 0));
+    rig.wires.transcript.unwrap()
 }
 
 #[test]
-fn valid_commands_in_any_order_neither_panic_nor_leak() {
+fn valid_commands_in_any_order_neither_panic_nor_leak_nor_depend_on_the_fast_paths() {
     let seeds = std::env::var("WIRELOOP_SEEDS").map_or(150, |count| count.parse().unwrap());
     for seed in 0..seeds {
-        assert!(std::panic::catch_unwind(|| run(seed)).is_ok(), "seed {seed}");
+        assert!(std::panic::catch_unwind(|| assert_no_drift(|| run(seed))).is_ok(), "seed {seed}");
     }
 }

@@ -72,9 +72,9 @@ fn a_commit_and_a_flush_wait_for_parked_sends_and_a_rollback_does_not() {
     let mut rig = Rig::with_policy("max_messages = 1");
     let client = rig.client();
     rig.send(client, text("q", "first"));
-    let doomed = rig.begin(client);
-    rig.send_all(client, [Message { transaction_id: Some(doomed.clone()), ..text("q", "never") }]);
-    rig.transact(client, &doomed, TransactionInfo::ROLLBACK).unwrap();
+    let aborted = rig.begin(client);
+    rig.send_all(client, [Message { transaction_id: Some(aborted.clone()), ..text("q", "never") }]);
+    rig.transact(client, &aborted, TransactionInfo::ROLLBACK).unwrap();
 
     let transaction_id = Some(rig.begin(client));
     rig.send_all(client, [Message { transaction_id: transaction_id.clone(), ..text("q", "second") }]);
@@ -112,7 +112,7 @@ fn stalled_subscribers_cannot_fill_the_store_for_everybody() {
 }
 
 #[test]
-fn consumers_on_a_congested_link_take_turns() {
+fn consumers_on_a_congested_peer_take_turns() {
     let mut rig = Rig::new("");
     let client = rig.client();
     rig.wires.narrow.push(client);

@@ -18,13 +18,17 @@ pub struct Wires {
     pub closed: HashMap<PeerId, Closing>,
     /// These report congestion with every delivery.
     pub narrow: Vec<PeerId>,
+    /// All commands and deliveries, in order, if a test asks for them.
+    pub transcript: Option<Vec<(PeerId, Command)>>,
 }
 
 impl OutputSink for Wires {
     fn send(&mut self, to: PeerId, command: Command) {
+        self.transcript.iter_mut().for_each(|transcript| transcript.push((to, command.clone())));
         self.commands.entry(to).or_default().push(command);
     }
     fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow {
+        self.transcript.iter_mut().for_each(|transcript| transcript.push((to, delivery.to_command())));
         self.deliveries.entry(delivery.consumer.clone()).or_default().push(delivery.to_message());
         if self.narrow.contains(&to) { Flow::Congested } else { Flow::Open }
     }
@@ -125,7 +129,7 @@ impl Rig {
         Self::new(&format!("[[policy]]\nqueue = '>'\n{keys}\n[[policy]]\ntopic = '>'\n{keys}"))
     }
 
-    /// A new broker on the same store. All links are lost.
+    /// Opens a new broker on the same store. All peers are lost.
     pub fn restart(self) -> Self {
         let Broker { settings, mut store, mut audit, backlogs, .. } = self.broker;
         audit.save(&mut store);
@@ -233,7 +237,7 @@ impl Rig {
         self.answer(peer, id).expect("an answer")
     }
 
-    /// Gives a message the link's producer and its next id.
+    /// Gives a message the peer's producer and its next id.
     pub fn stamped(&mut self, peer: PeerId, message: Message) -> Message {
         let (producer, sequence) =
             (connection(peer).producer(-1, 1), self.sequences.entry(peer).or_default());
@@ -361,7 +365,7 @@ impl Rig {
         id
     }
 
-    /// The commands other than deliveries that a link has been sent since the last call.
+    /// The commands other than deliveries that a peer has been sent since the last call.
     pub fn commands(&mut self, peer: PeerId) -> Vec<Command> {
         self.settle();
         self.wires.commands.remove(&peer).unwrap_or_default()

@@ -1,4 +1,4 @@
-//! Neighbours that are delivered and settled together, and selectors that are ruled out at a glance.
+//! Consecutive messages that are delivered and settled as runs, and selectors that are prefiltered.
 
 use super::rig::*;
 
@@ -38,7 +38,7 @@ fn a_group_that_begins_within_a_run_gets_its_owner() {
 }
 
 #[test]
-fn a_returned_message_within_a_run_keeps_its_place_and_its_count() {
+fn a_returned_message_within_a_run_keeps_its_position_and_its_count() {
     let mut rig = Rig::new("");
     let client = rig.client();
     rig.send_all(client, (0..6).map(|n| keyed("q", n, n)));
@@ -53,7 +53,7 @@ fn a_returned_message_within_a_run_keeps_its_place_and_its_count() {
 }
 
 #[test]
-fn a_run_ends_with_the_window_and_with_the_room_on_the_link() {
+fn a_run_ends_with_the_window_and_with_the_room_on_the_peer() {
     for name in ["q", "topic://t"] {
         let mut rig = Rig::new("");
         let client = rig.client();
@@ -93,7 +93,7 @@ fn one_ack_settles_runs_in_several_lanes_whether_stored_or_not() {
 }
 
 #[test]
-fn selectors_on_one_congested_link_each_get_their_messages_in_order() {
+fn selectors_on_one_congested_peer_each_get_their_messages_in_order() {
     let mut rig = Rig::new("");
     let client = rig.client();
     let readers = [0, 1, 2].map(|key| rig.reader_with(client, "q", selecting(&format!("k = {key}"))));

@@ -15,7 +15,7 @@ fn commit(id: &TransactionId) -> TransactionInfo {
 }
 
 #[test]
-fn a_transaction_far_beyond_the_memory_limit_commits_in_slices_while_its_link_waits() {
+fn a_transaction_far_beyond_the_memory_limit_commits_in_slices_while_its_peer_waits() {
     let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
     let client = rig.client();
     let id = rig.begin(client);
