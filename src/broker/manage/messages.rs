@@ -2,7 +2,7 @@
 
 use super::passes::{Browse, Choice, Fate, Found, Pass, Sweep};
 use crate::broker::Broker;
-use crate::broker::backlog::{FAILURE_CAUSE, Slot};
+use crate::broker::backlog::FAILURE_CAUSE;
 use crate::broker::commit::summary_of;
 use crate::broker::consume::ORIGINAL_EXPIRATION;
 use crate::broker::publish::Claim;
@@ -156,7 +156,7 @@ impl Sweep {
 
     fn take(&mut self, broker: &mut Broker, seq: Seq, mut message: Message) -> Result<(), Failure> {
         let backlog = &broker.backlogs[self.pass.backlog];
-        let slot: Slot = backlog.slot_of(&summary_of(seq, &message));
+        let slot = backlog.slot_of(&summary_of(seq, &message));
         let targets = match &self.fate {
             _ if !backlog.is_waiting(seq) => None,
             Fate::Delete => Some(Vec::new()),

@@ -35,11 +35,16 @@ impl Broker {
         self.admit(Sender::Operator, message).map(drop)
     }
 
-    /// Asks for room again for a parked send. Meanwhile the destination may have gone, or the client's right to it.
+    /// Asks for room again for a parked send. Meanwhile the client's login or rights may have changed, or the
+    /// destination may have gone.
     pub(super) fn retry_send(&mut self, peer: PeerId, mut send: Admitted) -> Result<Reply, Failure> {
         let credit = self.clients[peer].window_credit(&send.message);
-        let known = self.check_destination(Sender::Client(peer), &mut send.message);
-        let sent = known.and_then(|known| self.find_room(Sender::Client(peer), known, send));
+        let known = (self.check_ids(peer, &mut send.message))
+            .and_then(|()| self.check_destination(Sender::Client(peer), &mut send.message));
+        let sent = known.and_then(|known| {
+            send.timing.iter().try_for_each(|_| self.check_job_limit())?;
+            self.find_room(Sender::Client(peer), known, send)
+        });
         self.reply_to_send(peer, credit, sent)
     }
 
@@ -93,21 +98,34 @@ impl Broker {
 
     #[inline(never)]
     fn admit_generally(&mut self, sender: Sender, mut message: Box<Message>) -> Result<Sent, Failure> {
-        if let Some(peer) = sender.peer()
-            && self.answer_statistics(peer, &message)?
-        {
-            return Ok(Sent::Now(Reply::Done));
-        }
-        let timing = Timing::of(&message)?;
-        timing.iter().try_for_each(|timing| timing.check(self.now))?;
-        let known = self.check_destination(sender, &mut message)?;
-        if let Some(peer) = sender.peer()
-            && message.marshalled_properties.is_some()
-            && message.destination.as_ref().is_some_and(is_management_topic)
-        {
-            return self.request_jobs(peer, &message).map(Sent::Now);
-        }
+        let (known, timing) = match sender {
+            Sender::Client(peer) => {
+                if self.answer_statistics(peer, &message)? {
+                    return Ok(Sent::Now(Reply::Done));
+                }
+                // The right comes first, so that a client without it learns nothing else.
+                let known = self.check_destination(sender, &mut message)?;
+                if message.marshalled_properties.is_some()
+                    && message.destination.as_ref().is_some_and(is_management_topic)
+                {
+                    return self.request_jobs(peer, &message).map(Sent::Now);
+                }
+                (known, self.check_timing(&message)?)
+            }
+            // The destination comes last, so that a refused send does not create it.
+            Sender::Operator => {
+                let timing = self.check_timing(&message)?;
+                (self.check_destination(sender, &mut message)?, timing)
+            }
+        };
         self.find_room(sender, known, Admitted { message, timing })
+    }
+
+    #[inline(always)]
+    fn check_timing(&self, message: &Message) -> Result<Option<Timing>, Failure> {
+        let Some(timing) = Timing::of(message)? else { return Ok(None) };
+        timing.check(self.now)?;
+        self.check_job_limit().map(|()| Some(timing))
     }
 
     /// Accepts an admitted send if there is room for it, and otherwise parks or refuses it.
@@ -118,9 +136,6 @@ impl Broker {
         known: Option<DestinationKey>,
         send: Admitted,
     ) -> Result<Sent, Failure> {
-        if send.timing.is_some() {
-            self.check_job_limit()?;
-        }
         let transaction = match (sender.peer(), &send.message.transaction_id) {
             (Some(peer), Some(id)) if self.is_replay_of_prepared(peer, id) => {
                 return Ok(Sent::Now(Reply::Done));
