@@ -1,9 +1,10 @@
 //! Takes each command to the rule that handles it, and answers it.
 
 use super::Broker;
-use super::client::{Client, Reply, Request};
+use super::client::{Client, Reply, Request, Wait};
 use super::commit::Output;
 use super::peer::{Closing, PeerId};
+use super::tasks::Task;
 use crate::command::{
     Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
     IntegerResponse, KeepAliveInfo, Message, Nested, ObjectId, Response,
@@ -46,6 +47,7 @@ impl Broker {
         let request = Request::for_send(peer, &message, self.store.mark());
         let outcome = self.send(peer, message);
         self.answer(&request, outcome);
+        self.yield_if_spent(peer);
     }
 
     #[inline(never)]
@@ -60,6 +62,7 @@ impl Broker {
             _ if must_wait => self.park_behind(peer, command),
             _ => self.execute(peer, command),
         }
+        self.yield_if_spent(peer);
     }
 
     #[inline(always)]
@@ -80,7 +83,7 @@ impl Broker {
         let outcome = match command {
             _ if !self.clients[peer].is_logged_in() => self.apply_before_login(peer, command),
 
-            Command::MessageAck(ref ack) => self.acknowledge(peer, ack).map(|()| Reply::Done),
+            Command::MessageAck(ref ack) => self.acknowledge(peer, ack),
             _ => self.apply(peer, command),
         };
         self.answer(&request, outcome);
@@ -164,6 +167,18 @@ impl Broker {
         }
         if request.header.response_required || outcome.is_err() {
             self.respond(request, outcome);
+        }
+    }
+
+    /// Leaves a client unread for the rest of the turn if the budget is spent. Every client still gets one command
+    /// in each turn, so one that spends the budget holds up no other.
+    #[inline(always)]
+    fn yield_if_spent(&mut self, peer: PeerId) {
+        if self.budget.is_spent()
+            && let Some(client) = self.clients.get_mut(peer).filter(|client| !client.is_waiting())
+        {
+            client.wait_for(Wait::NextTurn);
+            self.tasks.plan(self.now, Task::NextTurn(peer));
         }
     }
 

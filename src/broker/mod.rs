@@ -7,6 +7,7 @@
 
 mod advisory;
 mod backlog;
+mod budget;
 mod checks;
 mod client;
 mod commands;
@@ -49,6 +50,7 @@ pub struct Broker {
     /// Whether a client that waits for each round trip was served. [`Broker::take_urgency`] resets it.
     is_urgent: bool,
     memory: memory::Memory,
+    budget: budget::Budget,
     tasks: tasks::Tasks,
 
     store: commit::StoreHandle,
@@ -71,7 +73,9 @@ pub struct Broker {
 }
 
 impl Broker {
+    /// Begins a turn of the loop.
     pub fn set_time(&mut self, now: Millis) {
+        self.budget.renew();
         if now < self.now {
             self.tasks.note_clock_set_back(self.now);
         }
@@ -90,6 +94,7 @@ impl Broker {
                 Task::Collect(destination) => self.collect_if_inactive(destination),
                 Task::Deliver(transaction) => self.deliver_staged(transaction)?,
                 Task::Dismiss(peer) => self.dismiss_refused(peer),
+                Task::NextTurn(peer) => self.resume(peer, Ok(client::Reply::Later)),
                 Task::Unpark => self.unpark(),
                 Task::Login => self.verify_next_login(),
                 Task::FireJobs => self.fire_jobs(),

@@ -38,6 +38,7 @@ impl Broker {
             store: StoreHandle::new(store, now),
             system_producer: SystemProducer::new(&ConnectionId::new(format!("{fresh_id}.{}", ids.peek()))),
             ids,
+            budget: Default::default(),
             tasks: Default::default(),
             output: Default::default(),
             clients: Default::default(),

@@ -30,6 +30,7 @@ pub use consumers::Consumers;
 pub use dispatch::{Dispatching, Outcome, Reject};
 pub use duplicates::FAILURE_CAUSE;
 pub use in_flight::InFlight;
+pub use lane::Slot;
 pub use ready::ReadyLists;
 pub use role::{Durable, Filter, Role};
 pub use state::{Backlog, Backlogs};

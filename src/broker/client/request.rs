@@ -43,12 +43,15 @@ pub enum Wait {
     Commit(Header),
     /// A request to the scheduler waits for its pass over the jobs.
     Scheduler(Header),
+    /// The client's last command has been answered, but the turn's budget is spent.
+    NextTurn,
 }
 
 impl Wait {
     pub(super) fn header(self) -> Header {
         match self {
             Self::Login(header) | Self::Commit(header) | Self::Scheduler(header) => header,
+            Self::NextTurn => Header::default(),
         }
     }
 }

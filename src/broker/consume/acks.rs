@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::dead_letter::Cause;
 use crate::broker::backlog::{Consumer, InFlight, Reading, Role};
 use crate::broker::checks::required;
+use crate::broker::client::Reply;
 use crate::broker::destination::Waits;
 use crate::broker::peer::PeerId;
 use crate::broker::table::ConsumerKey;
@@ -21,19 +21,25 @@ pub struct LastSeen {
 
 impl Broker {
     #[inline(never)]
-    pub(in crate::broker) fn acknowledge(&mut self, peer: PeerId, ack: &MessageAck) -> Result<(), Failure> {
+    pub(in crate::broker) fn acknowledge(
+        &mut self,
+        peer: PeerId,
+        ack: &MessageAck,
+    ) -> Result<Reply, Failure> {
         let Some(key) = self.clients[peer].consumer(required(&ack.consumer_id, "consumer id")?) else {
-            return Ok(());
+            return Ok(Reply::Done);
         };
         if ack.ack_type == MessageAck::POISON && ack.transaction_id.is_some() {
             return Err(FailureKind::General.because("A poison ack cannot be transacted"));
         }
-        match self.consumers[key].reading() {
+        let reply = match self.consumers[key].reading() {
             Reading::Tracked => self.acknowledge_tracked(peer, key, ack)?,
-            Reading::Live | Reading::Browse(_) => self.acknowledge_count(peer, key, ack)?,
-        }
+            Reading::Live | Reading::Browse(_) => {
+                self.acknowledge_count(peer, key, ack).map(|()| Reply::Done)?
+            }
+        };
         self.wake(key);
-        Ok(())
+        Ok(reply)
     }
 
     /// Applies an ack that only frees prefetch slots.
@@ -62,7 +68,7 @@ impl Broker {
         peer: PeerId,
         key: ConsumerKey,
         ack: &MessageAck,
-    ) -> Result<(), Failure> {
+    ) -> Result<Reply, Failure> {
         let last = required(&ack.last_message_id, "last message id")?;
         if ack.ack_type == MessageAck::EXPIRED
             && self.consumers[key].in_flight().find(last, 0).is_none()
@@ -70,8 +76,7 @@ impl Broker {
         {
             // The stock client may acknowledge a message in its transaction first, and then find it expired.
             self.consumers[key].count_settled(1, self.now);
-            self.give_up_on(entry, ack);
-            return Ok(());
+            return Ok(self.give_up_on(peer, vec![entry], ack));
         }
         let consumer = &mut self.consumers[key];
         let range = match ack.ack_type {
@@ -85,11 +90,11 @@ impl Broker {
                 if ack.ack_type == MessageAck::DELIVERED {
                     consumer.widen(ack.message_count.max(0) as u64);
                 }
-                return Ok(());
+                return Ok(Reply::Done);
             }
             MessageAck::INDIVIDUAL => match consumer.in_flight().find(last, 0) {
                 Some(index) => index..index + 1,
-                None => return Ok(()),
+                None => return Ok(Reply::Done),
             },
             MessageAck::STANDARD | MessageAck::POISON | MessageAck::EXPIRED => {
                 covered_range(consumer, ack, last).ok_or_else(|| unmatched(ack, last))?
@@ -103,15 +108,14 @@ impl Broker {
                 let entries: Vec<InFlight> =
                     consumer.in_flight_mut().remove(range, |entries| entries.collect());
                 consumer.count_settled(count, self.now);
-                entries.into_iter().for_each(|entry| self.give_up_on(entry, ack));
+                return Ok(self.give_up_on(peer, entries, ack));
             }
             (_, Some(id)) => {
                 let transaction = self.transactions.active(peer, id)?;
                 let transaction = &mut self.transactions[transaction];
                 consumer.in_flight_mut().remove(range, |entries| transaction.enlist(key, count, entries));
                 consumer.widen((ack.ack_type == MessageAck::INDIVIDUAL).into());
-                // A parked send of this transaction may now count as a replacement.
-                self.note_room();
+                self.note_room_in_transaction(peer);
             }
             (_, None) => {
                 consumer.count_settled(count, self.now);
@@ -120,7 +124,7 @@ impl Broker {
                 *self.consumers[key].in_flight_mut() = in_flight;
             }
         }
-        Ok(())
+        Ok(Reply::Done)
     }
 
     /// Settles messages that their consumers have acknowledged.
@@ -161,34 +165,8 @@ impl Broker {
                 counters.waits.merge(waits);
             });
             advised.iter().for_each(|message| self.advise_consumed(destination, message));
-            self.note_room();
+            self.note_room_in(key);
         }
-    }
-
-    /// Handles a message that its consumer has reported as poison or as expired.
-    fn give_up_on(&mut self, entry: InFlight, ack: &MessageAck) {
-        let Some(backlog) = self.backlogs.get_mut(entry.backlog) else { return };
-        let mut message = match backlog.read_one(entry.slot.seq, &mut self.store) {
-            Ok(message) => message,
-            Err(error) => {
-                log::error!("a message cannot be dead-lettered, and stays where it is: {error}");
-                return self.take_back(entry, 1);
-            }
-        };
-        backlog.settle(entry.slot, &mut self.store.releases());
-        let (destination, is_queue) = (backlog.destination(), matches!(backlog.role(), Role::Queue));
-        message.redelivery_counter = message.redelivery_counter.saturating_add_unsigned(entry.redeliveries);
-        if ack.ack_type == MessageAck::EXPIRED {
-            return self.expire(destination, message);
-        }
-        self.destinations.count(destination, |counters| counters.dequeued += 1);
-        let cause = Cause::Poison(ack.poison_cause.as_deref());
-        if is_queue {
-            self.retry_or_dead_letter(destination, message, cause)
-        } else {
-            self.dead_letter(destination, message, cause)
-        }
-        self.note_room();
     }
 
     /// Takes back the messages of a consumer that has closed. Those that its application saw count as redelivered.

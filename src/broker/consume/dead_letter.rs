@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use crate::broker::Broker;
-use crate::broker::backlog::FAILURE_CAUSE;
+use crate::broker::backlog::{FAILURE_CAUSE, InFlight, Reject, Role, Slot};
+use crate::broker::client::Reply;
+use crate::broker::peer::PeerId;
 use crate::broker::scheduler::{JOB_ID, REDELIVERY_DELAY, job_id};
-use crate::broker::table::DestinationKey;
+use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::broker::tasks::millis;
 use crate::command::primitive::Primitive;
-use crate::command::{Destination, Message, Text, Throwable};
+use crate::command::{Destination, Message, MessageAck, Text, Throwable};
 use crate::config::{DeadLetterPolicy, DeadLetterTarget, RedeliveryPolicy};
 
 pub const ORIGINAL_EXPIRATION: &str = "originalExpiration";
@@ -21,6 +23,47 @@ pub enum Cause<'a> {
 }
 
 impl Broker {
+    /// Handles a claimed message that a dispatch has found expired, or found to be a duplicate.
+    pub(super) fn reject(&mut self, key: BacklogKey, slot: Slot, reject: Reject) {
+        self.backlogs[key].settle(slot, &mut self.store.releases());
+        let destination = self.backlogs[key].destination();
+        match reject {
+            Reject::Expired(message) => self.expire(destination, message),
+            Reject::Duplicate(message) => self.dead_letter(destination, message, Cause::Duplicate),
+        }
+    }
+
+    /// Handles the messages that a consumer has reported as poison or as expired.
+    pub(super) fn give_up_on(&mut self, _: PeerId, entries: Vec<InFlight>, ack: &MessageAck) -> Reply {
+        entries.into_iter().for_each(|entry| self.give_up_on_one(entry, ack));
+        Reply::Done
+    }
+
+    fn give_up_on_one(&mut self, entry: InFlight, ack: &MessageAck) {
+        let Some(backlog) = self.backlogs.get_mut(entry.backlog) else { return };
+        let mut message = match backlog.read_one(entry.slot.seq, &mut self.store) {
+            Ok(message) => message,
+            Err(error) => {
+                log::error!("a message cannot be dead-lettered, and stays where it is: {error}");
+                return self.take_back(entry, 1);
+            }
+        };
+        backlog.settle(entry.slot, &mut self.store.releases());
+        let (destination, is_queue) = (backlog.destination(), matches!(backlog.role(), Role::Queue));
+        message.redelivery_counter = message.redelivery_counter.saturating_add_unsigned(entry.redeliveries);
+        if ack.ack_type == MessageAck::EXPIRED {
+            return self.expire(destination, message);
+        }
+        self.destinations.count(destination, |counters| counters.dequeued += 1);
+        let cause = Cause::Poison(ack.poison_cause.as_deref());
+        if is_queue {
+            self.retry_or_dead_letter(destination, message, cause)
+        } else {
+            self.dead_letter(destination, message, cause)
+        }
+        self.note_room();
+    }
+
     /// Dead-letters a message. It must have left its backlog in the current commit, so that a crash leaves it in
     /// exactly one of the two.
     pub(super) fn dead_letter(

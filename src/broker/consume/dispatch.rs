@@ -1,8 +1,8 @@
 //! Dispatches the backlogs that have changed, and wakes the consumers that have room again.
 
 use crate::broker::Broker;
-use crate::broker::backlog::{Browsed, Dispatching, Outcome, Reading, Reject};
-use crate::broker::consume::dead_letter::Cause;
+use crate::broker::backlog::{Browsed, Dispatching, Outcome, Reading};
+
 use crate::broker::peer::{OutputSink, PeerId};
 use crate::broker::table::{BacklogKey, ConsumerKey};
 use crate::broker::tasks::Task;
@@ -51,11 +51,7 @@ impl Broker {
             counters.dequeued += if is_subscriber { delivered } else { 0 };
         });
         for (slot, reject) in rejects {
-            self.backlogs[key].settle(slot, &mut self.store.releases());
-            match reject {
-                Reject::Expired(message) => self.expire(destination, message),
-                Reject::Duplicate(message) => self.dead_letter(destination, message, Cause::Duplicate),
-            }
+            self.reject(key, slot, reject);
         }
         for message in consumed {
             self.advise_consumed(destination, &message);

@@ -174,6 +174,18 @@ impl Broker {
         }
     }
 
+    /// Wakes what waits for room in a backlog. Every rule that removes messages from one must call this.
+    #[inline]
+    pub(in crate::broker) fn note_room_in(&mut self, _: crate::broker::table::BacklogKey) {
+        self.note_room();
+    }
+
+    /// Wakes a client's parked sends, because an ack in their transaction may have made room for them.
+    #[inline]
+    pub(in crate::broker) fn note_room_in_transaction(&mut self, _: PeerId) {
+        self.note_room();
+    }
+
     pub(in crate::broker) fn unpark(&mut self) {
         self.parking.planned = None;
         for peer in std::mem::take(&mut self.parking.peers) {

@@ -7,6 +7,7 @@ use std::hint::cold_path;
 
 use super::buffers::{RoutingBuffers, Taker};
 use crate::broker::backlog::{Backlog, ReadyLists, Role};
+use crate::broker::budget::{BYTES_PER_UNIT, COPY, LOOK, MATCH, PUSH};
 use crate::broker::commit::summary_of;
 use crate::broker::memory::MessageRef;
 use crate::broker::table::{BacklogKey, DestinationKey};
@@ -100,6 +101,7 @@ impl Broker {
     ) {
         if let Some((&last, others)) = targets.split_last() {
             for &target in others {
+                self.budget.charge(COPY + message.payload_len() / BYTES_PER_UNIT);
                 self.publish_as(target, id, message.clone());
                 id = self.next_id();
             }
@@ -190,19 +192,25 @@ impl Broker {
         let RoutingBuffers { takers, readers, .. } = &mut self.routing;
         takers.clear();
         readers.clear();
-        let mut is_journalled = false;
+        let (mut is_journalled, mut matches) = (false, 0);
         let (mut candidate, prefilters) =
             (Candidate::new(&message, 0), fast_path::is_on() && destination.backlogs().len() > 1);
         for &key in destination.backlogs() {
             let backlog = &self.backlogs[key];
             let selector = backlog.filter().selector.as_ref().filter(|_| prefilters);
-            if !selector.is_some_and(|it| it.rules_out(&mut candidate)) && backlog.filter().admits(&message) {
+            if selector.is_some_and(|it| it.rules_out(&mut candidate)) {
+                continue;
+            }
+            matches += usize::from(!backlog.filter().is_none());
+            if backlog.filter().admits(&message) {
                 let is_stored = backlog.needs_store(&message, message.charge(), &self.memory);
                 is_journalled |= message.persistent && backlog.is_journalled();
                 readers.extend(is_stored.then_some(backlog.reader()));
                 takers.push(Taker { backlog: key, is_stored });
             }
         }
+        let looks = destination.backlogs().len() * LOOK + matches * MATCH;
+        self.budget.charge(looks + takers.len() * PUSH);
         if takers.is_empty() {
             return;
         }
