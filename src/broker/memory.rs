@@ -1,4 +1,4 @@
-//! The one memory limit, counted in the bytes that messages really hold.
+//! The one memory limit, counted in the bytes that messages and tables really hold.
 
 use std::collections::VecDeque;
 use std::ops::Deref;
@@ -42,6 +42,13 @@ impl Memory {
         bytes <= self.free()
     }
 
+    /// Charges the bytes of a table. The charge is never refused, so a caller that can do without asks `allows` first.
+    pub fn charge(&self, bytes: usize) -> Charge {
+        let mut charge = Charge { bytes: 0, used: self.used };
+        charge.resize(bytes);
+        charge
+    }
+
     #[inline]
     pub fn hold(&self, message: Box<Message>) -> ChargedMessage {
         self.share(message, 1)
@@ -53,6 +60,32 @@ impl Memory {
         let bytes = message.footprint() + holders * BYTES_PER_HOLDER;
         self.used.store(self.used() + bytes, Relaxed);
         ChargedMessage { message: Some(message), charge: bytes, used: self.used }
+    }
+}
+
+/// Bytes that count against the limit until this is dropped.
+pub struct Charge {
+    bytes: usize,
+    used: &'static AtomicUsize,
+}
+
+impl Charge {
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
+    pub fn resize(&mut self, bytes: usize) {
+        self.used.store(self.used.load(Relaxed) - self.bytes + bytes, Relaxed);
+        self.bytes = bytes;
+    }
+}
+
+impl Drop for Charge {
+    #[inline]
+    fn drop(&mut self) {
+        self.resize(0);
     }
 }
 
@@ -142,5 +175,22 @@ impl Deref for MessageRef {
 pub fn shrink_if_sparse<T>(list: &mut VecDeque<T>) {
     if list.capacity() > 16 * (list.len() + 4) {
         list.shrink_to(2 * list.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_charge_counts_at_its_latest_size_until_it_is_dropped() {
+        let memory = Memory::new(1000);
+        let (mut first, second) = (memory.charge(100), memory.charge(10));
+        first.resize(300);
+        assert_eq!(memory.used(), 310);
+        first.resize(50);
+        assert_eq!((first.bytes(), memory.free()), (50, 940));
+        drop((first, second));
+        assert_eq!(memory.used(), 0);
     }
 }
