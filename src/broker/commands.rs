@@ -4,7 +4,6 @@ use super::Broker;
 use super::client::{Client, Reply, Request, Wait};
 use super::commit::Output;
 use super::peer::{Closing, PeerId};
-use super::tasks::Task;
 use crate::command::{
     Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
     IntegerResponse, KeepAliveInfo, Message, Nested, ObjectId, Response,
@@ -170,15 +169,41 @@ impl Broker {
         }
     }
 
-    /// Leaves a client unread for the rest of the turn if the budget is spent. Every client still gets one command
-    /// in each turn, so one that spends the budget holds up no other.
+    /// Leaves a client unread for the rest of the turn if the budget is spent. Every client still gets a share of
+    /// each turn, and at least one command, so one that spends the budget holds up no other.
     #[inline(always)]
     fn yield_if_spent(&mut self, peer: PeerId) {
-        if self.budget.is_spent()
-            && let Some(client) = self.clients.get_mut(peer).filter(|client| !client.is_waiting())
-        {
+        if self.budget.must_yield(peer) {
+            self.yield_turn(peer);
+        }
+    }
+
+    #[cold]
+    pub(super) fn yield_turn(&mut self, peer: PeerId) {
+        if let Some(client) = self.clients.get_mut(peer).filter(|client| !client.is_waiting()) {
             client.wait_for(Wait::NextTurn);
-            self.tasks.plan(self.now, Task::NextTurn(peer));
+            self.budget.note_yielded(peer);
+        }
+    }
+
+    /// Whether the peer is left unread only until the next turn.
+    pub fn has_yielded(&self, peer: PeerId) -> bool {
+        self.clients.get(peer).is_some_and(Client::has_yielded)
+    }
+
+    /// Takes a peer's next command in this turn after all. It is for the last acks of a peer that is about to go.
+    pub fn cancel_yield(&mut self, peer: PeerId) {
+        if self.has_yielded(peer) {
+            self.clients[peer].end_wait();
+        }
+    }
+
+    /// Lets all clients that have yielded be read in the next turn.
+    pub(super) fn resume_yielded(&mut self) {
+        for peer in self.budget.take_yielded() {
+            if self.has_yielded(peer) {
+                self.resume(peer, Ok(Reply::Later));
+            }
         }
     }
 

@@ -84,6 +84,7 @@ impl Broker {
 
     /// Runs the background tasks that are due, one bounded slice of each.
     pub fn work(&mut self) -> Result<(), StoreError> {
+        self.resume_yielded();
         for (planned, task) in self.tasks.take_due(self.now, TASKS_PER_TURN) {
             match task {
                 Task::Dispatch(backlog) => self.resume_dispatch(backlog),
@@ -94,7 +95,6 @@ impl Broker {
                 Task::Collect(destination) => self.collect_if_inactive(destination),
                 Task::Deliver(transaction) => self.deliver_staged(transaction)?,
                 Task::Dismiss(peer) => self.dismiss_refused(peer),
-                Task::NextTurn(peer) => self.resume(peer, Ok(client::Reply::Later)),
                 Task::Unpark => self.unpark(),
                 Task::Login => self.verify_next_login(),
                 Task::FireJobs => self.fire_jobs(),
@@ -108,7 +108,7 @@ impl Broker {
     /// Returns when the next turn is due if no command arrives. While work is unfinished, that is now.
     pub fn next_deadline(&self) -> Option<Millis> {
         let has_output = self.output.has_output() || self.output.wants_sync();
-        if has_output || self.ready.has_work() || !self.statistics.is_empty() {
+        if has_output || self.ready.has_work() || self.budget.has_yielded() || !self.statistics.is_empty() {
             return Some(self.now);
         }
         let sync_due = self.output.is_syncing().then_some(self.now + 1);

@@ -26,8 +26,6 @@ pub enum Task {
     Deliver(TransactionKey),
     /// Closes a peer whose login was refused.
     Dismiss(PeerId),
-    /// Reads on from a client whose commands have spent the budget of a turn.
-    NextTurn(PeerId),
     /// Retries the commands that wait for room.
     Unpark,
     /// Checks the next hashed password.

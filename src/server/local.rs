@@ -127,6 +127,13 @@ impl Server {
     }
 
     pub(crate) fn close_local_peer(&mut self, peer: PeerId) {
+        // The peer's last acks must not be lost only because the budget of a turn was spent.
+        if let (Some(local), Some(broker)) = (self.peers.local(peer), &mut self.core.broker) {
+            while !local.input.is_empty() && (broker.has_yielded(peer) || broker.accepts_input(peer)) {
+                broker.cancel_yield(peer);
+                local.catch_up(broker);
+            }
+        }
         self.peers.remove_local(peer);
         self.core.disconnect(peer);
         self.has_host_changes = true;

@@ -2,22 +2,24 @@
 
 use std::cmp::Reverse;
 use std::collections::binary_heap::PeekMut;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use slab::Slab;
 
 use super::groups::{Groups, Reserved};
 use super::lane::{LANES_MAX, Lane};
-use super::revisit::Revisit;
+use super::revisit::{Revisit, coarsen};
 use crate::broker::commit::key_hash;
 use crate::broker::table::{BindingKey, ConsumerKey, OfBinding, Table};
 use crate::command::Text;
 use crate::selector::Selector;
-use crate::store::Seq;
+use crate::store::{Seq, SeqSet};
 
 /// A cursor outlives its last consumer, because JMS containers may open a new consumer for each message.
 const IDLE_CURSORS_MAX: usize = 16;
+/// The cursors together remember about this many runs of returned messages in a lane.
+const RETURNED_RUNS_MAX: usize = 16_384;
 
 /// The options with which a consumer competes for a backlog's messages.
 #[derive(Clone)]
@@ -76,12 +78,22 @@ pub struct Cursor {
 pub struct Bindings {
     pub(super) table: Table<OfBinding, Binding>,
     pub(super) cursors: Slab<Cursor>,
+    /// The cursor of the consumers without a selector.
+    plain_cursor: Option<usize>,
+    cursors_by_selector: HashMap<Text, usize>,
     idle_cursors: VecDeque<usize>,
+    /// Whether the cursors go on with what is left of their budgets, because their search was interrupted. With new
+    /// budgets in each slice, a cursor that is far behind would hold up the others until it had caught up.
+    pub(super) keeps_budgets: bool,
+    /// The bindings that want to be exclusive, the next in line first.
+    successors: BTreeMap<(Reverse<i8>, u64), BindingKey>,
     exclusive: Option<BindingKey>,
     /// The only binding, if there is just one. It needs no ranking.
     sole: Option<BindingKey>,
-    /// The bindings that have both room and reserved messages.
+    /// The bindings that have both room and reserved messages. Some may have left since.
     pub(super) owed: Vec<BindingKey>,
+    /// For each lane, the messages that have come back since the cursors were last moved back.
+    returned: BTreeMap<usize, SeqSet>,
     pub(super) groups: Groups,
     tickets: u64,
 }
@@ -184,6 +196,9 @@ impl Bindings {
             is_blocked: true,
         });
         self.sole = (self.table.len() == 1).then_some(key);
+        if is_exclusive {
+            self.successors.insert((Reverse(priority), self.tickets), key);
+        }
         let displaces = |holder: BindingKey| priority > self.table[holder].priority || priority == i8::MAX;
         if is_exclusive && self.exclusive.is_none_or(displaces) {
             self.exclusive = Some(key);
@@ -194,8 +209,8 @@ impl Bindings {
 
     fn cursor_for(&mut self, interest: &Interest) -> usize {
         let text = interest.selector.as_ref().map(|(text, _)| text);
-        let known = self.cursors.iter().find(|(_, it)| it.selector.as_ref().map(|(text, _)| text) == text);
-        let index = known.map(|(index, _)| index).unwrap_or_else(|| {
+        let known = text.map_or(self.plain_cursor, |text| self.cursors_by_selector.get(text).copied());
+        let index = known.unwrap_or_else(|| {
             let required =
                 interest.selector.as_ref().and_then(|(_, selector)| selector.required_correlation_id());
             if self.cursors.capacity() == 0 {
@@ -212,6 +227,10 @@ impl Bindings {
                 binding_count: 0,
             })
         });
+        match text {
+            Some(text) => _ = self.cursors_by_selector.insert(text.clone(), index),
+            None => self.plain_cursor = Some(index),
+        }
         self.idle_cursors.retain(|idle| *idle != index);
         self.cursors[index].binding_count += 1;
         index
@@ -220,7 +239,6 @@ impl Bindings {
     pub(super) fn leave(&mut self, key: BindingKey, lanes: &mut [Lane]) {
         self.release_groups_of(key, lanes);
         let Some(binding) = self.table.remove(key) else { return };
-        self.owed.retain(|owed| *owed != key);
         self.sole = if self.table.len() == 1 { self.table.iter().next().map(|(key, _)| key) } else { None };
         let cursor = &mut self.cursors[binding.cursor];
         cursor.binding_count -= 1;
@@ -229,15 +247,28 @@ impl Bindings {
         }
         if cursor.binding_count == 0 {
             self.idle_cursors.push_back(binding.cursor);
-            if self.idle_cursors.len() > IDLE_CURSORS_MAX {
-                self.idle_cursors.pop_front().map(|oldest| self.cursors.remove(oldest));
+            if self.idle_cursors.len() > IDLE_CURSORS_MAX
+                && let Some(oldest) = self.idle_cursors.pop_front()
+            {
+                match self.cursors.remove(oldest).selector {
+                    Some((text, _)) => _ = self.cursors_by_selector.remove(&text),
+                    None => self.plain_cursor = None,
+                }
             }
         }
-        if self.exclusive == Some(key) {
-            let successors = self.table.iter().filter(|(_, binding)| binding.is_exclusive);
-            self.exclusive =
-                successors.min_by_key(|(_, it)| (Reverse(it.priority), it.arrival)).map(|(key, _)| key);
+        if binding.is_exclusive {
+            self.successors.remove(&(Reverse(binding.priority), binding.arrival));
         }
+        if self.exclusive == Some(key) {
+            self.exclusive = self.successors.values().next().copied();
+        }
+    }
+
+    /// Keeps only the bindings that an interrupted dispatch still owes reserved messages.
+    #[cold]
+    pub(super) fn prune_owed(&mut self) {
+        self.owed
+            .retain(|key| self.table.get(*key).is_some_and(|it| !it.is_blocked && !it.reserved.is_empty()));
     }
 
     /// Makes a binding a candidate again, because its consumer has room. It keeps its ticket.
@@ -301,18 +332,44 @@ impl Bindings {
 
     /// Makes every cursor search a lane again from `seq` on.
     pub(super) fn rewind(&mut self, lane: usize, seq: Seq) {
+        if seq == Seq::MAX {
+            return;
+        }
         for (_, cursor) in &mut self.cursors {
             cursor.positions[lane] = cursor.positions[lane].min(seq);
             cursor.revisits.get_mut(&lane).into_iter().for_each(|revisit| revisit.forget_from(seq));
         }
     }
 
-    /// Makes every cursor look at one message again.
+    /// Makes every cursor look at one message again, from the next dispatch on.
     pub(super) fn revisit(&mut self, lane: usize, seq: Seq) {
-        for (_, cursor) in &mut self.cursors {
-            if seq < cursor.positions[lane] || cursor.revisits.contains_key(&lane) {
-                cursor.revisits.entry(lane).or_default().add(&mut cursor.positions[lane], seq);
+        if !self.cursors.is_empty() {
+            self.returned.entry(lane).or_default().insert(seq);
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_returned(&self) -> bool {
+        !self.returned.is_empty()
+    }
+
+    /// Moves the cursors back for all returned messages at once. Returns how many runs it has handed to them.
+    #[cold]
+    pub(super) fn move_cursors_back(&mut self) -> usize {
+        let (runs_max, mut runs) = ((RETURNED_RUNS_MAX / self.cursors.len().max(1)).max(2), 0);
+        for (lane, mut seqs) in std::mem::take(&mut self.returned) {
+            coarsen(&mut seqs, runs_max);
+            runs += seqs.run_count() * self.cursors.len();
+            for (_, cursor) in &mut self.cursors {
+                if seqs.first() < Some(cursor.positions[lane]) || cursor.revisits.contains_key(&lane) {
+                    cursor.revisits.entry(lane).or_default().add(
+                        &mut cursor.positions[lane],
+                        &seqs,
+                        runs_max,
+                    );
+                }
             }
         }
+        runs
     }
 }

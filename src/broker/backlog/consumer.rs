@@ -49,6 +49,7 @@ pub struct Consumer {
     pub(super) interest: Interest,
     pub(super) reading: Reading,
     is_advisory: bool,
+    overtakes: bool,
     prefetch: u32,
     /// The slots that delivered acks have added to the window. With a prefetch of 0, the rest of the pull.
     extension: u64,
@@ -56,6 +57,8 @@ pub struct Consumer {
     /// The messages that a transaction has acknowledged are with that transaction, and not in this list.
     pub(super) in_flight: InFlightList,
     pull: Pull,
+    /// Whether the consumer is in the list of the pulls that do not wait.
+    is_pull_listed: bool,
     pub(super) bindings: Vec<(BacklogKey, BindingKey)>,
     /// The bindings at which a dispatch has found the consumer without room, the longest waiting first.
     pub(super) blocked: VecDeque<(BacklogKey, BindingKey)>,
@@ -77,11 +80,13 @@ impl Consumer {
         reading: Reading,
         now: Millis,
     ) -> Self {
+        let members = destination.members();
         Self {
             id,
             peer,
             serial,
-            is_advisory: destination.members().iter().all(Destination::is_advisory),
+            is_advisory: members.iter().all(Destination::is_advisory),
+            overtakes: members.iter().all(announces_temporaries),
             destination,
             info: Box::new(info),
             interest,
@@ -91,6 +96,7 @@ impl Consumer {
             outstanding: 0,
             in_flight: InFlightList::default(),
             pull: Pull::None,
+            is_pull_listed: false,
             // Most consumers never get a second binding.
             bindings: Vec::with_capacity(1),
             blocked: VecDeque::with_capacity(1),
@@ -131,6 +137,13 @@ impl Consumer {
     #[inline]
     pub fn is_advisory(&self) -> bool {
         self.is_advisory
+    }
+
+    /// Whether the consumer reads only the advisories about temporary destinations. The stock client refuses to send
+    /// to one that it has not heard of, so these must arrive before any message that names one.
+    #[inline]
+    pub fn overtakes(&self) -> bool {
+        self.overtakes
     }
 
     pub fn selects(&self, message: &Message, redeliveries: i32) -> bool {
@@ -222,6 +235,10 @@ impl Consumer {
         (self.pull, self.extension) = (pull, credit);
     }
 
+    pub fn replace_pull_listed(&mut self, is_listed: bool) -> bool {
+        std::mem::replace(&mut self.is_pull_listed, is_listed)
+    }
+
     /// Returns the pull that was open.
     pub fn end_pull(&mut self) -> Pull {
         if self.prefetch == 0 {
@@ -278,4 +295,9 @@ impl Consumer {
         self.acknowledged += count;
         self.last_progress = now;
     }
+}
+
+fn announces_temporaries(topic: &Destination) -> bool {
+    let suffix = topic.name().as_bytes().strip_prefix(Destination::ADVISORY_PREFIX.as_bytes());
+    topic.is_advisory() && matches!(suffix, Some(b"TempQueue" | b"TempTopic"))
 }

@@ -1,14 +1,15 @@
-//! All consumers, their bindings to backlogs, and the congestion of their peers.
+//! All consumers, and their bindings to backlogs.
 
-use std::hint::cold_path;
 use std::ops::{Index, IndexMut};
 
 use super::bindings::Interest;
 use super::browse::Browsed;
+use super::congestion::Congestion;
 use super::consumer::Consumer;
 use super::ready::ReadyLists;
 use super::role::Role;
 use super::state::{Backlog, Backlogs};
+use crate::broker::budget::{BYTES_PER_UNIT, COPY};
 use crate::broker::commit::StoreHandle;
 use crate::broker::peer::{Flow, OutputSink, PeerId};
 use crate::broker::table::{BacklogKey, ConsumerKey, OfConsumer, Table};
@@ -23,34 +24,6 @@ pub struct Consumers {
     pub(super) congestion: Congestion,
     /// A dispatch keeps its list of cursors here, to reuse the allocation.
     pub(super) active_cursors: Vec<usize>,
-}
-
-/// For each congested peer, the consumers that wait for it. The index is [`PeerId::index`].
-#[derive(Default)]
-pub(super) struct Congestion(Vec<Option<(PeerId, Vec<ConsumerKey>)>>);
-
-impl Congestion {
-    #[cold]
-    pub fn congest(&mut self, peer: PeerId) {
-        let index = peer.index as usize;
-        self.0.resize_with(self.0.len().max(index + 1), || None);
-        self.0[index].get_or_insert((peer, Vec::new()));
-    }
-
-    /// Whether a consumer has credit, and its peer takes deliveries. A consumer that has to wait for its peer is
-    /// remembered. Advisories ignore congestion, so that no message that depends on one overtakes it.
-    #[inline]
-    pub fn has_room(&mut self, key: ConsumerKey, consumer: &mut Consumer) -> bool {
-        if !consumer.has_credit() {
-            return false;
-        }
-        let Some(Some((_, stalled))) = self.0.get_mut(consumer.peer.index as usize) else { return true };
-        cold_path();
-        if !consumer.is_advisory() && !std::mem::replace(&mut consumer.is_stalled, true) {
-            stalled.push(key);
-        }
-        consumer.is_advisory()
-    }
 }
 
 impl Consumers {
@@ -80,10 +53,8 @@ impl Consumers {
     /// Removes a consumer, and unbinds it from its backlogs. The consumer still lists them, for the caller.
     pub fn remove(&mut self, key: ConsumerKey, backlogs: &mut Backlogs) -> Option<Consumer> {
         let consumer = self.table.remove(key)?;
-        if consumer.is_stalled
-            && let Some(Some((_, stalled))) = self.congestion.0.get_mut(consumer.peer.index as usize)
-        {
-            stalled.retain(|stalled| *stalled != key);
+        if consumer.is_stalled {
+            self.congestion.note_removed(consumer.peer, &self.table);
         }
         for &(backlog, binding) in &consumer.bindings {
             let backlog = &mut backlogs[backlog];
@@ -133,16 +104,7 @@ impl Consumers {
 
     /// Ends a peer's congestion, and returns the consumers to wake.
     pub fn decongest(&mut self, peer: PeerId) -> Vec<ConsumerKey> {
-        let slot = self.congestion.0.get_mut(peer.index as usize);
-        let Some((_, mut stalled)) = slot.and_then(|slot| slot.take_if(|(congested, _)| *congested == peer))
-        else {
-            return Vec::new();
-        };
-        stalled.iter().for_each(|key| self.table[*key].is_stalled = false);
-        // The first consumer is the one that filled the peer's output, so it goes last this time.
-        let first = stalled.len().min(1);
-        stalled.rotate_left(first);
-        stalled
+        self.congestion.end(peer, &mut self.table)
     }
 
     /// Sends a browser its next slice of messages.
@@ -180,7 +142,7 @@ impl Consumers {
             if !message.is_expired(now) && consumer.selects(message, redeliveries) {
                 let delivery = Delivery { consumer: &consumer.id, message, redeliveries, departure: now };
                 if out.deliver(consumer.peer, delivery) == Flow::Congested {
-                    self.congestion.congest(consumer.peer);
+                    self.congestion.congest(consumer.peer, message);
                 }
                 consumer.count_delivery(now);
             }
@@ -188,7 +150,9 @@ impl Consumers {
         if let Some((browse, last)) = consumer.reading.browse_mut().zip(last) {
             browse.position = last + 1;
         }
-        Browsed::Unfinished
+        Browsed::Unfinished(
+            messages.iter().map(|message| COPY + message.payload_len() / BYTES_PER_UNIT).sum(),
+        )
     }
 }
 

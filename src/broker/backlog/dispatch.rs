@@ -2,7 +2,8 @@
 //!
 //! Each step takes the first message that some cursor has not passed yet. The message goes to the best-ranked
 //! consumer among the cursors that select it, and the other cursors move past it. A cursor that has used up its
-//! budget drops out until the next turn, so a long search holds up nobody.
+//! budget drops out until the next turn, so a long search holds up nobody. The dispatch as a whole
+//! is interrupted between two messages when it has used up its slice of the turn.
 
 use super::bindings::{Binding, Rank};
 use super::bodies::{PAGE_BYTES_MAX, Paging};
@@ -12,6 +13,7 @@ use super::in_flight::InFlight;
 use super::lane::Slot;
 use super::role::Role;
 use super::state::Backlog;
+use crate::broker::budget::{BYTES_PER_UNIT, COPY, DELIVER, LOOK, MATCH, PUSH, UNITS_PER_DISPATCH};
 use crate::broker::commit::StoreHandle;
 use crate::broker::fast_path;
 use crate::broker::memory::Memory;
@@ -31,6 +33,10 @@ const LEARNING_COST: usize = 128 * MESSAGE_COST;
 /// The cursors of one dispatch share this budget.
 const DISPATCH_BUDGET: usize = 2048 * MESSAGE_COST;
 const CURSOR_BUDGET_MIN: usize = 4 * MESSAGE_COST;
+/// The units of work for a message that becomes a dead letter or an advisory, apart from its bytes.
+const REJECT: usize = 4 * COPY;
+/// With more consumers than this, `lazy_dispatch` reads a whole page instead of adding up their credit.
+const LAZY_CONSUMERS_MAX: usize = 1024;
 /// A backlog is not dispatched for this long after a read has failed.
 const READ_RETRY_DELAY: Millis = 1000;
 
@@ -58,6 +64,42 @@ pub struct Outcome {
     prefiltered_per_read: usize,
     /// Whether a cursor ran out of budget.
     is_unfinished: bool,
+    /// Whether the slice ended before the work did. The backlog is still dirty, and the broker must list it again.
+    pub is_interrupted: bool,
+    /// The units of work of the slice, apart from deliveries. They must not depend on the fast paths.
+    work: usize,
+    /// The units for finding the cursors' positions. They do not shorten the slice, so that each slice makes progress.
+    overhead: usize,
+}
+
+impl Outcome {
+    #[inline]
+    pub fn units(&self) -> usize {
+        self.overhead + self.work + self.delivered as usize * DELIVER
+    }
+
+    #[inline]
+    pub(super) fn is_spent(&self) -> bool {
+        self.units() - self.overhead >= UNITS_PER_DISPATCH
+    }
+
+    /// Returns how many more deliveries would use up the slice.
+    #[inline]
+    pub(super) fn deliveries_left(&self) -> u64 {
+        UNITS_PER_DISPATCH.saturating_sub(self.units() - self.overhead).div_ceil(DELIVER) as u64
+    }
+
+    /// Returns whether the slice is used up. The caller has more to do, and must stop if so.
+    #[inline]
+    fn must_stop(&mut self) -> bool {
+        self.is_interrupted |= self.is_spent();
+        self.is_interrupted
+    }
+
+    fn reject(&mut self, slot: Slot, reject: Reject) {
+        self.work += REJECT + slot.size as usize / BYTES_PER_UNIT;
+        self.rejects.push((slot, reject));
+    }
 }
 
 pub enum Reject {
@@ -86,6 +128,12 @@ impl Backlog {
     pub fn dispatch(&mut self, context: &mut Dispatching<'_, impl OutputSink>, tasks: &mut Tasks) {
         self.is_dirty = false;
         let resume_at = match self.offer_all(context) {
+            Ok(()) if context.outcome.is_interrupted => {
+                self.is_dirty = true;
+                self.bindings.keeps_budgets = context.outcome.delivered == 0;
+                self.bodies.tidy(context.memory);
+                None
+            }
             Ok(()) => context.outcome.is_unfinished.then_some(context.now),
             Err(error) => {
                 if self.resumes_at.is_none() {
@@ -99,6 +147,11 @@ impl Backlog {
         }
     }
 
+    /// Marks the backlog dirty without listing it, and returns whether the caller must list it.
+    pub fn interrupt(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_dirty, true)
+    }
+
     /// Notes that the task which [`Self::dispatch`] has planned is running.
     pub fn note_resumed(&mut self) {
         self.resumes_at = None;
@@ -108,26 +161,40 @@ impl Backlog {
         if self.is_paused || self.bindings.is_empty() {
             return Ok(());
         }
+        if self.bindings.has_returned() {
+            context.outcome.overhead += self.bindings.move_cursors_back() * PUSH;
+        }
         let budget = (DISPATCH_BUDGET / self.bindings.cursors.len()).max(CURSOR_BUDGET_MIN);
+        let keeps_budgets = std::mem::take(&mut self.bindings.keeps_budgets);
+        context.outcome.overhead += (self.bindings.cursors.len() - 1) * (self.lanes.len() + 1) * LOOK;
         context.consumers.active_cursors.clear();
         for (index, cursor) in &mut self.bindings.cursors {
-            (cursor.budget, cursor.has_taker) = (budget, false);
+            (cursor.budget, cursor.has_taker) = (if keeps_budgets { cursor.budget } else { budget }, false);
             context.consumers.active_cursors.push(index);
         }
         for lane in 0..self.lanes.len() {
             for at in 0..self.bindings.owed.len() {
                 self.deliver_reserved(self.bindings.owed[at], lane, context)?;
+                if context.outcome.is_interrupted {
+                    self.bindings.prune_owed();
+                    return Ok(());
+                }
             }
             if self.duplicates.is_some() {
                 self.reject_duplicates(lane, 0, context)?;
             }
             self.stream(lane, context);
             while let Some(seq) = self.next_to_offer(lane, context)? {
+                if context.outcome.must_stop() {
+                    self.bindings.prune_owed();
+                    return Ok(());
+                }
                 self.offer(lane, seq, context)?;
                 self.stream(lane, context);
             }
         }
         self.bindings.owed.clear();
+        context.outcome.is_unfinished |= self.bindings.has_returned();
         self.bodies.tidy(context.memory);
         Ok(())
     }
@@ -150,7 +217,7 @@ impl Backlog {
             cursor.has_taker = has_taker;
             cursor.skip_searched(lane);
             if let Some(hash) = cursor.correlation.filter(|_| has_taker) {
-                self.seek_correlation(index, hash, lane, context.store)?;
+                self.seek_correlation(index, hash, lane, context)?;
                 cursor = &mut self.bindings.cursors[index];
             }
             if has_taker && cursor.budget > 0 {
@@ -170,7 +237,7 @@ impl Backlog {
         index: usize,
         hash: u32,
         lane: usize,
-        store: &mut StoreHandle,
+        context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Result<(), StoreError> {
         while let cursor = &mut self.bindings.cursors[index]
             && cursor.budget > 0
@@ -182,6 +249,7 @@ impl Backlog {
                     break;
                 }
                 Stop::End(seq) => {
+                    context.outcome.overhead += MATCH;
                     (cursor.positions[lane], cursor.budget) =
                         (seq, cursor.budget.saturating_sub(MESSAGE_COST));
                 }
@@ -191,7 +259,8 @@ impl Backlog {
                     let unknown: Vec<Seq> = unknown.take_while(|seq| seq / BLOCK_LEN == block).collect();
                     let cost = unknown.len() * LEARNING_COST / BLOCK_LEN as usize;
                     (cursor.positions[lane], cursor.budget) = (from, cursor.budget.saturating_sub(cost));
-                    let summaries = self.summarize(&unknown, store)?;
+                    context.outcome.overhead += unknown.len() * LOOK;
+                    let summaries = self.summarize(&unknown, context.store)?;
                     self.correlations.learn(block, &summaries, &self.lanes);
                 }
             }
@@ -210,12 +279,33 @@ impl Backlog {
     }
 
     /// Returns how many messages a page-in may read.
-    fn page_size(&self, context: &Dispatching<'_, impl OutputSink>) -> usize {
+    fn page_size(&self, context: &mut Dispatching<'_, impl OutputSink>) -> usize {
         if !self.policy.lazy_dispatch {
             return self.policy.max_page_size;
         }
-        let credit = self.bindings.consumers().map(|consumer| context.consumers[consumer].credit());
-        self.policy.max_page_size.min(credit.sum::<u64>() as usize).max(1)
+        let size_max = self.policy.max_page_size as u64;
+        let mut credit = 0;
+        for (count, consumer) in self.bindings.consumers().enumerate() {
+            credit += context.consumers[consumer].credit();
+            context.outcome.work += LOOK;
+            if credit >= size_max || count == LAZY_CONSUMERS_MAX {
+                return self.policy.max_page_size.max(1);
+            }
+        }
+        credit.max(1) as usize
+    }
+
+    /// Returns how many messages the load of `seq` may read, and whether it has to read at all.
+    #[inline]
+    fn plan_load(&self, seq: Seq, context: &mut Dispatching<'_, impl OutputSink>) -> (usize, bool) {
+        if self.bodies.get(seq).is_some() { (1, false) } else { (self.page_size(context), true) }
+    }
+
+    #[inline]
+    fn charge_load(&self, is_read: bool, context: &mut Dispatching<'_, impl OutputSink>) {
+        if is_read {
+            context.outcome.work += COPY + (self.memory_bytes() - self.resident_bytes()) / BYTES_PER_UNIT;
+        }
     }
 
     #[inline(never)]
@@ -226,12 +316,13 @@ impl Backlog {
         context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Result<(), StoreError> {
         if self.bodies.resident.get(seq).is_none() {
-            let count_max = self.page_size(context);
+            let (count_max, is_read) = self.plan_load(seq, context);
             let paging = Paging { store: context.store, memory: context.memory, log: self.log, count_max };
             let waiting = &self.lanes[lane].waiting;
             if let Err(error) = self.bodies.load(seq, || waiting.iter_from(seq), paging) {
                 return self.set_aside(lane, seq, error);
             }
+            self.charge_load(is_read, context);
         }
         if self.duplicates.as_ref().is_some_and(|duplicates| !duplicates.has_seen(seq))
             && self.reject_duplicates(lane, seq, context)?
@@ -255,6 +346,7 @@ impl Backlog {
         let (mut candidate, cursor_count) =
             (Candidate::new(message, redeliveries), context.consumers.active_cursors.len());
         let (prefilter_cost, mut prefiltered) = (cost / context.outcome.prefiltered_per_read.max(1), 0);
+        context.outcome.work += (cursor_count - 1) * LOOK;
         for at in 0..cursor_count {
             let index = context.consumers.active_cursors[at];
             let cursor = &mut self.bindings.cursors[index];
@@ -262,6 +354,9 @@ impl Backlog {
                 continue;
             }
             let selector = cursor.selector.as_ref().map(|(_, selector)| selector);
+            if let Some((text, _)) = &cursor.selector {
+                context.outcome.work += MATCH + text.as_bytes().len() / BYTES_PER_UNIT;
+            }
             if fast_path::is_on()
                 && cursor_count > 1
                 && selector.is_some_and(|it| it.rules_out(&mut candidate))
@@ -313,8 +408,9 @@ impl Backlog {
         lane: usize,
         seq: Seq,
         cost: usize,
-        context: &Dispatching<'_, impl OutputSink>,
+        context: &mut Dispatching<'_, impl OutputSink>,
     ) {
+        context.outcome.work += (1 + context.consumers.active_cursors.len()) * MATCH;
         for &index in &context.consumers.active_cursors {
             let cursor = &mut self.bindings.cursors[index];
             if cursor.positions[lane] <= seq {
@@ -329,10 +425,11 @@ impl Backlog {
         lane: usize,
         context: &mut Dispatching<'_, impl OutputSink>,
     ) -> Result<(), StoreError> {
-        while let Some(seq) = self.bindings.table[key].reserved.first_in(lane)
+        while let Some(seq) = self.bindings.table.get(key).and_then(|it| it.reserved.first_in(lane))
             && context.has_room(key, &mut self.bindings.table[key])
+            && !context.outcome.must_stop()
         {
-            let count_max = self.page_size(context);
+            let (count_max, is_read) = self.plan_load(seq, context);
             let paging = Paging { store: context.store, memory: context.memory, log: self.log, count_max };
             let reserved = &self.bindings.table[key].reserved;
             if let Err(error) = self.bodies.load(seq, || reserved.in_lane(lane), paging) {
@@ -340,6 +437,7 @@ impl Backlog {
                 self.bindings.table[key].reserved.remove_first(lane);
                 continue;
             }
+            self.charge_load(is_read, context);
             self.bindings.table[key].reserved.remove_first(lane);
             let message = self.bodies.get(seq).expect("it was just loaded");
             let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
@@ -369,7 +467,7 @@ impl Backlog {
     fn reject_expired(&mut self, slot: Slot, context: &mut Dispatching<'_, impl OutputSink>) {
         let message = Message::clone(self.bodies.get(slot.seq).expect("it is loaded"));
         self.claim(slot);
-        context.outcome.rejects.push((slot, Reject::Expired(Box::new(message))));
+        context.outcome.reject(slot, Reject::Expired(Box::new(message)));
     }
 
     /// Checks the new messages in the page that starts at `head` for duplicates. Returns whether it rejected any.
@@ -390,7 +488,7 @@ impl Backlog {
                 (rest, bytes) = (&rest[1..], bytes + message.payload_len());
                 if self.duplicates.as_mut().is_some_and(|known| !known.note(slot, &message)) {
                     self.claim(slot);
-                    context.outcome.rejects.push((slot, Reject::Duplicate(message)));
+                    context.outcome.reject(slot, Reject::Duplicate(message));
                 }
             }
         }
@@ -416,11 +514,12 @@ impl Backlog {
         let delivery =
             Delivery { consumer: &consumer.id, message, redeliveries: count, departure: context.now };
         if context.out.deliver(consumer.peer, delivery) == Flow::Congested {
-            context.consumers.congestion.congest(consumer.peer);
+            context.consumers.congestion.congest(consumer.peer, message);
         }
         consumer.count_delivery(context.now);
         context.outcome.delivered += 1;
         if self.policy.advisory_for_consumed && !self.is_durable() {
+            context.outcome.work += REJECT + slot.size as usize / BYTES_PER_UNIT;
             context.outcome.consumed.push(message.clone());
         }
 

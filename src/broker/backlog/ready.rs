@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use super::deferred::{Deferred, Work};
+use super::pulls::Pulls;
 use super::state::Backlog;
 use crate::broker::table::{BacklogKey, ConsumerKey};
 
@@ -11,13 +13,16 @@ pub struct ReadyLists {
     dirty: VecDeque<BacklogKey>,
     /// The browsers that have room, and the consumers that have room and more bindings to unblock.
     consumers: VecDeque<ConsumerKey>,
-    /// The consumers whose pull must be answered as soon as no more messages can be found.
-    pulling: Vec<ConsumerKey>,
+    deferred: Deferred,
+    pulls: Pulls,
 }
 
 impl ReadyLists {
     pub fn has_work(&self) -> bool {
-        !self.dirty.is_empty() || !self.consumers.is_empty()
+        !self.dirty.is_empty()
+            || !self.consumers.is_empty()
+            || !self.deferred.is_empty()
+            || self.pulls.has_due()
     }
 
     #[inline]
@@ -28,34 +33,23 @@ impl ReadyLists {
     }
 
     #[inline]
-    pub fn pop_dirty(&mut self) -> Option<BacklogKey> {
-        self.dirty.pop_front()
-    }
-
-    #[inline]
     pub fn push_consumer(&mut self, key: ConsumerKey) {
         self.consumers.push_back(key);
     }
 
+    /// Returns the next changed backlog or, after the last one, the next consumer.
     #[inline]
-    pub fn pop_consumer(&mut self) -> Option<ConsumerKey> {
-        self.consumers.pop_front()
+    pub fn pop(&mut self) -> Option<Work> {
+        self.dirty.pop_front().map(Work::Backlog).or_else(|| self.consumers.pop_front().map(Work::Consumer))
     }
 
     #[inline]
-    pub fn has_pulls(&self) -> bool {
-        !self.pulling.is_empty()
+    pub fn deferred(&mut self) -> &mut Deferred {
+        &mut self.deferred
     }
 
-    pub fn push_pull(&mut self, key: ConsumerKey) {
-        self.pulling.push(key);
-    }
-
-    pub fn remove_pull(&mut self, key: ConsumerKey) {
-        self.pulling.retain(|pulling| *pulling != key);
-    }
-
-    pub fn take_pulls(&mut self) -> Vec<ConsumerKey> {
-        std::mem::take(&mut self.pulling)
+    #[inline]
+    pub fn pulls(&mut self) -> &mut Pulls {
+        &mut self.pulls
     }
 }

@@ -11,12 +11,11 @@ pub struct Revisit {
 }
 
 impl Revisit {
-    pub fn add(&mut self, position: &mut Seq, seq: Seq) {
+    pub fn add(&mut self, position: &mut Seq, seqs: &SeqSet, runs_max: usize) {
         self.reached = self.reached.max(*position);
-        if seq < self.reached {
-            self.returned.insert(seq);
-            *position = seq.min(*position);
-        }
+        self.returned.extend(seqs.runs_within(0..self.reached));
+        coarsen(&mut self.returned, runs_max);
+        *position = seqs.first().map_or(*position, |first| first.min(*position));
     }
 
     /// Makes the cursor search every message from `seq` on again.
@@ -30,5 +29,17 @@ impl Revisit {
         let next = self.returned.first().map_or(self.reached, |seq| seq.min(self.reached));
         *position = next.max(*position);
         *position >= self.reached
+    }
+}
+
+/// Joins the last runs of a set, so that it has at most `runs_max`. A cursor then also looks at the messages between
+/// them. That only lengthens its search, and it keeps the memory from growing with returns times cursors.
+pub fn coarsen(seqs: &mut SeqSet, runs_max: usize) {
+    if seqs.run_count() > runs_max
+        && let Some(last) = seqs.last()
+    {
+        let mut coarse: SeqSet = seqs.runs_from(0).take(runs_max).collect();
+        coarse.insert_run(coarse.last().unwrap_or(last)..last + 1);
+        *seqs = coarse;
     }
 }

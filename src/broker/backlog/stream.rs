@@ -28,7 +28,8 @@ impl Backlog {
             return;
         }
         let (from, end) = (cursor.positions[lane], self.visible_end());
-        while let Some(run) = self.lanes[lane].waiting.run_from(from)
+        while !context.outcome.is_spent()
+            && let Some(run) = self.lanes[lane].waiting.run_from(from)
             && let Some(run) = Some(run.start.max(from)..run.end.min(end)).filter(|run| !run.is_empty())
             && let Some(rank) = self.next_taker(index, context)
             && self.deliver_run(lane, run, rank.binding, context)
@@ -46,6 +47,7 @@ impl Backlog {
     ) -> bool {
         let consumer = &mut context.consumers.table[self.bindings.table[binding].consumer];
         let turn = if self.bindings.is_round_robin() { 1 } else { consumer.credit() };
+        let turn = turn.min(context.outcome.deliveries_left());
         let returned = self.redeliveries.range(seqs.clone()).next().map_or(Seq::MAX, |(seq, _)| *seq);
         let end = seqs.end.min(seqs.start.saturating_add(turn)).min(returned);
         let Some(messages) = self.bodies.run_from(seqs.start) else { return false };
@@ -66,7 +68,7 @@ impl Backlog {
             }
             (seqs.end, bytes) = (seq + 1, bytes + u64::from(slot.size));
             if flow == Flow::Congested {
-                context.consumers.congestion.congest(consumer.peer);
+                context.consumers.congestion.congest(consumer.peer, message);
                 break;
             }
         }

@@ -164,6 +164,10 @@ impl Client {
         self.wait.is_some()
     }
 
+    pub fn has_yielded(&self) -> bool {
+        matches!(self.wait, Some(Wait::NextTurn))
+    }
+
     /// Leaves the client unread until `Broker::resume`. The result is the reply for the command that has to wait.
     pub fn wait_for(&mut self, wait: Wait) -> Reply {
         self.wait = Some(wait);

@@ -1,37 +1,90 @@
 //! Dispatches the backlogs that have changed, and wakes the consumers that have room again.
 
 use crate::broker::Broker;
-use crate::broker::backlog::{Browsed, Dispatching, Outcome, Reading};
-
+use crate::broker::backlog::{Browsed, Dispatching, Outcome, Reading, Source, Work};
+use crate::broker::budget::{
+    Allowance, BYTES_PER_UNIT, COPY, LOOK, PUSH, UNITS_PER_DISPATCH, UNITS_PER_TURN,
+};
 use crate::broker::peer::{OutputSink, PeerId};
 use crate::broker::table::{BacklogKey, ConsumerKey};
 use crate::broker::tasks::Task;
 
 /// A consumer with a smaller prefetch runs out of messages within one round trip.
 const SHORT_PREFETCH: u32 = 32;
+/// The cost of turning to one more backlog or consumer, whose state is seldom in the processor's cache.
+const VISIT: usize = 12 * LOOK;
 
 impl Broker {
-    /// Hands over the pending output, and dispatches every backlog that has changed since the last call.
+    /// Hands over the pending output, and dispatches the backlogs that have changed since the last call. What the
+    /// turn has no budget for is deferred.
     pub fn dispatch(&mut self, out: &mut impl OutputSink) {
+        let mut has_worked = false;
         loop {
             self.output.flush(out);
-            if let Some(backlog) = self.ready.pop_dirty() {
-                self.dispatch_backlog(backlog, out);
-            } else if let Some(consumer) = self.ready.pop_consumer() {
-                self.browse(consumer, out);
-                self.unblock_next_binding(consumer);
-            } else {
-                break;
-            }
+            let Some((work, allowance)) = self.next_work() else { break };
+            let units = match work {
+                Work::Backlog(key) => self.dispatch_backlog(key, out),
+                Work::Consumer(key) => {
+                    let units = self.browse(key, out);
+                    self.unblock_next_binding(key);
+                    units
+                }
+            };
+            self.budget.charge_dispatch(allowance, VISIT + units);
+            has_worked = true;
         }
-        if self.ready.has_pulls() {
-            self.answer_pulls();
+        if !self.ready.pulls().is_empty() {
+            self.answer_pulls(has_worked);
             self.output.flush(out);
         }
     }
 
-    fn dispatch_backlog(&mut self, key: BacklogKey, out: &mut impl OutputSink) {
-        let Some(backlog) = self.backlogs.get_mut(key) else { return };
+    /// Returns the next work that this turn has budget for. Half of the allowance for fresh work is kept for the
+    /// sources that have nothing deferred, so that a light client is served however late in the turn it comes.
+    #[inline]
+    fn next_work(&mut self) -> Option<(Work, Allowance)> {
+        while let Some(work) = self.ready.pop() {
+            if self.budget.used_of(Allowance::Fresh) < UNITS_PER_TURN / 2 || !self.defer(work, false) {
+                return Some((work, Allowance::Fresh));
+            }
+        }
+        let deferred = self.ready.deferred();
+        if deferred.is_empty() {
+            return None;
+        }
+        let has_budget = |allowance| self.budget.used_of(allowance) < UNITS_PER_TURN;
+        if has_budget(Allowance::Fresh)
+            && let Some(work) = deferred.pop_newcomer()
+        {
+            return Some((work, Allowance::Fresh));
+        }
+        has_budget(Allowance::Deferred).then(|| Some((deferred.pop()?, Allowance::Deferred)))?
+    }
+
+    /// Defers work, and returns whether it did. Work that concerns no consumer takes no time, and an advisory about
+    /// a temporary destination must not be overtaken.
+    #[cold]
+    fn defer(&mut self, work: Work, was_served: bool) -> bool {
+        let source = match work {
+            Work::Consumer(key) => self.consumers.get(key).map(|consumer| Source::Peer(consumer.peer())),
+            Work::Backlog(key) => self.backlogs.get(key).and_then(|backlog| {
+                let (topic, first) = (backlog.destination(), backlog.consumers().next());
+                match first.map(|key| &self.consumers[key]) {
+                    None if !was_served => None,
+                    Some(consumer) if consumer.overtakes() && !was_served => None,
+                    Some(consumer) if self.destinations[topic].backlogs().len() == 1 => {
+                        Some(Source::Peer(consumer.peer()))
+                    }
+                    _ => Some(Source::Topic(topic)),
+                }
+            }),
+        };
+        source.inspect(|source| self.ready.deferred().push(*source, work, was_served)).is_some()
+    }
+
+    /// Gives a backlog one slice, and returns the units of work that it took.
+    fn dispatch_backlog(&mut self, key: BacklogKey, out: &mut impl OutputSink) -> usize {
+        let Some(backlog) = self.backlogs.get_mut(key) else { return 0 };
         let mut context = Dispatching {
             key,
             now: self.now,
@@ -43,7 +96,8 @@ impl Broker {
             outcome: Outcome::default(),
         };
         backlog.dispatch(&mut context, &mut self.tasks);
-        let Outcome { delivered, rejects, consumed, .. } = context.outcome;
+        let mut units = context.outcome.units();
+        let Outcome { delivered, rejects, consumed, mut is_interrupted, .. } = context.outcome;
         let (destination, is_subscriber) = (backlog.destination(), !backlog.is_durable());
         let watches_pace = backlog.policy().advisory_for_slow_consumers;
         self.destinations.count(destination, |counters| {
@@ -57,20 +111,32 @@ impl Broker {
             self.advise_consumed(destination, &message);
         }
         if watches_pace {
+            units += self.backlogs[key].consumer_count() * LOOK;
             self.advise_if_slow(key);
         }
         if is_subscriber {
-            self.enforce_pending_limit(key);
+            let dropping = self.enforce_pending_limit(key);
+            units += dropping;
+            is_interrupted |= dropping >= UNITS_PER_DISPATCH && self.backlogs[key].interrupt();
         }
+        if is_interrupted {
+            self.defer(Work::Backlog(key), true);
+        }
+        units
     }
 
-    /// Sends a browser one slice of messages, and plans the next slice if it has room for more.
-    fn browse(&mut self, key: ConsumerKey, out: &mut impl OutputSink) {
+    /// Sends a browser one slice of messages, and plans the next slice if it has room for more. Returns the units
+    /// of work that it took.
+    fn browse(&mut self, key: ConsumerKey, out: &mut impl OutputSink) -> usize {
         match self.consumers.browse(key, &self.backlogs, &mut self.store, self.now, out) {
             Browsed::Idle => {}
-            Browsed::Unfinished => self.tasks.plan(self.now, Task::Browse(key)),
+            Browsed::Unfinished(units) => {
+                self.tasks.plan(self.now, Task::Browse(key));
+                return units;
+            }
             Browsed::Finished => self.send_null_dispatch(key),
         }
+        0
     }
 
     pub(in crate::broker) fn resume_dispatch(&mut self, key: BacklogKey) {
@@ -102,23 +168,26 @@ impl Broker {
         self.consumers.decongest(peer).into_iter().for_each(|key| self.wake(key));
     }
 
-    /// Drops the oldest messages of a non-durable subscriber that has fallen too far behind.
+    /// Drops the oldest messages of a non-durable subscriber that has fallen too far behind, for one slice. Returns
+    /// the units of work that it took.
     #[inline]
-    fn enforce_pending_limit(&mut self, key: BacklogKey) {
+    fn enforce_pending_limit(&mut self, key: BacklogKey) -> usize {
         let Some(backlog) = self.backlogs.get(key).filter(|it| it.depth() > 0 && !it.is_unsettled()) else {
-            return;
+            return 0;
         };
         // As with memory, no subscriber may have more of the store than is left for the others.
         let share = self.store.free_bytes().saturating_add(backlog.resident_bytes() as u64);
         let bytes_max = backlog.policy().pending_bytes_limit.min(share);
-        let Some(consumer) = backlog.consumers().next().map(|key| &self.consumers[key]) else { return };
+        let Some(consumer) = backlog.consumers().next().map(|key| &self.consumers[key]) else { return 0 };
         let own_limit = match consumer.info().maximum_pending_message_limit {
             limit @ 1.. => limit as u64,
             _ => u64::MAX,
         };
         let count_max = (backlog.policy().pending_message_limit)
             .map_or(u64::MAX, |limit| limit.min(own_limit).saturating_add(consumer.credit()));
-        while let Some(backlog) = self.backlogs.get_mut(key)
+        let mut units = 0;
+        while units < UNITS_PER_DISPATCH
+            && let Some(backlog) = self.backlogs.get_mut(key)
             && (backlog.depth() > count_max || (backlog.depth() > 1 && backlog.weight() > bytes_max))
             && let Some(seq) = backlog.least_urgent()
             && let Ok([summary]) = backlog.summarize(&[seq], &mut self.store).as_deref()
@@ -131,7 +200,9 @@ impl Broker {
                 let name = self.destinations[backlog.destination()].name();
                 log::warn!("a subscriber of {name} is too slow, and its oldest messages are being dropped");
             }
+            units += PUSH + dropped.as_ref().map_or(0, |it| 4 * COPY + it.payload_len() / BYTES_PER_UNIT);
             dropped.iter().for_each(|message| self.advise_discarded(key, message, discarded));
         }
+        units
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::broker::Broker;
 use crate::broker::backlog::{Pull, Reading};
+use crate::broker::budget::{Allowance, LOOK, UNITS_PER_TURN};
 use crate::broker::checks::required;
 use crate::broker::peer::PeerId;
 use crate::broker::table::ConsumerKey;
@@ -27,33 +28,55 @@ impl Broker {
         self.consumers[key].begin_pull(pull, credit);
         match pull {
             Pull::Until(at) => self.tasks.plan(at, Task::EndPull(key)),
-            Pull::Immediate | Pull::Batch(_) => self.ready.push_pull(key),
-            Pull::None | Pull::Indefinite => {}
+            Pull::Immediate | Pull::Batch(_) if !self.consumers[key].replace_pull_listed(true) => {
+                self.ready.pulls().push_new(key);
+            }
+            _ => {}
         }
         self.wake(key);
         Ok(())
     }
 
-    /// Ends each pull that does not wait, once the consumer has been sent all that it could get.
-    pub(super) fn answer_pulls(&mut self) {
-        for key in self.ready.take_pulls() {
-            let Some(consumer) = self.consumers.get(key) else { continue };
-            let is_searching = || {
-                let mut backlogs = consumer.backlogs().filter_map(|backlog| self.backlogs.get(backlog));
-                matches!(consumer.reading(), Reading::Browse(browse) if !browse.is_finished())
-                    || consumer.has_blocked_bindings()
-                    || backlogs.any(|backlog| backlog.is_unsettled())
-            };
-            match consumer.pull() {
-                Pull::Batch(before) if consumer.deliveries() > before => self.send_null_dispatch(key),
-                Pull::Immediate | Pull::Batch(_) if consumer.has_credit() && is_searching() => {
-                    self.ready.push_pull(key);
-                }
-                Pull::Immediate if !consumer.has_credit() => self.end_pull(key),
-                Pull::Immediate | Pull::Batch(_) => self.send_null_dispatch(key),
-                _ => {}
-            }
+    /// Ends each pull that does not wait, once the consumer has been sent all that it could get. `has_worked` says
+    /// whether anything has been dispatched since the last call.
+    pub(super) fn answer_pulls(&mut self, has_worked: bool) {
+        let pulls = self.ready.pulls();
+        // A long list is not checked again for nothing, or the loop would never rest.
+        if has_worked || (!pulls.has_due() && self.budget.used_of(Allowance::Pulls) < UNITS_PER_TURN / 16) {
+            pulls.make_all_due();
         }
+        while self.budget.used_of(Allowance::Pulls) < UNITS_PER_TURN / 2
+            && let Some(key) = self.ready.pulls().pop_due()
+        {
+            self.answer_pull(key);
+        }
+        while let Some(key) = self.ready.pulls().pop_new() {
+            self.answer_pull(key);
+        }
+    }
+
+    fn answer_pull(&mut self, key: ConsumerKey) {
+        let Some(consumer) = self.consumers.get(key) else { return };
+        let mut looks = 1;
+        let mut is_searching = || {
+            let backlogs = consumer.backlogs().inspect(|_| looks += 1);
+            matches!(consumer.reading(), Reading::Browse(browse) if !browse.is_finished())
+                || consumer.has_blocked_bindings()
+                || backlogs.filter_map(|key| self.backlogs.get(key)).any(|backlog| backlog.is_unsettled())
+        };
+        let mut stays_listed = false;
+        match consumer.pull() {
+            Pull::Batch(before) if consumer.deliveries() > before => self.send_null_dispatch(key),
+            Pull::Immediate | Pull::Batch(_) if consumer.has_credit() && is_searching() => {
+                self.ready.pulls().push_searching(key);
+                stays_listed = true;
+            }
+            Pull::Immediate if !consumer.has_credit() => self.end_pull(key),
+            Pull::Immediate | Pull::Batch(_) => self.send_null_dispatch(key),
+            _ => {}
+        }
+        self.consumers[key].replace_pull_listed(stays_listed);
+        self.budget.charge_dispatch(Allowance::Pulls, looks * LOOK);
     }
 
     pub(in crate::broker) fn time_out_pull(&mut self, key: ConsumerKey, planned: Millis) {
@@ -70,10 +93,8 @@ impl Broker {
     }
 
     pub(super) fn end_pull(&mut self, key: ConsumerKey) {
-        match self.consumers[key].end_pull() {
-            Pull::Until(at) => self.tasks.cancel(at, Task::EndPull(key)),
-            Pull::Immediate | Pull::Batch(_) => self.ready.remove_pull(key),
-            Pull::None | Pull::Indefinite => {}
+        if let Pull::Until(at) = self.consumers[key].end_pull() {
+            self.tasks.cancel(at, Task::EndPull(key));
         }
     }
 }

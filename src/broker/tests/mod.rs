@@ -12,4 +12,5 @@ mod runs;
 mod schedule;
 mod selectors;
 mod transactions;
+mod turns;
 mod watched;

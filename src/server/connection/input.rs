@@ -78,8 +78,11 @@ impl Connection {
             }
         }
         match self.pause {
-            // The pause may never end, so close a broken connection now.
-            Some(_) if self.transport.socket.is_broken() => {
+            // A pause for more than a turn may never end, so close a broken connection now.
+            Some(_)
+                if self.transport.socket.is_broken()
+                    && !core.broker.as_ref().is_some_and(|broker| broker.has_yielded(self.id)) =>
+            {
                 return Err(CloseReason::Lost(std::io::ErrorKind::ConnectionReset.into()));
             }
             Some(Pause::Memory) => {}
@@ -215,9 +218,13 @@ impl Connection {
     /// Passes on STOMP's automatic acks for what was written. They must reach the broker before it learns
     /// that the peer is gone.
     pub(super) fn forward_last_commands(&mut self, core: &mut Core, cx: &mut Context) {
-        if self.protocol.has_commands() {
-            // Empty input cannot be malformed, so there is no error to handle.
-            let _ = self.consume(&[], core, cx);
+        while self.protocol.has_commands()
+            && let Some(broker) = &mut core.broker
+        {
+            broker.cancel_yield(self.id);
+            if !broker.accepts_input(self.id) || self.consume(&[], core, cx).is_err() {
+                break;
+            }
         }
     }
 
