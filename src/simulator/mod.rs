@@ -1,14 +1,34 @@
 //! The real broker on the real journal, with a simulated clock, disk and clients.
 //!
-//! A seed decides everything: what the [`client`]s do, and when the [`world`] drops a connection, kills the broker,
-//! cuts the power, fails a sync or fills the disk. The [`ledger`] sees only what clients see, and checks that
-//! against the promises. Each seed runs twice, with the broker's fast paths on and off, and both runs must give the
-//! same output. `docs/contributing.md` says how to replay a seed and how to run for longer.
+//! A seed decides everything: the [`scenario`], what the [`client`]s do, and when the [`world`] drops a connection,
+//! kills the broker, cuts the power, fails a sync or fills the disk. The [`ledger`] sees only what clients see, and
+//! checks that against the promises. Each seed runs twice, with the broker's fast paths on and off, and both runs must
+//! give the same output. `docs/contributing.md` says how to replay a seed and how to run for longer.
 
 mod client;
+mod consumer;
 mod ledger;
+mod names;
+mod network;
+#[cfg(feature = "admin")]
+mod operator;
+mod producer;
+mod scenario;
 mod transaction;
+mod units;
 mod world;
+
+use std::env;
+use std::sync::LazyLock;
+
+/// Prints an event, if a single seed is being replayed.
+fn trace(event: std::fmt::Arguments<'_>) {
+    static IS_REPLAY: LazyLock<bool> =
+        LazyLock::new(|| env::var_os("WIRELOOP_SEED").is_some() && env::var_os("WIRELOOP_SECONDS").is_none());
+    if *IS_REPLAY {
+        println!("{event}");
+    }
+}
 
 #[test]
 fn the_promises_hold_whatever_fails() {

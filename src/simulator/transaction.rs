@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::client::{Awaited, Client, Held, Scene, ack};
-use super::ledger::{Ledger, Outcome, UnitId};
+use super::client::{Awaited, Client, Scene};
+use super::consumer::{Held, ack};
+use super::ledger::Ledger;
+use super::names::{Queue, Route};
+use super::units::{Outcome, UnitId};
 use crate::command::{Command, MessageAck, ObjectId, TransactionId, TransactionInfo, XaTransactionId};
 
 const XA_READ_ONLY: i32 = 3;
@@ -15,33 +18,49 @@ pub struct Transaction {
     /// The last step that was asked for, and whether its answer is still to come.
     step: u8,
     is_asking: bool,
-    /// The broker has said so.
+    /// Whether the broker has reported the branch as prepared.
     is_prepared: bool,
 }
 
 impl Client {
-    /// Until the answer comes, the client cannot know which messages it holds.
+    /// Whether the client waits for the answer to a prepare, a commit, a rollback or a recovery.
     pub fn is_concluding(&self) -> bool {
         self.transaction.as_ref().is_some_and(|transaction| transaction.is_asking)
     }
 
     pub fn transact(&mut self, scene: &mut Scene<'_>) {
-        let Some(transaction) = &mut self.transaction else { return self.begin(scene) };
+        let Some(transaction) = &self.transaction else { return self.begin(scene) };
         let is_active = transaction.step == TransactionInfo::BEGIN;
         let (id, unit) = (transaction.id.clone(), transaction.unit);
         match scene.random.u8(..10) {
             0..4 if is_active => self.send(scene, Some((&id, unit))),
-            4..7 if is_active && !self.held.is_empty() => {
-                let held = [self.held.remove(scene.random.usize(..self.held.len()))];
-                scene.ledger.acknowledge(held[0].inbox, held[0].number, unit);
-                self.outbox.push(
-                    MessageAck { transaction_id: Some(id), ..ack(MessageAck::INDIVIDUAL, &held) }.into(),
-                );
-                transaction.acknowledged.extend(held);
-            }
+            4..7 if is_active && !self.held.is_empty() => _ = self.acknowledge_in_transaction(scene),
             7.. => self.conclude(scene),
             _ => {}
         }
+    }
+
+    /// Acts as a worker: one transaction acknowledges a message and sends another of the same size.
+    pub fn replace_message(&mut self, scene: &mut Scene<'_>) {
+        if self.transaction.is_some() || self.held.is_empty() {
+            return self.conclude(scene);
+        }
+        self.begin(scene);
+        let len = self.acknowledge_in_transaction(scene);
+        let (id, unit) = self.transaction.as_ref().map(|it| (it.id.clone(), it.unit)).unwrap();
+        self.send_to(Route::to_queues(&[Queue::Results]), len, scene, Some((&id, unit)));
+        self.conclude(scene);
+    }
+
+    /// Acknowledges one held message, and returns the length that its sender chose for it.
+    fn acknowledge_in_transaction(&mut self, scene: &mut Scene<'_>) -> usize {
+        let transaction = self.transaction.as_mut().unwrap();
+        let held = [self.held.remove(scene.random.usize(..self.held.len()))];
+        let (copy, transaction_id) = (held[0].copy, Some(transaction.id.clone()));
+        scene.ledger.acknowledge(copy, transaction.unit);
+        self.outbox.push(MessageAck { transaction_id, ..ack(MessageAck::INDIVIDUAL, &held) }.into());
+        transaction.acknowledged.extend(held);
+        scene.ledger.sent[copy.number].message.content.as_ref().unwrap().len() - size_of_val(&copy.number)
     }
 
     fn begin(&mut self, scene: &mut Scene<'_>) {
@@ -54,7 +73,7 @@ impl Client {
                 branch_qualifier: Some("branch".into()),
             })),
         };
-        let (unit, step) = (scene.ledger.begin(Outcome::Open), TransactionInfo::BEGIN);
+        let (unit, step) = (scene.ledger.units.begin(Outcome::Open), TransactionInfo::BEGIN);
         self.outbox
             .push(TransactionInfo { transaction_id: Some(id.clone()), step, ..Default::default() }.into());
         self.transaction = Some(Transaction {
@@ -67,7 +86,7 @@ impl Client {
         });
     }
 
-    /// Asks for the next step towards the transaction's end. A decision, once made, is kept to.
+    /// Asks for the next step towards the transaction's end. The client never changes a decision.
     pub fn conclude(&mut self, scene: &mut Scene<'_>) {
         let Some(transaction) = self.transaction.as_mut().filter(|it| !it.is_asking) else { return };
         transaction.step = match (transaction.step, scene.random.u8(..6)) {
@@ -78,7 +97,7 @@ impl Client {
             (decision, _) => decision,
         };
         if matches!(transaction.step, TransactionInfo::COMMIT_ONE_PHASE | TransactionInfo::COMMIT_TWO_PHASE) {
-            scene.ledger.doubt(transaction.unit);
+            scene.ledger.units.doubt(transaction.unit);
         }
         transaction.is_asking = true;
         let (transaction_id, step) = (Some(transaction.id.clone()), transaction.step);
@@ -94,15 +113,15 @@ impl Client {
                 self.transaction = Some(transaction);
             }
             Command::Response(_) if transaction.step != TransactionInfo::ROLLBACK => {
-                ledger.decide(unit, Outcome::Done, format_args!("the commit of {id} has a receipt"));
+                ledger.units.decide(unit, Outcome::Done, format_args!("the commit of {id} has a receipt"));
             }
             _ => {
                 let may_fail = !transaction.is_prepared || matches!(response, Command::Response(_));
                 assert!(may_fail, "the prepared branch {id} has failed: {response:?}");
-                ledger.decide(unit, Outcome::Undone, format_args!("{id} was rolled back"));
+                ledger.units.decide(unit, Outcome::Undone, format_args!("{id} was rolled back"));
                 for held in transaction.acknowledged {
-                    ledger.unacknowledge(held.inbox, held.number, unit);
-                    if self.consumers.get(&held.inbox) == Some(&held.consumer) {
+                    ledger.unacknowledge(held.copy, unit);
+                    if self.consumers.get(&held.copy.inbox) == Some(&held.consumer) {
                         self.held.push(held);
                     }
                 }
@@ -115,7 +134,7 @@ impl Client {
     pub fn recover_transaction(&mut self, ledger: &mut Ledger) {
         match &mut self.transaction {
             Some(Transaction { step: TransactionInfo::BEGIN, unit, id, .. }) => {
-                ledger.decide(*unit, Outcome::Undone, format_args!("{id} lost its connection"));
+                ledger.units.decide(*unit, Outcome::Undone, format_args!("{id} lost its connection"));
                 self.transaction = None;
             }
             Some(transaction) => transaction.is_asking = true,
@@ -136,7 +155,7 @@ impl Client {
             _ => panic!("{branch:?} is no branch"),
         });
         let listed = own.next();
-        // One that was begun since the question is not concerned.
+        // The answer does not cover a transaction that began after the request.
         let is_concerned = |transaction: &mut Transaction| {
             transaction.is_asking
                 && !self.awaited.values().any(|awaited| matches!(awaited, Awaited::Transaction))
@@ -155,14 +174,14 @@ impl Client {
             }
             TransactionInfo::COMMIT_ONE_PHASE => {}
             TransactionInfo::COMMIT_TWO_PHASE => {
-                ledger.decide(unit, Outcome::Done, format_args!("{id} is no longer in doubt"));
+                ledger.units.decide(unit, Outcome::Done, format_args!("{id} is no longer in doubt"));
             }
             step => {
                 assert!(
                     step == TransactionInfo::ROLLBACK || !transaction.is_prepared,
                     "the branch {id} is lost"
                 );
-                ledger.decide(unit, Outcome::Undone, format_args!("{id} is not in doubt"));
+                ledger.units.decide(unit, Outcome::Undone, format_args!("{id} is not in doubt"));
             }
         }
     }
