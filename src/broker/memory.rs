@@ -42,6 +42,12 @@ impl Memory {
         bytes <= self.free()
     }
 
+    /// Whether a table that the broker can do without may grow to `bytes`. It leaves more for the others than a
+    /// holder of messages does.
+    pub fn allows_table(&self, bytes: usize) -> bool {
+        self.allows(4 * bytes)
+    }
+
     /// Charges the bytes of a table. The charge is never refused, so a caller that can do without asks `allows` first.
     pub fn charge(&self, bytes: usize) -> Charge {
         let mut charge = Charge { bytes: 0, used: self.used };

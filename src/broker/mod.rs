@@ -61,6 +61,7 @@ pub struct Broker {
     destinations: destination::Destinations,
     backlogs: backlog::Backlogs,
     consumers: backlog::Consumers,
+    group_share: backlog::GroupShare,
     ready: backlog::ReadyLists,
     audit: publish::Audit,
     parking: publish::Parking,

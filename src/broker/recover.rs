@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Broker;
 use super::advisory::SystemProducer;
-use super::backlog::{Durable, Filter, Role};
+use super::backlog::{Durable, Filter, GroupShare, Role};
 use super::commit::{Ids, StoreHandle};
 use super::consume::compile_selector;
 use super::memory::Memory;
@@ -46,6 +46,7 @@ impl Broker {
             destinations: Default::default(),
             backlogs: Default::default(),
             consumers: Default::default(),
+            group_share: GroupShare::new(&settings.limits, settings.limits.memory / share),
             ready: Default::default(),
             audit: Default::default(),
             parking: Default::default(),

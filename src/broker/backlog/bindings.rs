@@ -94,7 +94,9 @@ pub struct Bindings {
     pub(super) owed: Vec<BindingKey>,
     /// For each lane, the messages that have come back since the cursors were last moved back.
     returned: BTreeMap<usize, SeqSet>,
-    pub(super) groups: Groups,
+    pub(super) groups: Option<Box<Groups>>,
+    /// Whether the backlog is in the list of those whose groups may be evicted.
+    pub(super) is_in_group_share: bool,
     tickets: u64,
 }
 
@@ -153,13 +155,8 @@ impl Bindings {
 
     /// Returns the owner of a group, if any messages are reserved for that consumer.
     pub fn busy_owner(&self, group: &Text) -> Option<ConsumerKey> {
-        let owner = &self.table[self.groups.owner(group)?];
+        let owner = &self.table[self.owner_of(group)?];
         (!owner.reserved.is_empty()).then_some(owner.consumer)
-    }
-
-    #[cfg(all(test, feature = "cli"))]
-    pub fn group_count(&self) -> usize {
-        self.groups.len()
     }
 }
 

@@ -44,7 +44,6 @@ const READ_RETRY_DELAY: Millis = 1000;
 pub struct Dispatching<'a, O> {
     pub key: BacklogKey,
     pub now: Millis,
-    pub groups_max: usize,
     pub consumers: &'a mut Consumers,
     pub store: &'a mut StoreHandle,
     pub memory: &'a Memory,
@@ -196,6 +195,7 @@ impl Backlog {
         self.bindings.owed.clear();
         context.outcome.is_unfinished |= self.bindings.has_returned();
         self.bodies.tidy(context.memory);
+        self.correlations.prune(&self.lanes);
         Ok(())
     }
 
@@ -243,7 +243,7 @@ impl Backlog {
             && cursor.budget > 0
             && let Some(run) = self.lanes[lane].waiting.runs_from(cursor.positions[lane]).next()
         {
-            match self.correlations.search(run, hash) {
+            match self.correlations.search(run, hash, context.memory) {
                 Stop::Candidate(seq) => {
                     cursor.positions[lane] = seq;
                     break;
@@ -261,7 +261,7 @@ impl Backlog {
                     (cursor.positions[lane], cursor.budget) = (from, cursor.budget.saturating_sub(cost));
                     context.outcome.overhead += unknown.len() * LOOK;
                     let summaries = self.summarize(&unknown, context.store)?;
-                    self.correlations.learn(block, &summaries, &self.lanes);
+                    self.correlations.learn(block, &summaries, context.memory);
                 }
             }
         }
@@ -339,7 +339,7 @@ impl Backlog {
         }
 
         let group = message.group_id.as_ref().filter(|_| matches!(self.role, Role::Queue));
-        let owner = group.and_then(|name| self.bindings.groups.owner(name));
+        let owner = group.and_then(|name| self.bindings.owner_of(name));
         let redeliveries = message.redelivery_counter.saturating_add_unsigned(self.redeliveries(seq));
         let mut best: Option<Rank> = None;
         let (mut is_wanted, mut is_for_owner) = (false, false);
@@ -371,8 +371,8 @@ impl Backlog {
             is_wanted |= is_selected;
             if !is_selected || owner.is_some_and(|owner| self.bindings.table[owner].cursor != index) {
                 (cursor.positions[lane], cursor.budget) = (seq + 1, cursor.budget.saturating_sub(cost));
-                if is_selected {
-                    self.bindings.groups.note_passed_over(lane, seq);
+                if let Some(group) = group.filter(|_| is_selected) {
+                    self.bindings.note_passed_over(group, lane, seq);
                 }
             } else if owner.is_some() {
                 is_for_owner = true;
@@ -486,7 +486,7 @@ impl Backlog {
             for message in self.read(rest, PAGE_BYTES_MAX, context.store)? {
                 let slot = Slot { seq: rest[0], size: message.payload_len() as u32, lane: lane as u8 };
                 (rest, bytes) = (&rest[1..], bytes + message.payload_len());
-                if self.duplicates.as_mut().is_some_and(|known| !known.note(slot, &message)) {
+                if self.duplicates.as_mut().is_some_and(|known| !known.note(slot, &message, context.memory)) {
                     self.claim(slot);
                     context.outcome.reject(slot, Reject::Duplicate(message));
                 }
@@ -500,10 +500,7 @@ impl Backlog {
         let mut message: &Message = self.bodies.get(slot.seq).expect("it is loaded");
         let flagged;
         if let (Some(group), Role::Queue) = (&message.group_id, &self.role) {
-            if self.bindings.groups.len() >= context.groups_max {
-                self.bindings.evict_groups();
-            }
-            if self.bindings.enter_group(group, message.group_sequence < 0, binding) {
+            if self.bindings.enter_group(group, message.group_sequence < 0, binding, slot.seq, context.now) {
                 flagged = Message { group_first_for_consumer: true, ..message.clone() };
                 message = &flagged;
             }

@@ -1,11 +1,14 @@
 //! Message groups. Each group stays with one consumer, its owner. When the owner has no room, the group's messages
 //! are reserved for it, so that they hold up no other group.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 
 use super::lane::LANES_MAX;
+use super::lru::LruTable;
+use crate::broker::memory::Charge;
 use crate::broker::table::BindingKey;
-use crate::command::Text;
+use crate::command::{Millis, Text};
 use crate::store::Seq;
 
 /// The messages that are reserved for one owner, by lane and in the order in which the dispatch came to them.
@@ -46,32 +49,74 @@ impl Reserved {
 }
 
 pub struct Group {
+    /// A group whose owner has left is an *orphan*. It counts as absent, and is removed later.
     pub(super) owner: BindingKey,
-    /// How many of the group's messages are reserved for the owner.
-    pub(super) reserved: u32,
+    /// The message that was delivered last.
+    pub(super) last_seq: Seq,
+    pub(super) last_used: Millis,
+    /// How many of the group's messages are reserved for the owner. The count holds only within its epoch.
+    reserved: u32,
+    epoch: u16,
     /// The group was ended, and keeps its owner only because later messages are reserved already.
     pub(super) is_ended: bool,
+    /// A cursor has skipped one of the group's messages because of the owner.
+    pub(super) is_passed_over: bool,
 }
 
+impl Group {
+    pub(super) fn new(owner: BindingKey, last_seq: Seq, last_used: Millis) -> Self {
+        Self { owner, last_seq, last_used, reserved: 0, epoch: 0, is_ended: false, is_passed_over: false }
+    }
+
+    /// Returns the count of reserved messages in the current `epoch`.
+    #[inline]
+    pub(super) fn reserved(&mut self, epoch: u16) -> &mut u32 {
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.reserved = 0;
+        }
+        &mut self.reserved
+    }
+}
+
+/// The groups of one queue.
 #[derive(Default)]
 pub struct Groups {
-    pub(super) by_name: HashMap<Text, Group>,
+    /// The key is a 64-bit hash of the name under a secret key, so that a long name takes no more room.
+    pub(super) table: LruTable<Group>,
+    hashing: RandomState,
+    pub(super) orphans: usize,
+    /// The search for orphans goes on from this position.
+    pub(super) sweep_position: u32,
+    /// The epoch changes when all reservations are cancelled, which resets every group's count at once.
+    pub(super) epoch: u16,
     /// For each lane, the first message that a cursor skipped only because another consumer owns its group.
     pub(super) passed_over: Option<Box<[Seq; LANES_MAX]>>,
+    /// The table counts against the memory limit, and against the share of all groups.
+    pub(super) charges: Option<[Charge; 2]>,
 }
 
 impl Groups {
+    /// Counts the groups that have an owner.
     pub fn len(&self) -> usize {
-        self.by_name.len()
+        self.table.len() - self.orphans
     }
 
     #[inline]
-    pub fn owner(&self, name: &Text) -> Option<BindingKey> {
-        self.by_name.get(name).map(|group| group.owner)
+    pub fn hash(&self, name: &Text) -> u64 {
+        self.hashing.hash_one(name)
     }
 
-    pub fn note_passed_over(&mut self, lane: usize, seq: Seq) {
-        let first = &mut self.passed_over.get_or_insert_with(|| Box::new([Seq::MAX; LANES_MAX]))[lane];
-        *first = seq.min(*first);
+    #[inline]
+    pub fn find(&self, name: &Text) -> Option<u32> {
+        self.table.find(self.hash(name))
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.table.bytes()
+    }
+
+    pub fn update_charges(&mut self) {
+        let bytes = self.bytes();
+        self.charges.iter_mut().flatten().for_each(|charge| charge.resize(bytes));
     }
 }

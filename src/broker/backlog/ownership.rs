@@ -2,88 +2,170 @@
 
 use super::bindings::Bindings;
 use super::groups::Group;
-use super::lane::Lane;
+use super::lane::{LANES_MAX, Lane};
 use crate::broker::table::BindingKey;
-use crate::command::Text;
+use crate::command::{Millis, Text};
 use crate::store::Seq;
 
 impl Bindings {
     pub(super) fn reserved_count(&self) -> u64 {
-        match self.groups.len() {
-            0 => 0,
-            _ => self.table.iter().map(|(_, binding)| binding.reserved.len() as u64).sum(),
+        match self.groups {
+            None => 0,
+            Some(_) => self.table.iter().map(|(_, binding)| binding.reserved.len() as u64).sum(),
+        }
+    }
+
+    /// Counts the groups that have an owner.
+    pub fn group_count(&self) -> usize {
+        self.groups.as_ref().map_or(0, |groups| groups.len())
+    }
+
+    #[inline]
+    pub(super) fn owner_of(&self, name: &Text) -> Option<BindingKey> {
+        let groups = self.groups.as_ref()?;
+        Some(groups.table[groups.find(name)?].owner).filter(|owner| self.table.get(*owner).is_some())
+    }
+
+    /// Notes that a cursor has skipped a message only because another consumer owns its group.
+    pub(super) fn note_passed_over(&mut self, name: &Text, lane: usize, seq: Seq) {
+        if let Some(groups) = &mut self.groups
+            && let Some(at) = groups.find(name)
+        {
+            groups.table[at].is_passed_over = true;
+            let first = &mut groups.passed_over.get_or_insert_with(|| Box::new([Seq::MAX; LANES_MAX]))[lane];
+            *first = seq.min(*first);
         }
     }
 
     /// Reserves a message for the owner of its group.
     pub(super) fn reserve(&mut self, name: &Text, lane: usize, seq: Seq) {
-        if let Some(group) = self.groups.by_name.get_mut(name) {
-            group.reserved += 1;
+        if let Some(groups) = &mut self.groups
+            && let Some(at) = groups.find(name)
+        {
+            let group = &mut groups.table[at];
+            *group.reserved(groups.epoch) += 1;
             self.table[group.owner].reserved.push(lane, seq);
         }
     }
 
     /// Notes that one of the group's reserved messages has been delivered or has expired.
     pub(super) fn unreserve(&mut self, name: &Text) {
-        if let Some(group) = self.groups.by_name.get_mut(name) {
-            group.reserved = group.reserved.saturating_sub(1);
+        if let Some(groups) = &mut self.groups
+            && let Some(at) = groups.find(name)
+        {
+            let reserved = groups.table[at].reserved(groups.epoch);
+            *reserved = reserved.saturating_sub(1);
         }
     }
 
     /// Notes that `taker` gets a message of the group. Returns whether it is the group's first for that consumer.
-    pub(super) fn enter_group(&mut self, name: &Text, ends_it: bool, taker: BindingKey) -> bool {
-        let Some(group) = self.groups.by_name.get_mut(name) else {
+    pub(super) fn enter_group(
+        &mut self,
+        name: &Text,
+        ends_it: bool,
+        taker: BindingKey,
+        seq: Seq,
+        now: Millis,
+    ) -> bool {
+        let groups = self.groups.get_or_insert_default();
+        let hash = groups.hash(name);
+        let mut found = groups.table.find(hash);
+        if let Some(orphan) = found.take_if(|at| self.table.get(groups.table[*at].owner).is_none()) {
+            groups.table.remove(orphan);
+            groups.orphans -= 1;
+        }
+        let Some(at) = found else {
             if !ends_it {
-                self.groups
-                    .by_name
-                    .insert(name.clone(), Group { owner: taker, reserved: 0, is_ended: false });
+                groups.table.insert(hash, Group::new(taker, seq, now));
                 self.table[taker].groups += 1;
             }
             return true;
         };
+        groups.table.touch(at);
+        let group = &mut groups.table[at];
+        (group.last_seq, group.last_used) = (seq, now);
         let is_first = std::mem::replace(&mut group.is_ended, ends_it);
-        if ends_it && group.reserved == 0 {
-            self.table[group.owner].groups -= 1;
-            self.groups.by_name.remove(name);
-            self.revisit_passed_over();
+        if ends_it && *group.reserved(groups.epoch) == 0 {
+            self.remove_group(at);
         }
         is_first
     }
 
-    /// Forgets up to an eighth of the groups, among those with nothing reserved. Each gets a new owner when it is used.
-    #[cold]
-    pub(super) fn evict_groups(&mut self) {
-        let mut surplus = self.groups.len() / 8 + 1;
-        self.groups.by_name.retain(|_, group| {
-            let is_dropped = surplus > 0 && group.reserved == 0;
-            surplus -= usize::from(is_dropped);
-            self.table[group.owner].groups -= u32::from(is_dropped);
-            !is_dropped
-        });
-        self.revisit_passed_over();
+    /// Returns whether the cursors were moved back, to messages that they had skipped because of the group's owner.
+    fn remove_group(&mut self, at: u32) -> bool {
+        let Some(groups) = &mut self.groups else { return false };
+        let group = groups.table.remove(at);
+        let Some(owner) = self.table.get_mut(group.owner) else {
+            groups.orphans -= 1;
+            return false;
+        };
+        owner.groups -= 1;
+        group.is_passed_over && self.revisit_passed_over()
     }
 
+    /// Forgets the least recently used group, which gets a new owner with its next message. A group with a message
+    /// reserved, or with its last one unacknowledged, counts as used now instead. Returns whether a dispatch is due.
+    pub(super) fn evict_group(&mut self, lanes: &[Lane], now: Millis) -> bool {
+        let Some(groups) = &mut self.groups else { return false };
+        let Some(at) = groups.table.oldest() else { return false };
+        let group = &mut groups.table[at];
+        let is_busy = self.table.get(group.owner).is_some_and(|owner| {
+            (*group.reserved(groups.epoch) > 0 && !owner.reserved.is_empty())
+                || lanes
+                    .iter()
+                    .any(|it| it.live.contains(group.last_seq) && !it.waiting.contains(group.last_seq))
+        });
+        if is_busy {
+            group.last_used = now;
+            groups.table.touch(at);
+            return false;
+        }
+        self.remove_group(at)
+    }
+
+    /// Looks at up to `steps` groups, and removes those whose owners have left.
+    pub(super) fn sweep_orphans(&mut self, steps: usize) {
+        let Some(groups) = &mut self.groups else { return };
+        for _ in 0..steps {
+            if groups.orphans == 0 {
+                break;
+            }
+            // The sweep runs backwards, so that a removal moves only a group that it has seen.
+            let len = groups.table.len() as u32;
+            let at = groups.sweep_position.min(len).checked_sub(1).unwrap_or(len - 1);
+            groups.sweep_position = at;
+            if self.table.get(groups.table[at].owner).is_none() {
+                groups.table.remove(at);
+                groups.orphans -= 1;
+            }
+        }
+    }
+
+    /// Makes orphans of the groups of a binding that is about to be removed.
     pub(super) fn release_groups_of(&mut self, key: BindingKey, lanes: &mut [Lane]) {
-        if self.table.get(key).is_some_and(|binding| binding.groups > 0) {
-            self.groups.by_name.retain(|_, group| group.owner != key);
+        if let Some(count @ 1..) = self.table.get(key).map(|binding| binding.groups) {
+            self.groups.iter_mut().for_each(|groups| groups.orphans += count as usize);
             self.cancel_reservations_of(key, lanes);
             self.revisit_passed_over();
+        }
+        if self.group_count() == 0 {
+            self.groups = None;
         }
     }
 
     pub(super) fn clear_groups(&mut self, lanes: &mut [Lane]) {
         self.cancel_reservations(lanes);
-        self.groups.by_name.clear();
         self.table.values_mut().for_each(|binding| binding.groups = 0);
         self.revisit_passed_over();
+        self.groups = None;
     }
 
     /// Makes all reserved messages wait again, and returns whether there were any. The groups keep their owners.
     pub(super) fn cancel_reservations(&mut self, lanes: &mut [Lane]) -> bool {
         let owners = self.table.iter().filter(|(_, binding)| !binding.reserved.is_empty());
         let owners: Vec<BindingKey> = owners.map(|(key, _)| key).collect();
-        if !owners.is_empty() {
-            self.groups.by_name.values_mut().for_each(|group| group.reserved = 0);
+        if let Some(groups) = self.groups.as_mut().filter(|_| !owners.is_empty()) {
+            groups.epoch = groups.epoch.wrapping_add(1);
         }
         owners.iter().for_each(|key| self.cancel_reservations_of(*key, lanes));
         !owners.is_empty()
@@ -96,9 +178,12 @@ impl Bindings {
         }
     }
 
-    fn revisit_passed_over(&mut self) {
-        for (lane, seq) in self.groups.passed_over.take().into_iter().flat_map(|firsts| *firsts).enumerate() {
-            self.rewind(lane, seq);
-        }
+    /// Returns whether any message had been passed over.
+    fn revisit_passed_over(&mut self) -> bool {
+        let Some(firsts) = self.groups.as_mut().and_then(|groups| groups.passed_over.take()) else {
+            return false;
+        };
+        firsts.into_iter().enumerate().for_each(|(lane, seq)| self.rewind(lane, seq));
+        true
     }
 }

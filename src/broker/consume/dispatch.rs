@@ -88,7 +88,6 @@ impl Broker {
         let mut context = Dispatching {
             key,
             now: self.now,
-            groups_max: self.settings.limits.groups_per_queue,
             consumers: &mut self.consumers,
             store: &mut self.store,
             memory: &self.memory,
@@ -100,6 +99,10 @@ impl Broker {
         let Outcome { delivered, rejects, consumed, mut is_interrupted, .. } = context.outcome;
         let (destination, is_subscriber) = (backlog.destination(), !backlog.is_durable());
         let watches_pace = backlog.policy().advisory_for_slow_consumers;
+        if backlog.has_groups() {
+            let (backlogs, ready) = (&mut self.backlogs, &mut self.ready);
+            self.group_share.enforce(key, delivered as usize, self.now, backlogs, ready, &self.memory);
+        }
         self.destinations.count(destination, |counters| {
             counters.dispatched += delivered;
             counters.dequeued += if is_subscriber { delivered } else { 0 };

@@ -1,8 +1,16 @@
 //! Indexes the consumer queues of virtual topics by the topics that feed them.
 
+use crate::broker::memory::{Charge, Memory};
 use crate::broker::table::DestinationKey;
 use crate::command::{Destination, IdMap, Text};
 use crate::config::VirtualTopic;
+
+/// The cache of collectors may take one part in this many of the memory limit.
+const CACHE_SHARE: usize = 16;
+/// A larger cache would take too long to grow or to clear.
+const CACHED_TOPICS_MAX: usize = 50_000;
+/// The memory of a cached topic, without its name and its collectors.
+const BYTES_PER_CACHED_TOPIC: usize = 192;
 
 /// The source of a consumer queue's messages.
 pub struct Feed {
@@ -26,7 +34,8 @@ pub struct Feeds {
     pub(super) by_topic: IdMap<Destination, Vec<DestinationKey>>,
     pub(super) collectors: Vec<DestinationKey>,
     /// Caches the collectors that get a copy, for each topic that was sent to since the last change.
-    pub(super) cached_collectors: IdMap<Destination, Vec<DestinationKey>>,
+    pub(super) cached_collectors: IdMap<Destination, (Box<[DestinationKey]>, Charge)>,
+    cached_bytes: usize,
 }
 
 impl Feeds {
@@ -48,12 +57,29 @@ impl Feeds {
         }
     }
 
+    /// Caches the collectors of a topic that has none cached. A full cache starts afresh.
+    pub(super) fn cache(&mut self, topic: &Destination, collectors: Vec<DestinationKey>, memory: &Memory) {
+        let bytes = BYTES_PER_CACHED_TOPIC + topic.name().len() + size_of_val(&collectors[..]);
+        if self.cached_bytes + bytes > memory.limit() / CACHE_SHARE
+            || self.cached_collectors.len() >= CACHED_TOPICS_MAX
+        {
+            self.clear_cache();
+        }
+        self.cached_bytes += bytes;
+        self.cached_collectors.insert(topic.clone(), (collectors.into(), memory.charge(bytes)));
+    }
+
     /// Drops the cached collectors of a topic, or of all topics for a wildcard.
     pub fn invalidate(&mut self, topics: &Destination) {
-        match topics.is_wildcard() {
-            true => self.cached_collectors.clear(),
-            false => drop(self.cached_collectors.remove(topics)),
+        if topics.is_wildcard() {
+            self.clear_cache();
+        } else if let Some((_, charge)) = self.cached_collectors.remove(topics) {
+            self.cached_bytes -= charge.bytes();
         }
+    }
+
+    fn clear_cache(&mut self) {
+        (self.cached_collectors, self.cached_bytes) = Default::default();
     }
 }
 

@@ -22,10 +22,11 @@ impl Broker {
         let feeds = &self.destinations.feeds;
         if !feeds.collectors.is_empty() && !feeds.cached_collectors.contains_key(topic) {
             let collectors = self.collectors_of(topic);
-            self.destinations.feeds.cached_collectors.insert(topic.clone(), collectors);
+            self.destinations.feeds.cache(topic, collectors, &self.memory);
         }
         let Feeds { by_topic, cached_collectors, .. } = &self.destinations.feeds;
-        let queues = by_topic.get(topic).into_iter().chain(cached_collectors.get(topic)).flatten();
+        let collectors = cached_collectors.get(topic).map_or(&[][..], |(collectors, _)| collectors);
+        let queues = by_topic.get(topic).into_iter().flatten().chain(collectors);
         out.extend(queues.filter(|queue| self.is_fed(**queue, message)));
     }
 

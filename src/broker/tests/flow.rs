@@ -181,7 +181,9 @@ fn beyond_the_limit_of_groups_messages_still_flow() {
     let client = rig.client();
     let reader = rig.reader(client, "q");
     rig.send_all(client, (0..100).map(|n| Message { group_id: Some(n.to_string().into()), ..text("q", n) }));
-    assert_eq!(rig.texts(&reader), numbers(0..100));
+    assert_eq!(bodies(&rig.drain(&reader)), numbers(0..100));
+    // The groups were all in flight, so the next deliveries make up for the excess.
+    (0..2).for_each(|n| rig.send(client, in_group("next", 0, n)));
     assert!(rig.broker.backlogs.iter().all(|(_, backlog)| backlog.bindings().group_count() <= 10));
 }
 

@@ -5,6 +5,7 @@ mod acks;
 mod disorder;
 mod flow;
 mod groups;
+mod memory;
 mod policies;
 mod rig;
 mod routing;
