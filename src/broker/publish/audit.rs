@@ -1,59 +1,89 @@
-//! Recognises a resend by the sequence numbers that each producer has used.
+//! Recognises a resend by the sequence numbers that each producer has used for each destination.
 //!
 //! The record is exact. A send that has dropped out of it counts as new, so the audit can let a duplicate through, but
 //! can never drop a new message.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::audit_id::{destination_hash, fold, unfold};
 use crate::broker::commit::StoreHandle;
-use crate::command::{Destination, IdMap, Message, MessageId, ProducerId, Text};
-use crate::store::{Id, Metadata, SeqSet};
+use crate::broker::memory::shrink_if_sparse;
+use crate::command::{Cacheable, Destination, IdMap, Message, MessageId, ProducerId, Text};
+use crate::store::{Id, Metadata, Seq, SeqSet};
 
-const PRODUCERS_MAX: usize = 65_536;
+const RECORDS_MAX: usize = 65_536;
 /// Fewer closed producers are remembered. They have had their receipts, so they hardly ever resend.
 const RETIRED_MAX: usize = 1024;
-/// A producer leaves gaps when a send is refused or rolled back.
-const RUNS_MAX: usize = 16;
+/// A producer leaves gaps when a send is refused, is rolled back or goes to another destination. The runs are kept in
+/// pages, so that a commit writes only the latest.
+const RUNS_PER_PAGE: usize = 16;
+const FULL_PAGES_PER_RECORD_MAX: usize = 256;
+const FULL_PAGES_MAX: usize = 8192;
 
-struct Record {
+/// The producer's fingerprint and the destination's hash.
+type Key = (u64, u64);
+
+/// The store has each page as one entry of metadata.
+struct Page {
     seen: SeqSet,
-    /// The destination of all those sends, if it is one and is known. The same id sent elsewhere is no resend.
-    destination: Option<Destination>,
-    /// The sender, if known. Clients choose their ids, and one user must not use up another's.
-    user: Option<Text>,
     metadata: Id,
     is_stored: bool,
     is_unsaved: bool,
+}
+
+/// The sends of one producer to one destination.
+struct Record {
+    producer: ProducerId,
+    /// The sender, if known. Clients choose their ids, and one user must not use up another's.
+    user: Option<Text>,
+    page: Page,
+    /// The earlier pages, with the oldest first.
+    full_pages: VecDeque<Page>,
+    /// No full page has this number or a higher one.
+    full_pages_end: Seq,
     last_used: u64,
 }
 
 #[derive(Default)]
 pub struct Audit {
-    records: IdMap<ProducerId, Record>,
-    unsaved: Vec<ProducerId>,
+    records: IdMap<Key, Record>,
+    /// The keys are kept in order too, to find all records of a producer.
+    keys: BTreeSet<Key>,
+    /// The record of each full page, by the page's metadata and so with the oldest first.
+    full_pages: BTreeMap<Id, Key>,
+    /// The destination of the last send, with its hash.
+    last_destination: Option<(Destination, u64)>,
+    unsaved: Vec<Key>,
     forgotten: Vec<Id>,
-    retired: VecDeque<ProducerId>,
+    retired: VecDeque<u64>,
     uses: u64,
 }
 
-impl Audit {
-    pub fn restore(&mut self, metadata: Id, producer: ProducerId, seen: SeqSet) {
-        self.uses += 1;
-        self.records.insert(
-            producer,
-            Record {
-                seen,
-                destination: None,
-                user: None,
-                metadata,
-                is_stored: true,
-                is_unsaved: false,
-                last_used: self.uses,
-            },
-        );
+impl Page {
+    fn new(metadata: Id) -> Self {
+        Self { seen: SeqSet::default(), metadata, is_stored: false, is_unsaved: false }
     }
 
-    /// Records a send, and returns whether it is new. A producer's first send makes `fresh_id` the id of its metadata.
+    fn forget(self, forgotten: &mut Vec<Id>) {
+        forgotten.extend(self.is_stored.then_some(self.metadata));
+    }
+}
+
+impl Audit {
+    /// Takes a stored page. The pages must come in the order of their metadata.
+    pub fn restore(&mut self, metadata: Id, stored_id: ProducerId, seen: SeqSet) {
+        // Release 0.1.0 did not store where the messages went, so its records cannot tell a resend from a new send.
+        let Some((producer, destination)) = unfold(&stored_id) else { return self.forgotten.push(metadata) };
+        let (key, page) =
+            ((producer.fingerprint(), destination), Page { seen, is_stored: true, ..Page::new(metadata) });
+        self.uses += 1;
+        match self.records.contains_key(&key) {
+            true => self.turn_page(key, page),
+            false => self.add_record(key, &producer, page),
+        }
+    }
+
+    /// Records a send, and returns whether it is new. A send that starts a page makes `fresh_id` the id of its metadata.
     #[inline]
     pub fn admit(&mut self, message: &Message, fresh_id: Id) -> bool {
         let Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }) =
@@ -61,80 +91,137 @@ impl Audit {
         else {
             return true;
         };
+        let Some(destination) = &message.destination else { return true };
+        let (key, sequence) = ((producer.fingerprint(), self.hash_of(destination)), *sequence as Seq);
         self.uses += 1;
-        let record = match self.records.get_mut(producer) {
-            Some(record) => record,
-            None => {
-                if self.records.len() >= PRODUCERS_MAX {
-                    self.forget_least_used();
-                }
-                let (seen, destination) = (SeqSet::default(), message.destination.clone());
-                let record = Record {
-                    seen,
-                    destination,
-                    user: None,
-                    metadata: fresh_id,
-                    is_stored: false,
-                    is_unsaved: false,
-                    last_used: 0,
-                };
-                self.records.entry(producer.clone()).or_insert(record)
-            }
+        let uses = self.uses;
+        let mut record = match self.records.get_mut(&key) {
+            Some(record) if message.user_id.is_none() || record.user == message.user_id => record,
+            _ => self.record_for_user(key, producer, &message.user_id, fresh_id),
         };
-        record.last_used = self.uses;
-        if message.user_id.is_some()
-            && record.user != message.user_id
-            && std::mem::replace(&mut record.user, message.user_id.clone()).is_some()
+        record.last_used = uses;
+        if (sequence < record.full_pages_end && record.full_pages.iter().any(|it| it.seen.contains(sequence)))
+            || !record.page.seen.insert(sequence)
         {
-            (record.seen, record.destination) = (SeqSet::default(), message.destination.clone());
+            return false;
         }
-        let goes_elsewhere = record.destination.is_some() && record.destination != message.destination;
-        match (record.seen.insert(*sequence as u64), goes_elsewhere) {
-            (true, false) => {}
-            (true, true) => record.destination = None,
-            (false, false) => return false,
-            (false, true) => {
-                (record.seen, record.destination) =
-                    (SeqSet::from_iter([*sequence as u64]), message.destination.clone());
-            }
+        if record.page.seen.run_count() > RUNS_PER_PAGE {
+            record.page.seen.remove(sequence);
+            self.turn_page(key, Page { seen: SeqSet::from_iter([sequence]), ..Page::new(fresh_id) });
+            record = self.records.get_mut(&key).expect("turning a page keeps the record");
         }
-        if record.seen.run_count() > RUNS_MAX {
-            let oldest = record.seen.runs_from(0).next().unwrap_or_default();
-            record.seen.remove_run(oldest);
-        }
-        if message.persistent && !std::mem::replace(&mut record.is_unsaved, true) {
-            self.unsaved.push(producer.clone());
+        if message.persistent && !std::mem::replace(&mut record.page.is_unsaved, true) {
+            self.unsaved.push(key);
         }
         true
     }
 
+    #[inline]
+    fn hash_of(&mut self, destination: &Destination) -> u64 {
+        match &self.last_destination {
+            Some((last, hash)) if last == destination => *hash,
+            _ => self.last_destination.insert((destination.clone(), destination_hash(destination))).1,
+        }
+    }
+
+    /// Returns the record with that key, which starts afresh if it was another user's.
+    #[cold]
+    fn record_for_user(
+        &mut self,
+        key: Key,
+        producer: &ProducerId,
+        user: &Option<Text>,
+        fresh_id: Id,
+    ) -> &mut Record {
+        if self.records.get(&key).is_none_or(|record| record.user.is_some()) {
+            self.remove_record(key);
+            self.add_record(key, producer, Page::new(fresh_id));
+        }
+        let record = self.records.get_mut(&key).expect("it was there or has been added");
+        record.user.clone_from(user);
+        record
+    }
+
+    fn add_record(&mut self, key: Key, producer: &ProducerId, page: Page) {
+        if self.records.len() >= RECORDS_MAX {
+            self.forget_least_used();
+        }
+        let (producer, full_pages) = (producer.clone(), VecDeque::new());
+        self.keys.insert(key);
+        self.records.insert(
+            key,
+            Record { producer, user: None, page, full_pages, full_pages_end: 0, last_used: self.uses },
+        );
+    }
+
+    fn remove_record(&mut self, key: Key) {
+        let Some(record) = self.records.remove(&key) else { return };
+        self.keys.remove(&key);
+        for page in record.full_pages.into_iter().chain([record.page]) {
+            self.full_pages.remove(&page.metadata);
+            page.forget(&mut self.forgotten);
+        }
+    }
+
+    /// Gives a record its next page, and forgets the oldest full page if there are too many.
+    #[cold]
+    fn turn_page(&mut self, key: Key, next: Page) {
+        let Some(record) = self.records.get_mut(&key) else { return };
+        let full = std::mem::replace(&mut record.page, next);
+        record.full_pages_end = record.full_pages_end.max(full.seen.last().map_or(0, |last| last + 1));
+        record.last_used = self.uses;
+        self.full_pages.insert(full.metadata, key);
+        record.full_pages.push_back(full);
+        let loser = match record.full_pages.len() > FULL_PAGES_PER_RECORD_MAX {
+            true => Some(&key),
+            false => self.full_pages.values().next().filter(|_| self.full_pages.len() > FULL_PAGES_MAX),
+        };
+        if let Some(record) = loser.and_then(|key| self.records.get_mut(key))
+            && let Some(oldest) = record.full_pages.pop_front()
+        {
+            shrink_if_sparse(&mut record.full_pages);
+            self.full_pages.remove(&oldest.metadata);
+            oldest.forget(&mut self.forgotten);
+        }
+    }
+
     pub fn retire(&mut self, producer: &ProducerId) {
-        if self.records.contains_key(producer) {
-            self.retired.push_back(producer.clone());
+        if self.keys_of(producer.fingerprint()).next().is_some() {
+            self.retired.push_back(producer.fingerprint());
         }
         if self.retired.len() > RETIRED_MAX
-            && let Some(record) = self.retired.pop_front().and_then(|oldest| self.records.remove(&oldest))
+            && let Some(oldest) = self.retired.pop_front()
         {
-            self.forgotten.extend(record.is_stored.then_some(record.metadata));
+            let keys: Vec<Key> = self.keys_of(oldest).collect();
+            keys.into_iter().for_each(|key| self.remove_record(key));
         }
+    }
+
+    fn keys_of(&self, producer: u64) -> impl Iterator<Item = Key> {
+        self.keys.range((producer, 0)..=(producer, u64::MAX)).copied()
     }
 
     #[cold]
     fn forget_least_used(&mut self) {
-        let mut uses: Vec<u64> = self.records.values().map(|record| record.last_used).collect();
-        let cutoff = *uses.select_nth_unstable(PRODUCERS_MAX / 8).1;
-        let forgotten = self.records.extract_if(|_, record| record.last_used < cutoff);
-        self.forgotten
-            .extend(forgotten.filter(|(_, record)| record.is_stored).map(|(_, record)| record.metadata));
+        let mut uses: Vec<(u64, Key)> =
+            self.records.iter().map(|(key, record)| (record.last_used, *key)).collect();
+        let (least_used, ..) = uses.select_nth_unstable(RECORDS_MAX / 8);
+        least_used.iter().for_each(|(_, key)| self.remove_record(*key));
     }
 
-    /// Writes the changed records. They must go into the same commit as the sends that they record.
+    /// Writes the changed pages. They must go into the same commit as the sends that they record.
     pub fn save(&mut self, store: &mut StoreHandle) {
         self.forgotten.drain(..).for_each(|metadata| store.forget(metadata));
-        for id in self.unsaved.drain(..) {
-            if let Some(record) = self.records.get_mut(&id) {
-                (record.is_stored, record.is_unsaved) = (true, false);
-                store.define(record.metadata, Metadata::Producer { id, seen: record.seen.clone() });
+        for key in self.unsaved.drain(..) {
+            let Some(Record { producer, page, full_pages, .. }) = self.records.get_mut(&key) else {
+                continue;
+            };
+            for page in full_pages.iter_mut().chain([page]).filter(|page| page.is_unsaved) {
+                (page.is_stored, page.is_unsaved) = (true, false);
+                store.define(
+                    page.metadata,
+                    Metadata::Producer { id: fold(producer, key.1), seen: page.seen.clone() },
+                );
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod audit;
+mod audit_id;
 mod buffers;
 mod flow;
 mod parking;
