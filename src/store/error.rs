@@ -21,7 +21,7 @@ pub enum StoreError {
     Locked {
         path: PathBuf,
     },
-    /// The lock file was removed or replaced, so another broker may be using the directory.
+    /// The lock file was removed, replaced or taken over, so another broker may be using the directory.
     LockLost {
         path: PathBuf,
     },
@@ -74,7 +74,11 @@ impl fmt::Display for StoreError {
             Self::Io { action, path, source } => write!(f, "cannot {action} {}: {source}", path.display()),
             Self::Sync { path, source } => write!(f, "cannot sync {}: {source}", path.display()),
             Self::Locked { path } => write!(f, "{} is in use by another broker", path.display()),
-            Self::LockLost { path } => write!(f, "the lock file {} was removed or replaced", path.display()),
+            Self::LockLost { path } => write!(
+                f,
+                "the lock file {} was removed, replaced or taken over by another broker",
+                path.display()
+            ),
             Self::NewerFormat { path, version, supported } => write!(
                 f,
                 "{} is in storage format {version}, and this release of wireloop reads only up to format {supported}",

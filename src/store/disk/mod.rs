@@ -1,5 +1,6 @@
 //! The file system interface that the journal uses.
 
+mod lock;
 mod name;
 mod os;
 #[cfg(any(test, fuzzing))]
@@ -29,7 +30,7 @@ pub trait Disk: Send {
     /// Lists the store's own files, and ignores any others.
     fn list(&mut self) -> io::Result<Vec<FileName>>;
     fn space(&mut self) -> io::Result<Space>;
-    /// Checks that the lock file has not been removed or replaced since it was locked.
+    /// Checks that the lock file has not been removed, replaced or taken over since it was locked.
     fn holds_lock(&mut self) -> io::Result<bool>;
 
     fn len(&mut self, file: FileName) -> io::Result<u64>;

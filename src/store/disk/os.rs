@@ -1,16 +1,17 @@
 //! A real directory.
 
 use std::fmt::Display;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::lock::Lock;
 use super::{Disk, FileName, Space};
 use crate::store::StoreError;
 
@@ -31,13 +32,6 @@ pub struct OsDisk {
     spares: Vec<File>,
 }
 
-struct Lock {
-    _file: File,
-    /// The path is absolute, because a host program may change its working directory.
-    path: PathBuf,
-    identity: (u64, u64),
-}
-
 struct OpenFile {
     name: FileName,
     file: File,
@@ -53,14 +47,14 @@ impl OsDisk {
         let lock_path = path.join(FileName::LOCK);
         let file = File::options().create(true).truncate(false).read(true).write(true).open(&lock_path);
         let file = file.map_err(StoreError::io("write to the data directory", path))?;
-        Self::new(path, Some(Lock::take(file, path, File::try_lock)?), OFlags::RDWR)
+        Self::new(path, Some(Lock::exclusive(file, path)?), OFlags::RDWR)
     }
 
     /// Opens the directory read-only, with a shared lock that keeps brokers out.
     #[cfg(feature = "cli")]
     pub fn inspect(path: &Path) -> Result<Self, StoreError> {
         let lock = match File::open(path.join(FileName::LOCK)) {
-            Ok(file) => Some(Lock::take(file, path, File::try_lock_shared)?),
+            Ok(file) => Some(Lock::shared(file, path)?),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(StoreError::io("open the data directory", path)(error)),
         };
@@ -113,23 +107,6 @@ impl OsDisk {
     }
 }
 
-impl Lock {
-    fn take(
-        file: File,
-        directory: &Path,
-        lock: fn(&File) -> Result<(), TryLockError>,
-    ) -> Result<Self, StoreError> {
-        let path = directory.join(FileName::LOCK);
-        let identified = match lock(&file) {
-            Ok(()) => file.metadata().and_then(|status| Ok((std::path::absolute(&path)?, status))),
-            Err(TryLockError::WouldBlock) => return Err(StoreError::Locked { path: directory.into() }),
-            Err(TryLockError::Error(error)) => Err(error),
-        };
-        let (path, status) = identified.map_err(StoreError::io("lock", &path))?;
-        Ok(Self { _file: file, path, identity: (status.dev(), status.ino()) })
-    }
-}
-
 /// Like `fs::create_dir_all`, but the new names survive a power loss.
 fn create_directory(path: &Path) -> io::Result<()> {
     let absolute = std::path::absolute(path)?;
@@ -178,12 +155,7 @@ impl Disk for OsDisk {
     }
 
     fn holds_lock(&mut self) -> io::Result<bool> {
-        let Some(lock) = &self.lock else { return Ok(false) };
-        match timed("look at", FileName::LOCK, || fs::metadata(&lock.path)) {
-            Ok(status) => Ok((status.dev(), status.ino()) == lock.identity),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            Err(error) => Err(error),
-        }
+        self.lock.as_mut().map_or(Ok(false), |lock| timed("look at", FileName::LOCK, || lock.is_held()))
     }
 
     fn len(&mut self, file: FileName) -> io::Result<u64> {

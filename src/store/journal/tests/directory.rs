@@ -44,6 +44,19 @@ fn a_lock_file_that_is_gone_or_replaced_stops_the_store_before_it_writes() {
 }
 
 #[test]
+fn the_token_of_a_new_owner_stops_the_store_before_it_writes() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut journal = with_queue(Journal::open(directory.path(), u64::MAX).unwrap());
+    let lock = fs::File::options().write(true).open(directory.path().join("lock")).unwrap();
+    lock.set_len(lock.metadata().unwrap().len() + 1).unwrap();
+    let before = read_in(directory.path());
+    journal.define(5, Metadata::Schedule);
+    assert!(matches!(journal.commit(true), Err(StoreError::LockLost { .. })));
+    drop(journal);
+    assert!(read_in(directory.path()) == before);
+}
+
+#[test]
 fn a_failed_sync_stops_the_store_for_good() {
     let (disk, mut journal) = fresh(SEGMENT);
     disk.fail_sync_after(0);
