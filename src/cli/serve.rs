@@ -28,6 +28,10 @@ Examples:
 /// The limit to ask for where the hard limit is higher or absent. Every system accepts this value.
 const OPEN_FILES_MAX: u64 = 1 << 20;
 
+/// The container image opens these unless it has a settings file.
+const IMAGE_LISTENERS: [&str; 3] = ["tcp://0.0.0.0:61616", "stomp://0.0.0.0:61613", "ws://0.0.0.0:61614"];
+const IMAGE_ADMIN: &str = "0.0.0.0:8161";
+
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -49,11 +53,34 @@ pub struct Args {
     /// Lets clients in without a login, also from other machines [env: WIRELOOP_ALLOW_ANONYMOUS=true]
     #[arg(long)]
     allow_anonymous: bool,
+    /// Serves as the container image does: without --config it reads this file, and if that is missing too it opens
+    /// the image's ports to everyone
+    #[arg(long, value_name = "FILE", hide = true)]
+    image_config: Option<PathBuf>,
 }
 
 impl Args {
-    fn settings(&self) -> anyhow::Result<Settings> {
-        let mut settings = Settings::load(self.config.as_deref(), &|name| env::var(name).ok())?;
+    /// Chooses between a settings file and the image's defaults. The choice is made once, so that a reload after the
+    /// file has gone does not let everyone in.
+    fn resolve_image(mut self) -> Self {
+        let Some(mounted) = self.image_config.clone().filter(|_| self.config.is_none()) else { return self };
+        // A file that cannot be looked at is an error later, and no reason to open the ports.
+        if mounted.try_exists().unwrap_or(true) {
+            self.config = Some(mounted);
+        } else {
+            self.listen.splice(..0, IMAGE_LISTENERS.map(String::from));
+            self.admin.get_or_insert_with(|| IMAGE_ADMIN.into());
+        }
+        self
+    }
+
+    fn settings(&self, environment: &dyn Fn(&str) -> Option<String>) -> anyhow::Result<Settings> {
+        let mut settings = Settings::load(self.config.as_deref(), environment)?;
+        // Like ActiveMQ's image, this one lets everyone in until it is given a user or settings.
+        let is_unset = |name| environment(name).is_none_or(|value| value.is_empty());
+        settings.access.allow_anonymous |= self.image_config.is_some()
+            && self.config.is_none()
+            && ["ACTIVEMQ_CONNECTION_USER", "WIRELOOP_ALLOW_ANONYMOUS"].into_iter().all(is_unset);
         if !self.listen.is_empty() {
             settings.listen = self.listen.iter().map(|uri| uri.parse()).collect::<Result<_, _>>()?;
         }
@@ -75,7 +102,8 @@ impl Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     start_logging();
     raise_open_files_limit();
-    let settings = args.settings()?;
+    let (args, environment) = (args.resolve_image(), |name: &str| env::var(name).ok());
+    let settings = args.settings(&environment)?;
     let storage = match &settings.storage {
         Storage::Directory(directory) => format!("data in {}", directory.display()),
         Storage::Memory => "in memory only".to_owned(),
@@ -108,7 +136,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 log::info!("stopped");
                 return Ok(());
             }
-            match args.settings().and_then(|settings| Ok(server.reload(&settings)?)) {
+            match args.settings(&environment).and_then(|settings| Ok(server.reload(&settings)?)) {
                 Ok(()) => log::info!("reloaded users, permissions and certificates"),
                 Err(error) => log::error!("kept the old users, permissions and certificates: {error:#}"),
             }
@@ -135,5 +163,51 @@ fn raise_open_files_limit() {
         && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
     {
         log::warn!("cannot raise the limit on open files, which bounds the connections: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use clap::Parser;
+
+    use super::*;
+
+    fn in_image(mounted: &Path, flags: &[&str]) -> Args {
+        let start = ["wireloop", "--image-config", mounted.to_str().unwrap()];
+        crate::cli::Cli::parse_from(start.iter().chain(flags)).serve.resolve_image()
+    }
+
+    /// Returns the count of listeners, and whether anonymous clients are allowed.
+    fn outcome(args: &Args, variables: &[(&str, &str)]) -> (usize, bool) {
+        let environment = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+        let settings = args.settings(&environment).unwrap();
+        (settings.listen.len(), settings.access.allow_anonymous)
+    }
+
+    #[test]
+    fn the_image_without_settings_lets_everyone_in_until_a_variable_says_otherwise() {
+        let missing = tempfile::tempdir().unwrap().path().join("missing.toml");
+        let args = in_image(&missing, &[]);
+        assert_eq!((outcome(&args, &[]), args.admin.as_deref()), ((3, true), Some(IMAGE_ADMIN)));
+        assert_eq!(outcome(&args, &[("WIRELOOP_ALLOW_ANONYMOUS", "false")]), (3, false));
+        let user = [("ACTIVEMQ_CONNECTION_USER", "app"), ("ACTIVEMQ_CONNECTION_PASSWORD", "secret")];
+        assert_eq!(outcome(&args, &user), (3, false));
+        assert_eq!(outcome(&in_image(&missing, &["--listen", "tcp://127.0.0.1:0"]), &[]), (4, true));
+    }
+
+    #[test]
+    fn a_flag_wins_over_the_mounted_file_and_a_file_that_goes_opens_nothing() {
+        let directory = tempfile::tempdir().unwrap();
+        let [mounted, named] = ["mounted.toml", "named.toml"].map(|name| directory.path().join(name));
+        fs::write(&mounted, "listen = ['tcp://127.0.0.1:1']").unwrap();
+        fs::write(&named, "listen = ['tcp://127.0.0.1:1', 'tcp://127.0.0.1:2']").unwrap();
+        assert_eq!(outcome(&in_image(&mounted, &["-c", named.to_str().unwrap()]), &[]), (2, false));
+        let args = in_image(&mounted, &[]);
+        assert_eq!(outcome(&args, &[]), (1, false));
+        fs::remove_file(mounted).unwrap();
+        assert!(args.settings(&|_| None).is_err());
     }
 }

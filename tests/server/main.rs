@@ -2,6 +2,7 @@
 #![cfg(feature = "cli")]
 
 mod embedding;
+mod entry_point;
 mod process;
 mod serve;
 mod standby;
