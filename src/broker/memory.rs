@@ -1,12 +1,15 @@
 //! The one memory limit, counted in the bytes that messages and tables really hold.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::large_messages::LargeMessages;
 use crate::command::Message;
+use crate::store::{Id, Seq};
 
 const BYTES_PER_HOLDER: usize = size_of::<(u64, MessageRef)>();
 
@@ -15,11 +18,16 @@ pub struct Memory {
     /// stores are enough. It is leaked, because a reference count would cost more than all other accounting.
     used: &'static AtomicUsize,
     limit: usize,
+    large: RefCell<LargeMessages<ChargedMessage>>,
 }
 
 impl Memory {
     pub fn new(limit: u64) -> Self {
-        Self { used: Box::leak(Box::default()), limit: limit.try_into().unwrap_or(usize::MAX) }
+        Self {
+            used: Box::leak(Box::default()),
+            limit: limit.try_into().unwrap_or(usize::MAX),
+            large: RefCell::default(),
+        }
     }
 
     pub fn used(&self) -> usize {
@@ -58,6 +66,25 @@ impl Memory {
     #[inline]
     pub fn hold(&self, message: Box<Message>) -> ChargedMessage {
         self.share(message, 1)
+    }
+
+    /// Returns the one copy of a large message of a log. `message` becomes that copy if there is none.
+    #[cold]
+    pub fn share_large(&self, log: Id, seq: Seq, message: &Message) -> MessageRef {
+        self.find_large(log, seq).unwrap_or_else(|| {
+            MessageRef::Shared(
+                self.large.borrow_mut().insert(log, seq, message, |it| self.hold(it.into_box())),
+            )
+        })
+    }
+
+    pub fn find_large(&self, log: Id, seq: Seq) -> Option<MessageRef> {
+        self.large.borrow_mut().find(log, seq, |it| self.hold(it.into_box())).map(MessageRef::Shared)
+    }
+
+    /// Returns the first message of a log, from `seq` on, that [`Self::find_large`] would find.
+    pub fn first_large_from(&self, log: Id, seq: Seq) -> Option<Seq> {
+        self.large.borrow().first_from(log, seq)
     }
 
     /// Charges a message that up to `holders` backlogs will refer to.

@@ -15,6 +15,7 @@ mod commit;
 mod consume;
 mod destination;
 mod fast_path;
+mod large_messages;
 pub mod manage;
 mod memory;
 mod peer;

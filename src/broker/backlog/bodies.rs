@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::broker::commit::StoreHandle;
+use crate::broker::large_messages::LARGE_LEN_MIN;
 use crate::broker::memory::{Memory, MessageRef, shrink_if_sparse};
 use crate::store::{Id, Seq, StoreError};
 
@@ -118,6 +119,8 @@ pub struct Bodies {
     /// How many messages of the current page were used. A page that pays off is followed by a larger one, and
     /// cursors that keep replacing each other's pages get small ones.
     page_hits: usize,
+    /// Whether other backlogs may read the same log, and must use the same copy of a large message.
+    shares_log: bool,
 }
 
 /// What a page-in reads from, and how much it may read.
@@ -129,6 +132,16 @@ pub struct Paging<'a> {
 }
 
 impl Bodies {
+    pub fn new(shares_log: bool) -> Self {
+        Self { shares_log, ..Self::default() }
+    }
+
+    /// Whether a message with a payload of that length has one copy for all backlogs of the log.
+    #[inline(always)]
+    pub fn shares(&self, payload_len: usize) -> bool {
+        payload_len >= LARGE_LEN_MIN && self.shares_log
+    }
+
     #[inline(always)]
     pub fn get(&self, seq: Seq) -> Option<&MessageRef> {
         self.resident.get(seq).or_else(|| self.page.get(seq))
@@ -167,11 +180,24 @@ impl Bodies {
         let seqs = seqs.take(count).filter(|seq| self.resident.get(*seq).is_none());
         // The messages reserved for a group's owner may be out of order, and the sequences of a read must ascend.
         let mut last = None;
-        let seqs: Vec<Seq> = seqs.take_while(|seq| last.replace(*seq) < Some(*seq)).collect();
+        let mut seqs: Vec<Seq> = seqs.take_while(|seq| last.replace(*seq) < Some(*seq)).collect();
+        if let Some(&first) = seqs.first().filter(|_| self.shares_log) {
+            if let Some(message) = paging.memory.find_large(paging.log, first) {
+                self.page.push(first, message);
+                return Ok(());
+            }
+            // The read stops short of the next message that is in memory.
+            let end = paging.memory.first_large_from(paging.log, first).unwrap_or(Seq::MAX);
+            seqs.truncate(seqs.partition_point(|seq| *seq < end));
+        }
         let bytes_max = PAGE_BYTES_MAX.min(paging.memory.free() / 8).max(1);
         let messages = paging.store.read(paging.log, &seqs, bytes_max)?;
         for (seq, message) in seqs.into_iter().zip(messages) {
-            self.page.push(seq, MessageRef::Sole(paging.memory.hold(message)));
+            let message = match self.shares(message.payload_len()) {
+                true => paging.memory.share_large(paging.log, seq, &message),
+                false => MessageRef::Sole(paging.memory.hold(message)),
+            };
+            self.page.push(seq, message);
         }
         Ok(())
     }

@@ -69,6 +69,7 @@ impl Backlog {
         Self {
             lanes: (0..if has_priorities { LANES_MAX } else { 1 }).map(|_| Lane::default()).collect(),
             duplicates: (matches!(role, Role::Queue) && !policy.enable_audit).then(Box::default),
+            bodies: Bodies::new(!matches!(role, Role::Queue)),
             is_journalled: is_stored && !matches!(role, Role::Subscriber),
             destination,
             log,
@@ -77,7 +78,6 @@ impl Backlog {
             policy,
             filter: Filter::default(),
             bytes: 0,
-            bodies: Bodies::default(),
             bindings: Bindings::default(),
             expiry: Expiry::default(),
             is_paused: false,
@@ -247,8 +247,11 @@ impl Backlog {
 
     /// Adds a message. `is_stored` says whether the store has it for this backlog's reader.
     #[inline(always)]
-    pub fn push(&mut self, summary: &Summary, message: MessageRef, is_stored: bool, memory: &Memory) {
+    pub fn push(&mut self, summary: &Summary, mut message: MessageRef, is_stored: bool, memory: &Memory) {
         let slot = self.slot_of(summary);
+        if self.bodies.shares(slot.size as usize) {
+            message = memory.share_large(self.log, slot.seq, &message);
+        }
         let lane = &mut self.lanes[usize::from(slot.lane)];
         lane.insert(slot.seq);
         self.bytes += u64::from(slot.size);

@@ -42,3 +42,47 @@ fn the_correlation_index_is_charged_and_a_search_goes_on_beyond_it() {
     assert_eq!(rig.empty("q").len(), 8999);
     assert!(rig.broker.memory.used() < 3 << 10);
 }
+
+#[test]
+fn a_large_stored_message_is_read_once_while_output_refers_to_it_and_no_page_outgrows_the_limit() {
+    let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
+    let client = rig.client();
+    let subscribe = |rig: &mut Rig, n: usize| rig.reader_with(client, "topic://t", durable(&n.to_string()));
+    for n in 0..20 {
+        let reader = subscribe(&mut rig, n);
+        rig.close(&reader);
+    }
+    rig.send_all(client, [100 << 10, 2 << 20].map(|len| text("topic://t", "x".repeat(len))));
+    rig.traffic();
+    let readers: Vec<Reader> = (0..19).map(|n| subscribe(&mut rig, n)).collect();
+    assert!(rig.broker.memory.used() < 1 << 20);
+    assert!(readers.iter().map(|reader| rig.take(reader).len()).all(|count| count == 2));
+    assert_eq!(rig.traffic().read, 2);
+
+    let last = subscribe(&mut rig, 19);
+    assert_eq!((rig.take(&last).len(), rig.traffic().read), (2, 2), "the copies went with the output");
+}
+
+#[test]
+fn a_subscriber_that_comes_late_shares_the_copy_that_arrived() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let [_early, late] = ["early", "late"].map(|name| rig.reader_with(client, "topic://t", durable(name)));
+    rig.close(&late);
+    rig.send(client, text("topic://t", "x".repeat(1 << 20)));
+    let late = rig.reader_with(client, "topic://t", durable("late"));
+    assert_eq!((rig.take(&late).len(), rig.traffic().read), (1, 0));
+}
+
+#[test]
+fn the_pages_of_many_backlogs_together_stay_within_the_limit() {
+    let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
+    let client = rig.client();
+    for queue in numbers(0..100) {
+        rig.send_all(client, (0..12).map(|_| text(&queue, "x".repeat(20_000))));
+        let reader = rig.reader_with(client, &queue, prefetch(7));
+        assert_eq!(rig.take(&reader).len(), 7);
+        rig.send(client, text(&queue, "x".repeat(200_000)));
+        assert!(rig.broker.memory.used() <= 1 << 20);
+    }
+}
