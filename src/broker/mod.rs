@@ -32,7 +32,7 @@ mod transaction;
 pub use client::Login;
 #[cfg(test)]
 pub use fast_path::assert_no_drift;
-pub use peer::{Closing, Flow, OutputSink, PeerId, PeerInfo};
+pub use peer::{Closing, Flow, LARGE_DELIVERY_LEN, OutputSink, PeerId, PeerInfo};
 
 use self::tasks::Task;
 use crate::command::Millis;

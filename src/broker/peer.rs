@@ -1,6 +1,9 @@
 //! The broker's view of the outside: peers that send commands, and a sink for the output to them.
 
-use crate::command::{Command, Delivery, Text};
+use crate::command::{Command, Delivery, Message, Text};
+
+/// A message with a longer payload is delivered only if [`OutputSink::admits_large`] agrees.
+pub const LARGE_DELIVERY_LEN: usize = 512 << 10;
 
 /// Identifies a socket or an in-process client. The broker's caller picks the ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,6 +45,11 @@ pub enum Closing {
 pub trait OutputSink {
     fn send(&mut self, to: PeerId, command: Command);
     fn deliver(&mut self, to: PeerId, delivery: Delivery<'_>) -> Flow;
+    /// Whether a large message may be delivered now. If not, deliveries to the peer pause until `Broker::decongest`.
+    /// `is_ahead` says that the consumer has not acknowledged all of its earlier messages.
+    fn admits_large(&mut self, _to: PeerId, _message: &Message, _is_ahead: bool) -> bool {
+        true
+    }
     /// Reports that the peer's first `ConnectionInfo` was accepted.
     fn admit(&mut self, peer: PeerId);
     /// Reports that `Broker::accepts_input` is true again for the peer.

@@ -13,7 +13,7 @@ use crate::command::Outbound;
 pub const ALLOWANCE: usize = 8 << 10;
 /// Deliveries to a connection pause while it has this much output pending.
 pub const WATERMARK: usize = 512 << 10;
-const BUDGET_MIN: usize = 4 << 20;
+pub const BUDGET_MIN: usize = 4 << 20;
 /// The total capacity of the output buffers that are kept for reuse.
 const POOL_BYTES_MAX: usize = 4 << 20;
 

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use super::budget::{InputBudget, OutputBudget};
+use super::budget::{BUDGET_MIN, InputBudget, OutputBudget};
 use super::clock::{Clock, Timers};
 use super::failure_log::FailureLog;
+use super::large_output::LargeOutput;
 use super::listener::Listener;
 use super::pacer::Pacer;
 use super::transport::CloseReason;
@@ -35,6 +36,7 @@ pub struct Context {
     pub pacer: Pacer,
     pub input: InputBudget,
     pub output: OutputBudget,
+    pub large: LargeOutput,
     pub failure_log: FailureLog,
 }
 
@@ -55,6 +57,7 @@ impl Context {
             pacer: Pacer::default(),
             input: InputBudget::new(budget),
             output: OutputBudget::new(budget),
+            large: LargeOutput::new(budget.max(BUDGET_MIN)),
             failure_log: FailureLog::default(),
         }
     }
@@ -70,6 +73,7 @@ impl Context {
             || !self.dirty.is_empty()
             || !self.ended.is_empty()
             || self.input.can_serve()
+            || self.large.can_serve()
             || self.listeners.iter().any(|listener| listener.is_ready)
     }
 

@@ -14,6 +14,7 @@ mod discovery;
 mod error;
 mod failure_log;
 mod host;
+mod large_output;
 mod lifecycle;
 mod listener;
 mod local;

@@ -12,7 +12,7 @@ use super::context::Context;
 use super::local::Local;
 use super::transport::CloseReason;
 use crate::broker::{Closing, Flow, OutputSink, PeerId};
-use crate::command::{Command, Delivery};
+use crate::command::{Command, Delivery, Message};
 
 /// The low bits of a token hold a slot's index. The high bits hold the slot's generation, or the number of a
 /// listener.
@@ -137,6 +137,15 @@ impl Peers {
         }
     }
 
+    /// Resumes the connections for whose large messages there is room.
+    pub fn serve_large(&mut self, core: &mut Core) {
+        for id in self.cx.large.serve() {
+            if let Some((connection, _)) = self.connection(id) {
+                connection.wake_for_large(core);
+            }
+        }
+    }
+
     #[inline]
     pub fn write_dirty(&mut self, core: &mut Core) {
         let mut writing = mem::replace(&mut self.cx.dirty, mem::take(&mut self.writing));
@@ -207,6 +216,10 @@ impl OutputSink for Peers {
             Some((Peer::Local(local), _)) => local.deliver(delivery),
             None => Flow::Congested,
         }
+    }
+
+    fn admits_large(&mut self, to: PeerId, message: &Message, is_ahead: bool) -> bool {
+        self.connection(to).is_none_or(|(connection, cx)| connection.admits_large(message, is_ahead, cx))
     }
 
     fn admit(&mut self, peer: PeerId) {

@@ -143,8 +143,11 @@ impl Server {
 
     fn check_budgets(&mut self) {
         self.peers.serve_waiting();
+        self.peers.serve_large(&mut self.core);
         let cx = &mut self.peers.cx;
-        if self.next_sweep.is_none() && (cx.input.is_contended() || cx.output.is_spent()) {
+        if self.next_sweep.is_none()
+            && (cx.input.is_contended() || cx.output.is_spent() || cx.large.is_contended())
+        {
             let at = *self.next_sweep.insert(cx.clock.active_time().plus(SWEEP_PERIOD));
             cx.timers.set(cx.clock.tick_of(at), Timer::Sweep);
         }
@@ -157,6 +160,7 @@ impl Server {
             _ => {
                 self.next_sweep = None;
                 self.peers.for_each_connection(Connection::sweep);
+                self.peers.cx.large.end_sweep(self.peers.cx.clock.active_time());
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::hint::cold_path;
 
 use super::consumer::Consumer;
-use crate::broker::peer::PeerId;
+use crate::broker::peer::{LARGE_DELIVERY_LEN, OutputSink, PeerId};
 use crate::broker::table::{ConsumerKey, OfConsumer, Table};
 use crate::command::Message;
 
@@ -49,6 +49,26 @@ impl Congestion {
             congested.stalled.push(key);
         }
         overtakes
+    }
+
+    /// Whether a consumer that has room may be sent this message. If not, its peer is congested from now on.
+    #[inline(always)]
+    pub fn admits(&mut self, consumer: &Consumer, message: &Message, out: &mut impl OutputSink) -> bool {
+        if message.payload_len() <= LARGE_DELIVERY_LEN {
+            return true;
+        }
+        cold_path();
+        let admits =
+            consumer.overtakes() || out.admits_large(consumer.peer, message, consumer.outstanding() > 0);
+        if !admits {
+            self.congest(consumer.peer, message);
+        }
+        admits
+    }
+
+    /// Returns the consumers that wait for a peer. Some may have been removed.
+    pub fn stalled(&self, peer: PeerId) -> &[ConsumerKey] {
+        self.0.get(peer.index as usize).and_then(Option::as_ref).map_or(&[], |it| &it.stalled)
     }
 
     /// Notes that a stalled consumer has been removed. The list is pruned when half of it is stale.

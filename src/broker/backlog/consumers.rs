@@ -17,6 +17,8 @@ use crate::command::{Delivery, Millis};
 
 /// A browser reads this much at a time.
 const BROWSE_BYTES_PER_SLICE: usize = 512 << 10;
+/// A peer may have thousands of stalled consumers, and is asked about after each read.
+const STALLED_LOOKS_MAX: usize = 64;
 
 #[derive(Default)]
 pub struct Consumers {
@@ -102,6 +104,12 @@ impl Consumers {
         Some(consumer)
     }
 
+    /// Whether one of the first consumers that wait for a congested peer has acknowledged all its messages.
+    pub fn has_starved(&self, peer: PeerId) -> bool {
+        let first = self.congestion.stalled(peer).iter().take(STALLED_LOOKS_MAX);
+        first.filter_map(|key| self.get(*key)).any(|consumer| consumer.outstanding() == 0)
+    }
+
     /// Ends a peer's congestion, and returns the consumers to wake.
     pub fn decongest(&mut self, peer: PeerId) -> Vec<ConsumerKey> {
         self.congestion.end(peer, &mut self.table)
@@ -137,15 +145,18 @@ impl Consumers {
             if !self.congestion.has_room(key, consumer) {
                 break;
             }
-            last = Some(seq);
             let redeliveries = message.redelivery_counter.saturating_add_unsigned(backlog.redeliveries(seq));
             if !message.is_expired(now) && consumer.selects(message, redeliveries) {
+                if !self.congestion.admits(consumer, message, out) {
+                    break;
+                }
                 let delivery = Delivery { consumer: &consumer.id, message, redeliveries, departure: now };
                 if out.deliver(consumer.peer, delivery) == Flow::Congested {
                     self.congestion.congest(consumer.peer, message);
                 }
                 consumer.count_delivery(now);
             }
+            last = Some(seq);
         }
         if let Some((browse, last)) = consumer.reading.browse_mut().zip(last) {
             browse.position = last + 1;

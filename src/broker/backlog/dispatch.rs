@@ -121,6 +121,14 @@ impl<O> Dispatching<'_, O> {
     }
 }
 
+impl<O: OutputSink> Dispatching<'_, O> {
+    /// Whether a binding's consumer, which has room, may be sent this message. If not, it has no room any more.
+    #[inline]
+    fn admits(&mut self, binding: &Binding, message: &Message) -> bool {
+        self.consumers.congestion.admits(&self.consumers.table[binding.consumer], message, self.out)
+    }
+}
+
 impl Backlog {
     /// Delivers what can be delivered, and plans a task for the rest if the budget ran out or a read failed.
     #[inline]
@@ -385,11 +393,15 @@ impl Backlog {
 
         context.outcome.prefiltered_per_read = (prefiltered / candidate.reads().max(1)).min(MESSAGE_COST);
         if let Some(rank) = best {
-            self.deliver(slot, rank.binding, context);
+            if context.admits(&self.bindings.table[rank.binding], message) {
+                self.deliver(slot, rank.binding, context);
+            }
         } else if let (Some(owner), Some(group), true) = (owner, group, is_for_owner) {
             let binding = &mut self.bindings.table[owner];
             if context.has_room(owner, binding) && binding.reserved.first_in(lane).is_none() {
-                self.deliver(slot, owner, context);
+                if context.admits(binding, message) {
+                    self.deliver(slot, owner, context);
+                }
             } else {
                 self.lanes[lane].waiting.remove(seq);
                 self.bindings.reserve(group, lane, seq);
@@ -438,8 +450,11 @@ impl Backlog {
                 continue;
             }
             self.charge_load(is_read, context);
-            self.bindings.table[key].reserved.remove_first(lane);
             let message = self.bodies.get(seq).expect("it was just loaded");
+            if !message.is_expired(context.now) && !context.admits(&self.bindings.table[key], message) {
+                continue;
+            }
+            self.bindings.table[key].reserved.remove_first(lane);
             let slot = Slot { seq, size: message.payload_len() as u32, lane: lane as u8 };
             message.group_id.iter().for_each(|group| self.bindings.unreserve(group));
             match message.is_expired(context.now) {

@@ -55,7 +55,11 @@ impl Backlog {
         seqs.end = seqs.start;
         for (seq, message) in messages {
             let message: &Message = message;
-            if seq == end || message.group_id.is_some() || message.is_expired(context.now) {
+            if seq == end
+                || message.group_id.is_some()
+                || message.is_expired(context.now)
+                || !context.consumers.congestion.admits(consumer, message, context.out)
+            {
                 break;
             }
             let redeliveries = message.redelivery_counter;

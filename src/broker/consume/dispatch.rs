@@ -166,6 +166,11 @@ impl Broker {
         }
     }
 
+    /// Whether a consumer that has nothing left to work on waits for the end of the peer's congestion.
+    pub fn has_starved_consumer(&self, peer: PeerId) -> bool {
+        self.consumers.has_starved(peer)
+    }
+
     /// Resumes deliveries to a peer whose output has drained.
     pub fn decongest(&mut self, peer: PeerId) {
         self.consumers.decongest(peer).into_iter().for_each(|key| self.wake(key));

@@ -40,6 +40,7 @@ impl Connection {
                 let before = commands(core);
                 let outcome = self.read_input(core, cx, scratch);
                 cx.pacer.note_run(commands(core) - before);
+                self.reconsider_large(core, cx);
                 self.settle_input(cx);
                 self.note_replies(cx);
                 self.adopt_heartbeat(cx);

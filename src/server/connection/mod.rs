@@ -1,6 +1,7 @@
 //! One accepted socket, from its handshake to its close.
 
 mod input;
+mod large;
 mod output;
 mod timeouts;
 
@@ -13,6 +14,7 @@ use self::timeouts::Timeouts;
 use super::Core;
 use super::clock::{NEVER, Timer};
 use super::context::Context;
+use super::large_output::Claim;
 use super::protocol::Protocol;
 use super::transport::{CloseReason, Transport};
 use crate::broker::PeerId;
@@ -70,6 +72,10 @@ pub struct Connection {
     /// The part of the pending output that is not deliveries, and so is not held back by congestion.
     replies_len: usize,
     is_congested: bool,
+    /// The count of deliveries stops at its maximum.
+    deliveries: u8,
+    /// The claim is made for the first large delivery.
+    claim: Option<Box<Claim>>,
     /// True while the connection is in the list of connections to write.
     is_dirty: bool,
 }
@@ -100,6 +106,8 @@ impl Connection {
             charged_output: 0,
             replies_len: 0,
             is_congested: false,
+            deliveries: 0,
+            claim: None,
             is_dirty: false,
         };
         cx.listeners[listener].connections += 1;

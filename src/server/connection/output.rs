@@ -4,9 +4,10 @@ use std::io::ErrorKind;
 use std::mem;
 
 use super::{Connection, Pause, Phase};
-use crate::broker::Flow;
+use crate::broker::{Flow, LARGE_DELIVERY_LEN};
 use crate::command::{Command, Delivery};
 use crate::server::Core;
+use crate::server::budget::WATERMARK;
 use crate::server::context::Context;
 use crate::server::protocol::SessionIo;
 
@@ -52,7 +53,12 @@ impl Connection {
             transport: &mut self.transport,
         };
         self.protocol.deliver(delivery, &mut io);
+        let before = self.charged_output;
         self.charge_output(cx);
+        self.deliveries = self.deliveries.saturating_add(1);
+        if self.charged_output > before + LARGE_DELIVERY_LEN {
+            self.hold_large(delivery.message, self.charged_output - before, cx);
+        }
         self.mark_dirty(cx);
         self.follow_up(cx);
         self.is_congested |= self.charged_output >= cx.output.watermark();
@@ -136,6 +142,9 @@ impl Connection {
         self.follow_up(cx);
         self.mark_dirty_if_writable(cx);
 
+        if self.charged_output < WATERMARK / 2 {
+            self.release_large(cx);
+        }
         if self.is_congested && self.charged_output < cx.output.watermark() / 2 {
             self.is_congested = false;
             core.decongest(self.id);
@@ -190,5 +199,7 @@ impl Connection {
     pub(super) fn drop_output(&mut self, cx: &mut Context) {
         (self.transport.output, self.replies_len) = Default::default();
         self.charge_output(cx);
+        self.release_large(cx);
+        self.claim.iter_mut().for_each(|claim| cx.large.stop_waiting(claim));
     }
 }

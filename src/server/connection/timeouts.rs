@@ -22,8 +22,12 @@ pub struct Timeouts {
     last_input: ActiveTime,
     last_write: Tick,
     blocked_since: Option<ActiveTime>,
-    /// The bytes transferred since a sweep found the connection holding scarce memory.
+    /// The bytes transferred since a sweep found the connection holding scarce memory for input.
     pub progress: Option<usize>,
+    /// The bytes written since the last sweep, up to the amount that counts as progress.
+    written: u32,
+    /// How many sweeps have found the connection holding scarce memory for output since it last made progress.
+    stalled_sweeps: u16,
 }
 
 impl Timeouts {
@@ -36,6 +40,8 @@ impl Timeouts {
             last_write: clock.now(),
             blocked_since: None,
             progress: None,
+            written: 0,
+            stalled_sweeps: 0,
         }
     }
 
@@ -72,6 +78,7 @@ impl Connection {
             self.timeouts.last_write = cx.clock.now();
             self.timeouts.blocked_since = None;
             self.timeouts.progress = self.timeouts.progress.map(|moved| moved.saturating_add(count));
+            self.timeouts.written = (self.timeouts.written as usize + count).min(SWEEP_PROGRESS_MIN) as u32;
         }
         if self.transport.socket.is_blocked() && self.timeouts.blocked_since.is_none() {
             self.timeouts.blocked_since = Some(cx.clock.active_time());
@@ -165,12 +172,34 @@ impl Connection {
     /// data.
     pub fn sweep(&mut self, cx: &mut Context) {
         let holds_input = cx.input.is_contended() && self.charged_input >= ALLOWANCE && self.pause.is_none();
-        let holds_output = cx.output.is_spent() && self.charged_output > 2 * WATERMARK;
-        let progress =
-            std::mem::replace(&mut self.timeouts.progress, (holds_input || holds_output).then_some(0));
-        if self.timeouts.progress.is_some() && progress.is_some_and(|moved| moved < SWEEP_PROGRESS_MIN) {
-            let what = if holds_input { "an unfinished frame" } else { "unread output" };
-            self.end(CloseReason::Stuck(format!("it has stalled with {what} while memory is short")), cx);
+        let progress = std::mem::replace(&mut self.timeouts.progress, holds_input.then_some(0));
+        let what = if holds_input && progress.is_some_and(|moved| moved < SWEEP_PROGRESS_MIN) {
+            "an unfinished frame"
+        } else if self.has_stalled_with_output(cx) {
+            "unread output"
+        } else {
+            return;
+        };
+        self.end(CloseReason::Stuck(format!("it has stalled with {what} while memory is short")), cx);
+    }
+
+    /// A peer that has had more than one delivery may be working on an earlier one. So it gets more time, and its
+    /// large message counts only while another connection waits for that room.
+    fn has_stalled_with_output(&mut self, cx: &mut Context) -> bool {
+        let may_be_working = self.deliveries > 1;
+        let claim = self.claim.as_ref().filter(|claim| claim.is_holding());
+        let is_over_budget = cx.output.is_spent() && self.charged_output > 2 * WATERMARK;
+        let holds_output = claim.is_some_and(|claim| cx.large.is_in_the_way(claim))
+            || (is_over_budget && !(may_be_working && claim.is_some() && self.replies_len <= 2 * WATERMARK));
+        let timeouts = &mut self.timeouts;
+        if std::mem::take(&mut timeouts.written) as usize == SWEEP_PROGRESS_MIN || !holds_output {
+            timeouts.stalled_sweeps = 0;
         }
+        timeouts.stalled_sweeps = timeouts.stalled_sweeps.saturating_add(holds_output.into());
+        let has_stalled = timeouts.stalled_sweeps > if may_be_working { cx.large.patience() } else { 1 };
+        if has_stalled && may_be_working {
+            cx.large.note_lost_patience(cx.clock.active_time());
+        }
+        has_stalled
     }
 }
