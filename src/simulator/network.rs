@@ -48,13 +48,21 @@ impl Network {
         self.clients.iter().flat_map(|client| &client.held).filter(|held| held.copy == copy).count()
     }
 
-    /// A group stays with its owner for as long as that consumer is open.
+    /// A group stays with its owner for as long as that consumer is open. A broker that is short of memory may forget
+    /// the owner, but not while the owner holds a message of the group.
     fn check_owner(&mut self, copy: CopyId, group: &Text, consumer: &ConsumerId) {
         let former = self.owners.insert((copy.inbox, group.clone()), consumer.clone());
-        if let Some(former) = former.filter(|former| former != consumer) {
-            let is_open = self.clients.iter().any(|it| it.consumers.get(&copy.inbox) == Some(&former));
-            assert!(!is_open, "{copy:?} went to {consumer}, but {former} owns {group}");
-        }
+        let Some(former) = former.filter(|former| former != consumer) else { return };
+        let is_of_group =
+            |copy: CopyId| self.ledger.sent[copy.number].message.group_id.as_ref() == Some(group);
+        let still_owns = |client: &Client| match self.ledger.scenario.may_evict_groups() {
+            true => client.held.iter().any(|held| held.consumer == former && is_of_group(held.copy)),
+            false => client.consumers.get(&copy.inbox) == Some(&former),
+        };
+        assert!(
+            !self.clients.iter().any(still_owns),
+            "{copy:?} went to {consumer}, but {former} owns {group}"
+        );
     }
 }
 

@@ -74,6 +74,11 @@ impl Scenario {
         self.features.contains(&feature)
     }
 
+    /// Whether the share of memory for group owners is too small for all of them.
+    pub fn may_evict_groups(&self) -> bool {
+        self.memory_limit < 40_000
+    }
+
     pub fn may_be_full(&self) -> bool {
         self.disk_limit < AMPLE || self.has(Feature::MaxMessages)
     }
