@@ -173,6 +173,7 @@ impl Broker {
     /// each turn, and at least one command, so one that spends the budget holds up no other.
     #[inline(always)]
     fn yield_if_spent(&mut self, peer: PeerId) {
+        self.budget.charge(self.destinations.take_work());
         if self.budget.must_yield(peer) {
             self.yield_turn(peer);
         }
@@ -198,10 +199,12 @@ impl Broker {
         }
     }
 
-    /// Lets all clients that have yielded be read in the next turn.
+    /// Lets all clients that have yielded be read in the next turn, but for those whose consumers are still closing.
     pub(super) fn resume_yielded(&mut self) {
         for peer in self.budget.take_yielded() {
-            if self.has_yielded(peer) {
+            if self.closings.has_any_of(peer) {
+                self.budget.note_yielded(peer);
+            } else if self.has_yielded(peer) {
                 self.resume(peer, Ok(Reply::Later));
             }
         }

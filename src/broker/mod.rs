@@ -68,6 +68,7 @@ pub struct Broker {
     parking: publish::Parking,
     routing: publish::RoutingBuffers,
     durables: consume::Durables,
+    closings: consume::Closings,
     transactions: transaction::Transactions,
     scheduler: scheduler::Scheduler,
     system_producer: advisory::SystemProducer,
@@ -78,6 +79,7 @@ impl Broker {
     /// Begins a turn of the loop.
     pub fn set_time(&mut self, now: Millis) {
         self.budget.renew();
+        self.destinations.take_work();
         if now < self.now {
             self.tasks.note_clock_set_back(self.now);
         }
@@ -86,11 +88,15 @@ impl Broker {
 
     /// Runs the background tasks that are due, one bounded slice of each.
     pub fn work(&mut self) -> Result<(), StoreError> {
+        self.continue_closing();
         self.resume_yielded();
         for (planned, task) in self.tasks.take_due(self.now, TASKS_PER_TURN) {
             match task {
                 Task::Dispatch(backlog) => self.resume_dispatch(backlog),
                 Task::Browse(consumer) => self.wake(consumer),
+                Task::RetryStarved => {
+                    self.consumers.take_starved().into_iter().for_each(|key| self.wake(key))
+                }
                 Task::EndPull(consumer) => self.time_out_pull(consumer, planned),
                 Task::Expire(backlog) => self.sweep_expired(backlog),
                 Task::Trim(topic) => self.trim_history(topic),
@@ -110,7 +116,8 @@ impl Broker {
     /// Returns when the next turn is due if no command arrives. While work is unfinished, that is now.
     pub fn next_deadline(&self) -> Option<Millis> {
         let has_output = self.output.has_output() || self.output.wants_sync();
-        if has_output || self.ready.has_work() || self.budget.has_yielded() || !self.statistics.is_empty() {
+        let has_work = self.ready.has_work() || self.budget.has_yielded() || !self.closings.is_empty();
+        if has_output || has_work || !self.statistics.is_empty() {
             return Some(self.now);
         }
         let sync_due = self.output.is_syncing().then_some(self.now + 1);

@@ -52,6 +52,7 @@ impl Broker {
             parking: Default::default(),
             routing: Default::default(),
             durables: Default::default(),
+            closings: Default::default(),
             transactions: Default::default(),
             scheduler: Default::default(),
             statistics: Default::default(),

@@ -14,6 +14,8 @@ pub enum Task {
     Dispatch(BacklogKey),
     /// Sends a browser its next messages.
     Browse(ConsumerKey),
+    /// Wakes the consumers that have found no memory for more messages in flight.
+    RetryStarved,
     /// Ends a pull that has timed out.
     EndPull(ConsumerKey),
     /// Sweeps a backlog for expired messages.

@@ -216,7 +216,7 @@ impl Message {
 }
 
 /// The identity of a message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MessageKey {
     /// A 64-bit fingerprint of the producer's id under a secret key. It is as good as the id, and keeps no
     /// memory alive.

@@ -3,6 +3,7 @@
 use super::topics::{advisory_topic, topic_about, topic_for_kind};
 use crate::broker::Broker;
 use crate::broker::backlog::{Consumer, Role};
+use crate::broker::budget::LOOK;
 use crate::broker::memory::MessageRef;
 use crate::broker::peer::PeerId;
 use crate::broker::scheduler::job_id;
@@ -122,6 +123,10 @@ impl Broker {
 
     pub(super) fn consumers_of(&self, destination: &Destination) -> (&'static str, Primitive<'static>) {
         let destinations = self.destinations.covered_by(destination);
+        for state in destinations.iter().map(|key| &self.destinations[*key]) {
+            let walked = state.history().map_or(1, |_| state.backlogs().len()) + state.patterns().len();
+            self.destinations.note_work(walked * LOOK);
+        }
         count_property(
             "consumerCount",
             destinations.into_iter().map(|destination| self.consumer_count(destination)).sum(),

@@ -5,6 +5,9 @@ use std::collections::VecDeque;
 use super::bindings::Interest;
 use super::browse::Browse;
 use super::in_flight::{InFlight, InFlightList};
+use super::share::Share;
+use super::state::Backlogs;
+use crate::broker::memory::{Charge, Memory};
 use crate::broker::peer::PeerId;
 use crate::broker::table::{BacklogKey, BindingKey};
 use crate::command::{ConsumerId, ConsumerInfo, Destination, Message, Millis};
@@ -56,10 +59,17 @@ pub struct Consumer {
     outstanding: u64,
     /// The messages that a transaction has acknowledged are with that transaction, and not in this list.
     pub(super) in_flight: InFlightList,
+    share: Share,
+    /// Whether the consumer is in the list of those that wait for memory.
+    pub(super) is_starved: bool,
+    /// Whether the client has closed the consumer, which only remains to be unbound.
+    pub(super) is_closing: bool,
     pull: Pull,
     /// Whether the consumer is in the list of the pulls that do not wait.
     is_pull_listed: bool,
     pub(super) bindings: Vec<(BacklogKey, BindingKey)>,
+    /// How many of the bindings are to backlogs that have been removed. They are fewer than half.
+    stale_bindings: usize,
     /// The bindings at which a dispatch has found the consumer without room, the longest waiting first.
     pub(super) blocked: VecDeque<(BacklogKey, BindingKey)>,
     /// Whether the consumer waits for its peer's congestion to end.
@@ -90,6 +100,10 @@ impl Consumer {
             destination,
             info: Box::new(info),
             interest,
+            share: Share::new(matches!(reading, Reading::Tracked)),
+            is_starved: false,
+            is_closing: false,
+            stale_bindings: 0,
             reading,
             prefetch: 0,
             extension: 0,
@@ -150,6 +164,7 @@ impl Consumer {
         self.interest.selector.as_ref().is_none_or(|(_, selector)| selector.matches(message, redeliveries))
     }
 
+    /// A consumer of several queues may still list some that have been removed.
     pub fn backlogs(&self) -> impl Iterator<Item = BacklogKey> {
         self.bindings.iter().map(|(backlog, _)| *backlog)
     }
@@ -158,9 +173,43 @@ impl Consumer {
         if let [(backlog, _)] = self.bindings[..] { Some(backlog) } else { None }
     }
 
-    /// Drops the binding to a backlog that has been removed.
-    pub fn forget_backlog(&mut self, key: BacklogKey) {
-        self.bindings.retain(|(backlog, _)| *backlog != key);
+    /// Notes that one of the consumer's backlogs has been removed from `backlogs`.
+    pub fn forget_backlog(&mut self, backlogs: &Backlogs) {
+        self.stale_bindings += 1;
+        if 2 * self.stale_bindings >= self.bindings.len() {
+            self.bindings.retain(|(backlog, _)| backlogs.get(*backlog).is_some());
+            self.blocked.retain(|(backlog, _)| backlogs.get(*backlog).is_some());
+            self.stale_bindings = 0;
+        }
+    }
+
+    /// Stops all deliveries, and returns the messages in flight with the charge for their list.
+    pub fn begin_closing(&mut self) -> (InFlightList, Option<Charge>) {
+        (self.is_closing, self.prefetch, self.extension) = (true, 0, 0);
+        (std::mem::take(&mut self.in_flight), self.share.take_charge())
+    }
+
+    /// Returns how many more messages the consumer's present share of memory takes.
+    #[inline]
+    pub(super) fn room_in_share(&self) -> u64 {
+        self.share.room(self.outstanding)
+    }
+
+    /// Whether the share of memory takes one more message, or can be enlarged for it.
+    #[inline]
+    pub(super) fn has_memory(&mut self, memory: &Memory) -> bool {
+        self.room_in_share() > 0 || self.share.grow(self.prefetch, &self.in_flight, memory)
+    }
+
+    /// Whether deliveries have stopped for lack of memory.
+    pub fn is_out_of_memory(&self) -> bool {
+        self.is_starved && self.room_in_share() == 0
+    }
+
+    /// Updates the charge for the messages in flight.
+    #[inline]
+    pub fn refit_share(&mut self) {
+        self.share.refit(self.outstanding, &self.in_flight);
     }
 
     /// Whether some backlog has yet to learn that the consumer has room.
@@ -294,6 +343,7 @@ impl Consumer {
         self.outstanding -= count;
         self.acknowledged += count;
         self.last_progress = now;
+        self.refit_share();
     }
 }
 

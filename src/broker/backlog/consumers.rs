@@ -13,17 +13,22 @@ use crate::broker::budget::{BYTES_PER_UNIT, COPY};
 use crate::broker::commit::StoreHandle;
 use crate::broker::peer::{Flow, OutputSink, PeerId};
 use crate::broker::table::{BacklogKey, ConsumerKey, OfConsumer, Table};
+use crate::broker::tasks::{Task, Tasks};
 use crate::command::{Delivery, Millis};
 
 /// A browser reads this much at a time.
 const BROWSE_BYTES_PER_SLICE: usize = 512 << 10;
 /// A peer may have thousands of stalled consumers, and is asked about after each read.
 const STALLED_LOOKS_MAX: usize = 64;
+const STARVED_RETRY_DELAY: Millis = 250;
 
 #[derive(Default)]
 pub struct Consumers {
     pub(super) table: Table<OfConsumer, Consumer>,
     pub(super) congestion: Congestion,
+    /// The consumers whose share of memory could not grow.
+    pub(super) starved: Vec<ConsumerKey>,
+    retry_at: Option<Millis>,
     /// A dispatch keeps its list of cursors here, to reuse the allocation.
     pub(super) active_cursors: Vec<usize>,
 }
@@ -34,38 +39,61 @@ impl Consumers {
         self.table.len()
     }
 
+    /// Finds a consumer that is open. Indexing also finds one that is closing, whose client may be gone.
     #[inline]
     pub fn get(&self, key: ConsumerKey) -> Option<&Consumer> {
-        self.table.get(key)
+        self.table.get(key).filter(|consumer| !consumer.is_closing)
     }
 
     pub fn get_mut(&mut self, key: ConsumerKey) -> Option<&mut Consumer> {
-        self.table.get_mut(key)
+        self.table.get_mut(key).filter(|consumer| !consumer.is_closing)
     }
 
-    /// Resumes a walk at the index of a key.
+    /// Resumes a walk over the open consumers at the index of a key.
     pub fn iter_from(&self, index: usize) -> impl Iterator<Item = (ConsumerKey, &Consumer)> {
-        self.table.iter_from(index)
+        self.table.iter_from(index).filter(|(_, consumer)| !consumer.is_closing)
     }
 
     pub fn insert(&mut self, consumer: Consumer) -> ConsumerKey {
         self.table.insert(consumer)
     }
 
-    /// Removes a consumer, and unbinds it from its backlogs. The consumer still lists them, for the caller.
-    pub fn remove(&mut self, key: ConsumerKey, backlogs: &mut Backlogs) -> Option<Consumer> {
+    /// Unbinds a consumer from one of its backlogs, and returns that backlog. Returns `None` if none is left.
+    pub fn unbind_next(&mut self, key: ConsumerKey, backlogs: &mut Backlogs) -> Option<BacklogKey> {
+        while let Some((backlog_key, binding)) = self.table[key].bindings.pop() {
+            if let Some(backlog) = backlogs.get_mut(backlog_key) {
+                backlog.bindings.leave(binding, &mut backlog.lanes);
+                if backlog.bindings.is_empty() {
+                    backlog.bodies.drop_page();
+                }
+                return Some(backlog_key);
+            }
+        }
+        None
+    }
+
+    /// Removes a consumer that has no bindings left.
+    pub fn remove(&mut self, key: ConsumerKey) -> Option<Consumer> {
         let consumer = self.table.remove(key)?;
         if consumer.is_stalled {
             self.congestion.note_removed(consumer.peer, &self.table);
         }
-        for &(backlog, binding) in &consumer.bindings {
-            let backlog = &mut backlogs[backlog];
-            backlog.bindings.leave(binding, &mut backlog.lanes);
-            if backlog.bindings.is_empty() {
-                backlog.bodies.drop_page();
-            }
-        }
         Some(consumer)
+    }
+
+    /// Plans another try for the consumers that have found no memory, because nothing reports that memory is freed.
+    #[inline]
+    pub fn watch_starved(&mut self, now: Millis, tasks: &mut Tasks) {
+        if !self.starved.is_empty() {
+            tasks.plan_once(&mut self.retry_at, now + STARVED_RETRY_DELAY, Task::RetryStarved);
+        }
+    }
+
+    /// Returns the consumers that have found no memory since the last call.
+    pub fn take_starved(&mut self) -> Vec<ConsumerKey> {
+        self.retry_at = None;
+        self.starved.retain(|key| self.table.get_mut(*key).map(|it| it.is_starved = false).is_some());
+        std::mem::take(&mut self.starved)
     }
 
     /// Binds a consumer to a backlog. The binding is blocked until the consumer is woken.
@@ -124,7 +152,9 @@ impl Consumers {
         now: Millis,
         out: &mut impl OutputSink,
     ) -> Browsed {
-        let Some(consumer) = self.table.get_mut(key) else { return Browsed::Idle };
+        let Some(consumer) = self.table.get_mut(key).filter(|it| !it.is_closing) else {
+            return Browsed::Idle;
+        };
         let Some(browse) = consumer.reading.browse_mut().filter(|browse| !browse.is_finished()) else {
             return Browsed::Idle;
         };

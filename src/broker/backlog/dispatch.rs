@@ -112,7 +112,12 @@ impl<O> Dispatching<'_, O> {
     fn has_room(&mut self, key: BindingKey, binding: &mut Binding) -> bool {
         let consumer = &mut self.consumers.table[binding.consumer];
         if self.consumers.congestion.has_room(binding.consumer, consumer) {
-            return true;
+            if consumer.has_memory(self.memory) {
+                return true;
+            }
+            if !std::mem::replace(&mut consumer.is_starved, true) {
+                self.consumers.starved.push(binding.consumer);
+            }
         }
         if !std::mem::replace(&mut binding.is_blocked, true) {
             consumer.blocked.push_back((self.key, key));
@@ -165,7 +170,7 @@ impl Backlog {
     }
 
     fn offer_all(&mut self, context: &mut Dispatching<'_, impl OutputSink>) -> Result<(), StoreError> {
-        if self.is_paused || self.bindings.is_empty() {
+        if self.is_paused || self.bindings.is_empty() || self.holds > 0 {
             return Ok(());
         }
         if self.bindings.has_returned() {

@@ -4,6 +4,7 @@
 //! subscription. A backlog holds sequence numbers, and loads the messages when it dispatches them. A consumer has a
 //! *binding* to each backlog that it reads. Nothing in this folder knows of `Broker`.
 
+mod ack_index;
 mod bindings;
 mod bodies;
 mod browse;
@@ -26,6 +27,7 @@ mod pulls;
 mod ready;
 mod revisit;
 mod role;
+mod share;
 mod state;
 mod stream;
 
@@ -37,7 +39,7 @@ pub use deferred::{Source, Work};
 pub use dispatch::{Dispatching, Outcome, Reject};
 pub use duplicates::FAILURE_CAUSE;
 pub use group_share::GroupShare;
-pub use in_flight::InFlight;
+pub use in_flight::{InFlight, InFlightList};
 pub use lane::Slot;
 pub use ready::ReadyLists;
 pub use role::{Durable, Filter, Role};

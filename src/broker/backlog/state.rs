@@ -38,6 +38,8 @@ pub struct Backlog {
     pub(super) bindings: Bindings,
     expiry: Expiry,
     pub(super) is_paused: bool,
+    /// How many closed consumers are still returning messages. No later message may be dispatched before those.
+    pub(super) holds: u32,
     /// Whether the backlog is in the list of those to dispatch.
     pub(super) is_dirty: bool,
     /// When a dispatch that could not finish will continue.
@@ -81,6 +83,7 @@ impl Backlog {
             bindings: Bindings::default(),
             expiry: Expiry::default(),
             is_paused: false,
+            holds: 0,
             is_dirty: false,
             resumes_at: None,
             is_slow: false,
@@ -126,6 +129,15 @@ impl Backlog {
 
     pub fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
+    }
+
+    /// Stops dispatch until [`Self::release_hold`].
+    pub fn hold(&mut self) {
+        self.holds += 1;
+    }
+
+    pub fn release_hold(&mut self) {
+        self.holds -= 1;
     }
 
     /// Whether the backlog's persistent messages survive a restart.
@@ -306,7 +318,7 @@ impl Backlog {
 
     /// Whether a later dispatch may find more than the last one did, even if no command arrives.
     pub fn is_unsettled(&self) -> bool {
-        self.is_dirty || self.resumes_at.is_some() || !self.barriers.is_empty()
+        self.is_dirty || self.holds > 0 || self.resumes_at.is_some() || !self.barriers.is_empty()
     }
 
     /// Takes a waiting message out of dispatch, until it is settled or put back. Returns its redelivery count.

@@ -47,7 +47,7 @@ impl Backlog {
     ) -> bool {
         let consumer = &mut context.consumers.table[self.bindings.table[binding].consumer];
         let turn = if self.bindings.is_round_robin() { 1 } else { consumer.credit() };
-        let turn = turn.min(context.outcome.deliveries_left());
+        let turn = turn.min(consumer.room_in_share()).min(context.outcome.deliveries_left());
         let returned = self.redeliveries.range(seqs.clone()).next().map_or(Seq::MAX, |(seq, _)| *seq);
         let end = seqs.end.min(seqs.start.saturating_add(turn)).min(returned);
         let Some(messages) = self.bodies.run_from(seqs.start) else { return false };

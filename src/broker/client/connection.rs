@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::state::{Client, Producer};
+use crate::broker::budget::LOOK;
 use crate::broker::checks::{check_limit, check_name, required};
 use crate::broker::commit::Output;
 use crate::broker::consume::LastSeen;
@@ -129,19 +130,18 @@ impl Broker {
     /// Removes the consumers and then the producers of one session, or of all sessions.
     fn remove_children(&mut self, peer: PeerId, session: Option<i64>, last_seen: i64, is_orderly: bool) {
         let client = &self.clients[peer];
+        self.budget.charge((client.consumers().len() + client.producers.len()) * LOOK);
         let is_meant = |candidate: i64| session.is_none_or(|session| session == candidate);
         let mut consumers: Vec<ConsumerKey> =
             client.consumers().filter(|key| is_meant(self.consumers[*key].id().session())).collect();
-        consumers.sort_by_key(|key| self.consumers[*key].serial());
+        consumers.sort_by_cached_key(|key| self.consumers[*key].serial());
         let mut producers: Vec<ProducerId> =
             client.producers.keys().filter(|id| is_meant(id.session())).cloned().collect();
-        producers.sort_by_key(|id| client.producers[id].serial);
+        producers.sort_by_cached_key(|id| client.producers[id].serial);
 
         let is_shared = consumers.iter().filter(|key| !self.consumers[**key].is_advisory()).count() > 1;
         // The youngest goes first, so that an exclusive queue is not handed to a consumer that is about to go too.
-        for key in consumers.into_iter().rev() {
-            self.remove_consumer(key, LastSeen { id: last_seen, is_shared });
-        }
+        self.close_consumers(peer, consumers.into_iter().rev(), LastSeen { id: last_seen, is_shared });
         producers.iter().for_each(|id| self.remove_producer(peer, id, is_orderly));
     }
 
@@ -217,7 +217,7 @@ impl Broker {
         };
         if let Some(id) = ConsumerId::from_object(object) {
             let key = client.consumer(&id).ok_or_else(|| unknown(&id))?;
-            self.remove_consumer(key, LastSeen { id: last_seen, is_shared: false });
+            self.close_consumers(peer, [key], LastSeen { id: last_seen, is_shared: false });
         } else if let Some(id) = ProducerId::from_object(object) {
             client.producers.get(&id).ok_or_else(|| unknown(&id))?;
             self.remove_producer(peer, &id, true);
@@ -232,6 +232,10 @@ impl Broker {
         } else {
             return Err(FailureKind::General
                 .because("Only connections, sessions, consumers and producers are removed so"));
+        }
+        // The client's next commands must find its consumers gone.
+        if self.closings.has_any_of(peer) {
+            self.yield_turn(peer);
         }
         Ok(())
     }

@@ -1,23 +1,16 @@
-//! Applies acknowledgements, and takes back the messages that a consumer leaves unacknowledged.
+//! Applies acknowledgements, which settle messages or free prefetch slots.
 
 use std::ops::Range;
 
-use crate::broker::backlog::{Consumer, InFlight, Reading, Role};
+use crate::broker::backlog::{Consumer, InFlight, Reading};
+use crate::broker::budget::LOOK;
 use crate::broker::checks::required;
 use crate::broker::client::Reply;
 use crate::broker::destination::Waits;
 use crate::broker::peer::PeerId;
 use crate::broker::table::ConsumerKey;
 use crate::broker::{Broker, fast_path};
-use crate::command::{Failure, FailureKind, MessageAck, MessageId, RemoveInfo};
-
-/// The last message that a closing consumer's application has seen: a `RemoveInfo`'s `last_delivered_sequence_id`.
-#[derive(Clone, Copy)]
-pub struct LastSeen {
-    pub id: i64,
-    /// Whether the id is the maximum over several consumers, and so may be that of another consumer's message.
-    pub is_shared: bool,
-}
+use crate::command::{Failure, FailureKind, MessageAck, MessageId};
 
 impl Broker {
     #[inline(never)]
@@ -33,7 +26,14 @@ impl Broker {
             return Err(FailureKind::General.because("A poison ack cannot be transacted"));
         }
         let reply = match self.consumers[key].reading() {
-            Reading::Tracked => self.acknowledge_tracked(peer, key, ack)?,
+            Reading::Tracked => {
+                let outcome = self.acknowledge_tracked(peer, key, ack);
+                if let Some(consumer) = self.consumers.get_mut(key) {
+                    self.budget.charge(consumer.in_flight_mut().take_work());
+                    consumer.refit_share();
+                }
+                outcome?
+            }
             Reading::Live | Reading::Browse(_) => {
                 self.acknowledge_count(peer, key, ack).map(|()| Reply::Done)?
             }
@@ -71,8 +71,9 @@ impl Broker {
     ) -> Result<Reply, Failure> {
         let last = required(&ack.last_message_id, "last message id")?;
         if ack.ack_type == MessageAck::EXPIRED
-            && self.consumers[key].in_flight().find(last, 0).is_none()
-            && let Some(entry) = self.withdraw_enlisted(peer, key, last)
+            && self.consumers[key].is_partly_enlisted()
+            && self.consumers[key].in_flight_mut().find(last, 0).is_none()
+            && let Some(entry) = self.search_enlisted(peer, key, last)
         {
             // The stock client may acknowledge a message in its transaction first, and then find it expired.
             self.consumers[key].count_settled(1, self.now);
@@ -82,9 +83,7 @@ impl Broker {
         let range = match ack.ack_type {
             MessageAck::DELIVERED | MessageAck::REDELIVERED => {
                 // These acks name a recent message, so the search starts at the end of the list.
-                if !consumer.is_partly_enlisted()
-                    && !consumer.in_flight().iter().rev().any(|entry| entry.key.identifies(last))
-                {
+                if !consumer.is_partly_enlisted() && !consumer.in_flight_mut().has_recent(last) {
                     return Err(unmatched(ack, last));
                 }
                 if ack.ack_type == MessageAck::DELIVERED {
@@ -92,7 +91,7 @@ impl Broker {
                 }
                 return Ok(Reply::Done);
             }
-            MessageAck::INDIVIDUAL => match consumer.in_flight().find(last, 0) {
+            MessageAck::INDIVIDUAL => match consumer.in_flight_mut().find(last, 0) {
                 Some(index) => index..index + 1,
                 None => return Ok(Reply::Done),
             },
@@ -102,29 +101,39 @@ impl Broker {
             _ => return Err(unknown_type(ack)),
         };
 
-        let count = range.len() as u64;
+        let count = consumer.in_flight().count_in(range.clone()) as u64;
         match (ack.ack_type, &ack.transaction_id) {
             (MessageAck::POISON | MessageAck::EXPIRED, _) => {
-                let entries: Vec<InFlight> =
-                    consumer.in_flight_mut().remove(range, |entries| entries.collect());
+                let entries: Vec<InFlight> = consumer.in_flight().entries_in(range.clone()).collect();
+                consumer.in_flight_mut().remove(range);
                 consumer.count_settled(count, self.now);
                 return Ok(self.give_up_on(peer, entries, ack));
             }
             (_, Some(id)) => {
                 let transaction = self.transactions.active(peer, id)?;
                 let transaction = &mut self.transactions[transaction];
-                consumer.in_flight_mut().remove(range, |entries| transaction.enlist(key, count, entries));
+                transaction.enlist(key, count, consumer.in_flight().entries_in(range.clone()));
+                consumer.in_flight_mut().remove(range);
                 consumer.widen((ack.ack_type == MessageAck::INDIVIDUAL).into());
                 self.note_room_in_transaction(peer);
             }
             (_, None) => {
                 consumer.count_settled(count, self.now);
                 let mut in_flight = std::mem::take(consumer.in_flight_mut());
-                in_flight.remove(range, |entries| self.consume(entries));
+                self.consume(in_flight.entries_in(range.clone()));
+                in_flight.remove(range);
                 *self.consumers[key].in_flight_mut() = in_flight;
             }
         }
         Ok(Reply::Done)
+    }
+
+    /// Takes a message back out of its transaction, and charges the search for it.
+    #[cold]
+    fn search_enlisted(&mut self, peer: PeerId, key: ConsumerKey, id: &MessageId) -> Option<InFlight> {
+        let consumer = &self.consumers[key];
+        self.budget.charge((consumer.outstanding() as usize - consumer.in_flight().len()) / 8 * LOOK);
+        self.withdraw_enlisted(peer, key, id)
     }
 
     /// Settles messages that their consumers have acknowledged.
@@ -169,26 +178,6 @@ impl Broker {
         }
     }
 
-    /// Takes back the messages of a consumer that has closed. Those that its application saw count as redelivered.
-    pub(super) fn take_back_all(&mut self, in_flight: Vec<InFlight>, last_seen: LastSeen) {
-        let LastSeen { id: last_seen, is_shared } = last_seen;
-        // Priorities and returned messages take deliveries out of the order of their ids, so the position decides.
-        let last_index = in_flight.iter().rposition(|entry| entry.broker_sequence == last_seen);
-        for (index, entry) in in_flight.into_iter().enumerate() {
-            let was_seen = match (last_seen, last_index) {
-                (RemoveInfo::NONE_DELIVERED, _) => false,
-                (_, Some(last_index)) => index <= last_index,
-                (RemoveInfo::UNKNOWN_DELIVERED, _) => true,
-                _ if self.backlogs.get(entry.backlog).is_some_and(|it| matches!(it.role(), Role::Queue)) => {
-                    // This is a guess, so it is made once. Repeated, it could dead-letter a message that nobody saw.
-                    is_shared && entry.broker_sequence <= last_seen && entry.redeliveries == 0
-                }
-                _ => last_seen == 0 || entry.broker_sequence <= last_seen,
-            };
-            self.take_back(entry, was_seen.into());
-        }
-    }
-
     pub(in crate::broker) fn take_back(&mut self, entry: InFlight, more_redeliveries: u32) {
         if let Some(backlog) = self.backlogs.get_mut(entry.backlog) {
             backlog.put_back(entry.slot, entry.redeliveries.saturating_add(more_redeliveries));
@@ -200,17 +189,18 @@ impl Broker {
 
 /// Returns the range of a consumer's messages in flight that an ack covers.
 #[inline]
-fn covered_range(consumer: &Consumer, ack: &MessageAck, last: &MessageId) -> Option<Range<usize>> {
-    let in_flight = consumer.in_flight();
+fn covered_range(consumer: &mut Consumer, ack: &MessageAck, last: &MessageId) -> Option<Range<usize>> {
+    let is_partly_enlisted = consumer.is_partly_enlisted();
+    let (in_flight, count) = (consumer.in_flight_mut(), ack.message_count.max(0) as usize);
     let Some(start) = ack.first_message_id.as_ref().map_or(Some(0), |first| in_flight.find(first, 0)) else {
         // Until an XA branch is committed, the client names its messages again in the acks of the next branch.
-        let end = in_flight.find(last, 0).map_or(0, |index| index + 1);
-        let rest = end.saturating_sub(ack.message_count.max(1) as usize - 1)..end;
-        return (ack.transaction_id.is_some() && consumer.is_partly_enlisted()).then_some(rest);
+        return (ack.transaction_id.is_some() && is_partly_enlisted).then(|| {
+            let end = in_flight.find(last, 0).map_or(0, |position| position + 1);
+            in_flight.run_before(end, count.saturating_sub(1))
+        });
     };
-    let counted = start + ack.message_count.max(1) as usize;
-    if ack.message_count > 0 && in_flight.is_at(counted - 1, last) {
-        return Some(start..counted);
+    if let Some(range) = in_flight.run_ending_with(start, count, last) {
+        return Some(range);
     }
     let must_count = ack.ack_type == MessageAck::STANDARD && ack.transaction_id.is_none();
     if must_count { None } else { Some(start..in_flight.find(last, start)? + 1) }

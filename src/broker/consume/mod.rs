@@ -1,6 +1,8 @@
 //! The way of a message out of the broker: subscriptions, dispatch, pulls, acks, expiry and dead letters.
 
 mod acks;
+mod close;
+mod closings;
 mod dead_letter;
 mod dispatch;
 mod durable;
@@ -9,7 +11,7 @@ mod expiry;
 mod pull;
 mod subscribe;
 
-pub use acks::LastSeen;
+pub use closings::{Closings, LastSeen};
 #[cfg(feature = "admin")]
 pub use dead_letter::ORIGINAL_EXPIRATION;
 pub use durables::Durables;

@@ -67,7 +67,9 @@ impl Broker {
         let mut stays_listed = false;
         match consumer.pull() {
             Pull::Batch(before) if consumer.deliveries() > before => self.send_null_dispatch(key),
-            Pull::Immediate | Pull::Batch(_) if consumer.has_credit() && is_searching() => {
+            Pull::Immediate | Pull::Batch(_)
+                if consumer.has_credit() && !consumer.is_out_of_memory() && is_searching() =>
+            {
                 self.ready.pulls().push_searching(key);
                 stays_listed = true;
             }

@@ -1,12 +1,12 @@
-//! Opens and closes consumers.
+//! Opens consumers, and sets their prefetch.
 
 use std::sync::Arc;
 
-use super::acks::LastSeen;
 use crate::broker::Broker;
 use crate::broker::backlog::{Browse, Consumer, Filter, Interest, Reading, Role};
+use crate::broker::budget::LOOK;
 use crate::broker::checks::{check_limit, required};
-use crate::broker::destination::{checked_members, covers};
+use crate::broker::destination::checked_members;
 use crate::broker::peer::PeerId;
 use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey};
 use crate::command::{ConsumerControl, ConsumerInfo, Destination, Failure, FailureKind, Text};
@@ -15,6 +15,9 @@ use crate::selector::Selector;
 
 /// The stock client uses this default, instead of its usual one, for a durable subscriber that auto-acknowledges.
 const AUTO_ACK_DURABLE_PREFETCH: u32 = 1000;
+/// The units of work for opening a consumer, and for binding it to one backlog.
+const OPEN: usize = 64 * LOOK;
+const BIND: usize = 16 * LOOK;
 
 impl Broker {
     pub(in crate::broker) fn add_consumer(
@@ -64,11 +67,12 @@ impl Broker {
         let key = self.consumers.insert(consumer);
         self.clients[peer].add_consumer(id, key);
         self.apply_prefetch(key, prefetch);
+        self.budget.charge(OPEN + backlogs.len() * BIND);
         backlogs
             .into_iter()
             .for_each(|backlog| self.consumers.bind(key, backlog, &mut self.backlogs[backlog]));
         if is_wildcard_consumer {
-            self.destinations.add_wildcard_consumer(serial, key);
+            self.destinations.add_wildcard_consumer(serial, key, members.clone());
         }
         self.replay_advisories(key, &members);
         self.advise_consumer(key);
@@ -155,10 +159,9 @@ impl Broker {
     /// Binds the wildcard consumers that cover a new queue to it.
     pub(in crate::broker) fn bind_wildcard_consumers(&mut self, key: DestinationKey) {
         let queue = &self.destinations[key];
-        let is_covering =
-            |key: &ConsumerKey| covers(&self.consumers[*key].destination().members(), queue.name());
         let backlog = queue.queue_backlog();
-        for consumer in self.destinations.wildcard_consumers().filter(is_covering).collect::<Vec<_>>() {
+        for consumer in self.destinations.wildcard_consumers_of(queue.name()) {
+            self.budget.charge(BIND);
             self.consumers.bind(consumer, backlog, &mut self.backlogs[backlog]);
             self.wake(consumer);
         }
@@ -211,29 +214,6 @@ impl Broker {
             };
             self.output.send(consumer.peer(), control);
         }
-    }
-
-    pub(in crate::broker) fn remove_consumer(&mut self, key: ConsumerKey, last_seen: LastSeen) {
-        self.end_pull(key);
-        let Some(mut consumer) = self.consumers.remove(key, &mut self.backlogs) else { return };
-        self.clients[consumer.peer()].remove_consumer(consumer.id());
-        self.destinations.remove_wildcard_consumer(consumer.serial());
-        for key in consumer.backlogs() {
-            let backlog = &mut self.backlogs[key];
-            self.destinations[backlog.destination()].note_activity(self.now);
-            if !backlog.is_durable() {
-                self.close_subscription(key);
-            } else if backlog.has_consumers() {
-                self.ready.mark_dirty(key, backlog);
-            }
-        }
-        if let Reading::Browse(browse) = consumer.reading() {
-            for backlog in browse.backlogs().filter_map(|backlog| self.backlogs.get(backlog)) {
-                self.destinations[backlog.destination()].remove_browser();
-            }
-        }
-        self.take_back_all(std::mem::take(consumer.in_flight_mut()).into_vec(), last_seen);
-        self.advise_consumer_gone(&consumer);
     }
 }
 

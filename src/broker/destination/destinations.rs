@@ -1,11 +1,14 @@
 //! All queues and topics, and the indexes that find them.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use super::counters::Counters;
 use super::feeds::Feeds;
+use super::segments::{NameIndex, WildcardIndex};
 use super::state::DestinationState;
+use crate::broker::budget::{LOOK, MATCH, PUSH};
 use crate::broker::checks::check_name;
 use crate::broker::table::{ConsumerKey, DestinationKey, OfDestination, Table};
 use crate::command::{Destination, Failure, FailureKind, IdMap};
@@ -15,12 +18,15 @@ use crate::store::Id;
 pub struct Destinations {
     table: Table<OfDestination, DestinationState>,
     by_name: IdMap<Destination, DestinationKey>,
-    /// Each pattern, with the members of its name.
-    patterns: Vec<(DestinationKey, Vec<Destination>)>,
+    /// All destinations but the patterns, by their slots in the table.
+    names: NameIndex,
+    /// The patterns, by the ids of their logs.
+    patterns: WildcardIndex<DestinationKey>,
     /// The temporary destinations by the ids of their logs, and so the oldest first.
     temporaries: BTreeMap<Id, DestinationKey>,
     /// The queue consumers with a wildcard, by serial number. Each is bound to every new queue that it covers.
-    wildcard_consumers: BTreeMap<Id, ConsumerKey>,
+    wildcard_consumers: WildcardIndex<ConsumerKey>,
+    work: Cell<usize>,
     pub(super) feeds: Feeds,
     /// The sum of all counters, including those of destinations that are gone, but not those of advisory topics.
     totals: Counters,
@@ -51,15 +57,26 @@ impl Destinations {
 
     /// Returns the queues and topics that a name, a wildcard or a composite covers, the oldest first.
     pub fn covered_by(&self, pattern: &Destination) -> Vec<DestinationKey> {
-        let members = pattern.members();
-        let mut keys: Vec<DestinationKey> = if members.iter().any(Destination::is_wildcard) {
-            let covered = self.table.iter().filter(|(_, it)| !it.is_pattern() && covers(&members, it.name()));
-            covered.map(|(key, _)| key).collect()
-        } else {
-            members.iter().filter_map(|member| self.find(member)).collect()
-        };
-        keys.sort_by_key(|key| self[*key].log());
-        keys
+        let mut found = Vec::new();
+        for member in pattern.members() {
+            if member.is_wildcard() {
+                let candidates = self.names.candidates(&member).inspect(|_| self.note_work(LOOK + MATCH));
+                let candidates = candidates.filter_map(|slot| self.table.iter_from(slot).next());
+                found.extend(
+                    candidates.filter(|(_, it)| member.matches(it.name())).map(|(key, it)| (it.log(), key)),
+                );
+            } else {
+                found.extend(self.find(&member).map(|key| (self[key].log(), key)));
+            }
+            // The members of a composite may all cover the same destinations.
+            if found.len() > 2 * self.table.len() {
+                found.sort();
+                found.dedup();
+            }
+        }
+        found.sort();
+        found.dedup();
+        found.into_iter().map(|(_, key)| key).collect()
     }
 
     /// Returns a destination, and then the patterns that get a copy of its messages.
@@ -69,20 +86,39 @@ impl Destinations {
         std::iter::once(destination).chain(destination.patterns.iter().map(|pattern| &self[*pattern]))
     }
 
+    /// Returns the patterns that cover a topic, the oldest first.
     pub fn patterns_over(&self, topic: &Destination) -> impl Iterator<Item = DestinationKey> {
-        self.patterns.iter().filter(|(_, members)| covers(members, topic)).map(|(key, _)| *key)
+        self.search(&self.patterns, topic).into_iter()
     }
 
-    pub fn wildcard_consumers(&self) -> impl Iterator<Item = ConsumerKey> {
-        self.wildcard_consumers.values().copied()
+    /// Returns the wildcard consumers that cover a queue, the oldest first.
+    pub fn wildcard_consumers_of(&self, queue: &Destination) -> Vec<ConsumerKey> {
+        self.search(&self.wildcard_consumers, queue)
     }
 
-    pub fn add_wildcard_consumer(&mut self, serial: Id, consumer: ConsumerKey) {
-        self.wildcard_consumers.insert(serial, consumer);
+    fn search<T: Copy>(&self, index: &WildcardIndex<T>, name: &Destination) -> Vec<T> {
+        let (found, looks) = index.covering(name);
+        self.note_work(looks * MATCH);
+        found
+    }
+
+    pub fn add_wildcard_consumer(&mut self, serial: Id, consumer: ConsumerKey, members: Vec<Destination>) {
+        self.wildcard_consumers.insert(serial, consumer, members);
     }
 
     pub fn remove_wildcard_consumer(&mut self, serial: Id) {
-        self.wildcard_consumers.remove(&serial);
+        self.wildcard_consumers.remove(serial);
+    }
+
+    /// Counts the work of a search, whose caller may have no access to the turn's budget.
+    pub fn note_work(&self, units: usize) {
+        self.work.set(self.work.get() + units);
+    }
+
+    /// Returns the units of work that searches have taken since the last call.
+    #[inline(always)]
+    pub fn take_work(&mut self) -> usize {
+        self.work.take()
     }
 
     pub fn totals(&self) -> &Counters {
@@ -105,6 +141,7 @@ impl Destinations {
         // A pattern that names a temporary topic before the topic exists is not its owner's, and must not get copies.
         if !destination.is_pattern() && destination.owner().is_none() {
             destination.patterns = self.patterns_over(&name).collect();
+            destination.patterns.sort_unstable();
         }
         let key = self.table.insert(destination);
         self.by_name.insert(name.clone(), key);
@@ -116,8 +153,14 @@ impl Destinations {
             self.feeds.add(key, feed);
         }
         if destination.is_pattern() {
-            self.covered_by(&name).into_iter().for_each(|topic| self[topic].patterns.push(key));
-            self.patterns.push((key, name.members()));
+            self.patterns.insert(destination.log(), key, name.members());
+            for topic in self.covered_by(&name) {
+                let patterns = &mut self[topic].patterns;
+                patterns.insert(patterns.partition_point(|pattern| *pattern < key), key);
+                self.note_work(PUSH);
+            }
+        } else {
+            self.names.insert(&name, key.index());
         }
         key
     }
@@ -132,10 +175,15 @@ impl Destinations {
             self.feeds.invalidate(destination.name());
         }
         if destination.is_pattern() {
-            self.patterns.retain(|(pattern, _)| *pattern != key);
+            self.patterns.remove(destination.log());
             for topic in self.covered_by(destination.name()) {
-                self[topic].patterns.retain(|pattern| *pattern != key);
+                if let Ok(index) = self[topic].patterns.binary_search(&key) {
+                    self[topic].patterns.remove(index);
+                }
+                self.note_work(PUSH);
             }
+        } else {
+            self.names.remove(destination.name(), key.index());
         }
         Some(destination)
     }

@@ -185,7 +185,7 @@ impl Broker {
             self.store.forget(backlog.reader());
             self.durables.remove(&backlog);
         }
-        backlog.consumers().for_each(|consumer| self.consumers[consumer].forget_backlog(key));
+        backlog.consumers().for_each(|consumer| self.consumers[consumer].forget_backlog(&self.backlogs));
         self.note_room();
     }
 

@@ -7,6 +7,7 @@ mod feeds;
 mod last_value;
 mod lifecycle;
 mod retention;
+mod segments;
 mod state;
 mod virtual_topic;
 

@@ -29,7 +29,7 @@ pub struct DestinationState {
     is_addressable: bool,
     is_advisory: bool,
     is_virtual_topic: bool,
-    /// The patterns that cover this topic.
+    /// The patterns that cover this topic, in the order of their keys.
     pub(super) patterns: Vec<DestinationKey>,
     /// The index of the composite in the settings that forwards the messages sent here.
     composite: Option<usize>,

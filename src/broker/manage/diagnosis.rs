@@ -106,7 +106,7 @@ impl Broker {
 
         let takers: Vec<&Consumer> = active()
             .filter(|binding| binding.has_prospects)
-            .map(|binding| &self.consumers[binding.consumer])
+            .filter_map(|binding| self.consumers.get(binding.consumer))
             .collect();
         if !takers.is_empty() && takers.iter().all(is_stuck) {
             let whose = match backlog.bindings().has_exclusive() {
@@ -119,7 +119,7 @@ impl Broker {
             return State::PrefetchFull.because(format!("{whose}: {}.", self.name_slowest(takers)));
         }
         let owners =
-            active().filter(|binding| binding.has_reserved).map(|binding| &self.consumers[binding.consumer]);
+            active().filter(|binding| binding.has_reserved).filter_map(|it| self.consumers.get(it.consumer));
         let owners: Vec<&Consumer> = owners.filter(is_stuck).collect();
         if !owners.is_empty() {
             let (count, owners) = (messages(backlog.reserved()), self.name_slowest(owners));
@@ -138,7 +138,7 @@ impl Broker {
             ));
         }
         let holders =
-            backlog.consumers().map(|key| &self.consumers[key]).filter(|consumer| consumer.outstanding() > 0);
+            backlog.consumers().filter_map(|key| self.consumers.get(key)).filter(|it| it.outstanding() > 0);
         let holders: Vec<&Consumer> = holders.collect();
         if takers.is_empty()
             && !holders.is_empty()

@@ -263,7 +263,7 @@ impl Broker {
         fn text(text: Option<&Text>) -> Primitive<'_> {
             text.map_or(Primitive::Null, |text| Primitive::String(text.as_bytes()))
         }
-        let backlogs = || consumer.backlogs().map(|backlog| &self.backlogs[backlog]);
+        let backlogs = || consumer.backlogs().filter_map(|backlog| self.backlogs.get(backlog));
         let pending = if consumer.destination().is_topic() {
             backlogs().map(|backlog| backlog.waiting()).sum()
         } else {

@@ -217,3 +217,199 @@ fn advisories_wait_for_a_congested_peer_but_for_a_few_about_temporary_destinatio
     rig.broker.decongest(stalled);
     assert_eq!((rig.take(&queues).len(), rig.take(&temporaries).len()), (10, 5000));
 }
+
+#[test]
+fn a_connection_with_many_selectors_returns_its_messages_in_slices_and_in_order() {
+    let mut rig = Rig::new("");
+    let (holder, client) = (rig.client(), rig.client());
+    // The first consumers take all, which keeps the test short. The others are only cursors that have passed them.
+    let takers = (0..40).map(|_| ("q".into(), Some("n < 0".into())));
+    subscribe(&mut rig, holder, takers);
+    send(&mut rig, client, (0..40_000).map(|n| with(text("q", n), &[("n", Primitive::Int(-1))])));
+    with_selectors(&mut rig, holder, "q", 3000);
+    let heir = rig.reader_with(client, "q", |info| (info.prefetch_size, info.priority) = (0, 1));
+    rig.broker.budget.renew();
+    rig.broker.disconnect(holder);
+    let wider =
+        ConsumerControl { consumer_id: Some(heir.id.clone()), prefetch: 50_000, ..Default::default() };
+    rig.ask(client, wider);
+    let cost = settle(&mut rig);
+    assert!(cost.turns > 3 && cost.units < 100 * 40_000, "{cost:?}");
+    let returned = rig.take(&heir);
+    assert_eq!(bodies(&returned), numbers(0..40_000));
+    assert_eq!(returned.iter().filter(|message| message.redelivery_counter == 1).count(), 40 * 999);
+    assert_eq!(rig.broker.consumers.len(), 1);
+}
+
+#[test]
+fn many_cursors_find_their_scattered_returned_messages() {
+    let mut rig = Rig::new("");
+    let (holder, client) = (rig.client(), rig.client());
+    subscribe(&mut rig, holder, [("q".into(), Some("n % 2 = 0".into()))].into_iter());
+    send(&mut rig, client, (0..300).map(|n| numbered("q", n)));
+    let evens = (0..1000).map(|n| ("q".into(), Some(format!("n = {}", 2 * n))));
+    let readers = subscribe(&mut rig, client, evens).0;
+    rig.broker.disconnect(holder);
+    settle(&mut rig);
+    assert!(readers[..150].iter().all(|reader| delivered(&rig, reader) == 1));
+}
+
+/// Returns a consumer that holds `count` messages, and the messages.
+fn holder_of(rig: &mut Rig, count: usize) -> (Reader, Vec<Message>) {
+    let client = rig.client();
+    send(rig, client, (0..count).map(|n| text("q", n)));
+    let reader = rig.reader_with(client, "q", prefetch(i32::MAX));
+    let messages = rig.take(&reader);
+    (reader, messages)
+}
+
+#[test]
+fn acks_of_any_type_in_any_order_take_linear_work() {
+    const COUNT: usize = 20_000;
+    let mut rig = Rig::new("");
+    let (reader, mut messages) = holder_of(&mut rig, COUNT);
+    fastrand::Rng::with_seed(1).shuffle(&mut messages);
+    let unknown = [rig.stamped(reader.peer, text("q", "unknown"))];
+    let kinds = [MessageAck::INDIVIDUAL, MessageAck::STANDARD, MessageAck::EXPIRED];
+    let acks = messages.chunks(1).enumerate().flat_map(|(n, message)| {
+        let notice = [MessageAck::DELIVERED, MessageAck::REDELIVERED][n % 2];
+        let acks = [(notice, message), (MessageAck::INDIVIDUAL, &unknown), (kinds[n % 3], message)];
+        acks.map(|(kind, message)| Rig::ack_of(&reader, kind, message))
+    });
+    let cost = feed(&mut rig, reader.peer, acks);
+    assert!(cost.units < 300 * COUNT, "{cost:?}");
+    assert!(!rig.commands(reader.peer).iter().any(|it| matches!(it, Command::ConnectionError(_))));
+    rig.close(&reader);
+    assert_eq!(rig.empty("q").len(), 0);
+}
+
+#[test]
+fn ranged_acks_and_roll_backs_skip_the_messages_that_were_acknowledged_out_of_order() {
+    for seed in 0..20 {
+        let (mut rig, mut random) = (Rig::new(""), fastrand::Rng::with_seed(seed));
+        let (reader, mut held) = holder_of(&mut rig, 300);
+        while held.len() > 20 {
+            let mut rest = held.clone();
+            let transaction = random.bool().then(|| rig.begin(reader.peer));
+            for _ in 0..random.usize(..rest.len() / 4) {
+                let start = random.usize(..rest.len());
+                let run: Vec<Message> =
+                    rest.drain(start..rest.len().min(start + random.usize(1..4))).collect();
+                let ack = Rig::ack_of(&reader, MessageAck::STANDARD, &run);
+                rig.call(reader.peer, MessageAck { transaction_id: transaction.clone(), ..ack }).unwrap();
+            }
+            match transaction {
+                Some(id) => drop(rig.transact(reader.peer, &id, TransactionInfo::ROLLBACK).unwrap()),
+                None => held = rest,
+            }
+        }
+        rig.close(&reader);
+        assert_eq!(bodies(&rig.empty("q")), bodies(&held), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_roll_back_does_not_touch_the_rest_of_a_long_list() {
+    let mut rig = Rig::new("");
+    let (reader, messages) = holder_of(&mut rig, 20_000);
+    let steps = (0..1000).flat_map(|n| {
+        let transaction_id = Some(TransactionId::local(&connection(reader.peer), n));
+        let step =
+            |step| TransactionInfo { transaction_id: transaction_id.clone(), step, ..Default::default() };
+        let ack = Rig::ack_of(&reader, MessageAck::INDIVIDUAL, &messages[n as usize % 2 * 10_000..][..1]);
+        let ack = Command::from(MessageAck { transaction_id: transaction_id.clone(), ..ack });
+        [step(TransactionInfo::BEGIN).into(), ack, step(TransactionInfo::ROLLBACK).into()]
+    });
+    let cost = feed(&mut rig, reader.peer, steps);
+    assert!(cost.units < 400_000, "{cost:?}");
+    rig.ack(&reader, MessageAck::STANDARD, &messages);
+}
+
+#[test]
+fn an_unbounded_prefetch_stops_at_its_share_of_memory_and_starves_no_other_consumer() {
+    const LIMIT: usize = 1 << 20;
+    let mut rig = Rig::new("[limits]\nmemory = '1 MiB'");
+    let (greedy, held) = holder_of(&mut rig, 30_000);
+    assert!((1000..10_000).contains(&held.len()), "{}", held.len());
+    assert!((held.len() * 64..LIMIT).contains(&rig.broker.memory.used()));
+
+    // Neither delivered acks nor a transaction's acks make room.
+    let id = rig.begin(greedy.peer);
+    rig.ack(&greedy, MessageAck::DELIVERED, &held);
+    let ack =
+        MessageAck { transaction_id: Some(id.clone()), ..Rig::ack_of(&greedy, MessageAck::STANDARD, &held) };
+    rig.call(greedy.peer, ack).unwrap();
+    rig.advance(1000);
+    assert_eq!(delivered(&rig, &greedy), 0);
+
+    let others = [(); 12].map(|()| rig.reader(greedy.peer, "q"));
+    assert!(others.iter().all(|other| rig.take(other).len() == 999));
+    others.iter().for_each(|other| rig.close(other));
+    rig.transact(greedy.peer, &id, TransactionInfo::COMMIT_ONE_PHASE).unwrap();
+    assert_eq!(held.len() + rig.drain(&greedy).len(), 30_000);
+    assert_eq!(rig.broker.memory.used(), 0);
+}
+
+#[test]
+fn a_consumer_without_memory_has_its_pulls_answered_and_goes_on_when_memory_is_free() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    send(&mut rig, client, (0..5000).map(|n| text("q", n)));
+    let ballast = rig.broker.memory.charge(rig.broker.memory.limit());
+    let (puller, pushed) =
+        (rig.reader_with(client, "q", prefetch(0)), rig.reader_with(client, "q", prefetch(i32::MAX)));
+    rig.commands(client);
+    let pull = MessagePull { consumer_id: Some(puller.id.clone()), timeout: -1, ..Default::default() };
+    (0..1030).for_each(|_| drop(rig.call(client, pull.clone())));
+    assert_eq!((delivered(&rig, &puller), rig.commands(client).len()), (1024, 6));
+    assert_eq!(delivered(&rig, &pushed), 1024);
+    drop(ballast);
+    rig.advance(1000);
+    assert_eq!(delivered(&rig, &pushed), 5000 - 1024);
+}
+
+#[test]
+fn wildcards_cost_only_as_much_as_they_cover() {
+    const COUNT: usize = 2000;
+    for kind in ["queue", "topic"] {
+        let mut rig = Rig::new("");
+        let (subscriber, client) = (rig.client(), rig.client());
+        rig.reader_with(client, "topic://ActiveMQ.Advisory.Consumer.>", prefetch(i32::MAX));
+        let messages = |middle| (0..COUNT).map(move |n| transient(&format!("{kind}://a.{middle}.{n}"), n));
+        let mut units = send(&mut rig, client, messages("old")).units;
+        let (readers, cost) =
+            subscribe(&mut rig, subscriber, (0..COUNT).map(|n| (format!("{kind}://a.*.{n}"), None)));
+        units += cost.units + send(&mut rig, client, messages("new")).units;
+        assert!(readers.iter().all(|it| delivered(&rig, it) == if kind == "queue" { 2 } else { 1 }));
+        rig.broker.disconnect(subscriber);
+        units += settle(&mut rig).units;
+        assert!(units < 2000 * COUNT, "{units}");
+    }
+}
+
+#[test]
+fn wildcards_that_cover_everything_come_and_go_in_slices() {
+    for kind in ["queue", "topic"] {
+        let mut rig = Rig::new("");
+        let (subscriber, client) = (rig.client(), rig.client());
+        send(&mut rig, client, (0..1000).map(|n| transient(&format!("{kind}://a.{n}"), n)));
+        let destinations = rig.broker.destinations.len();
+        let wide = (0..150).map(|n| (format!("{kind}://a.*,b{n}.*"), None));
+        assert!(subscribe(&mut rig, subscriber, wide).1.turns > 3);
+        rig.broker.disconnect(subscriber);
+        assert!(settle(&mut rig).turns > 3);
+        assert_eq!((rig.broker.consumers.len(), rig.broker.destinations.len()), (0, destinations));
+    }
+}
+
+#[test]
+fn a_client_is_not_read_until_its_closed_consumer_is_gone() {
+    let mut rig = Rig::new("");
+    let (reader, _) = holder_of(&mut rig, 30_000);
+    rig.ask(reader.peer, RemoveInfo { object_id: Some(reader.id.to_object()), ..Default::default() });
+    assert!(!rig.broker.accepts_input(reader.peer));
+    while !rig.broker.accepts_input(reader.peer) {
+        rig.turn();
+    }
+    assert!(rig.broker.backlogs.iter().all(|(_, it)| it.waiting() == 30_000 && !it.has_consumers()));
+}

@@ -180,7 +180,7 @@ impl Broker {
         for Enlisted { consumer, count, entries } in acks {
             match consumer.and_then(|key| self.consumers.get_mut(key)) {
                 Some(consumer) => consumer.roll_back(count, entries),
-                None => entries.into_iter().for_each(|entry| self.take_back(entry, 1)),
+                None => self.return_enlisted(entries),
             }
         }
     }
