@@ -72,6 +72,7 @@ pub struct Broker {
     transactions: transaction::Transactions,
     scheduler: scheduler::Scheduler,
     system_producer: advisory::SystemProducer,
+    replays: advisory::Replays,
     statistics: manage::StatisticsRequests,
 }
 
@@ -89,13 +90,14 @@ impl Broker {
     /// Runs the background tasks that are due, one bounded slice of each.
     pub fn work(&mut self) -> Result<(), StoreError> {
         self.continue_closing();
+        self.continue_replays();
         self.resume_yielded();
         for (planned, task) in self.tasks.take_due(self.now, TASKS_PER_TURN) {
             match task {
                 Task::Dispatch(backlog) => self.resume_dispatch(backlog),
                 Task::Browse(consumer) => self.wake(consumer),
-                Task::RetryStarved => {
-                    self.consumers.take_starved().into_iter().for_each(|key| self.wake(key))
+                Task::RetryMemory => {
+                    self.consumers.take_without_memory().into_iter().for_each(|key| self.wake(key))
                 }
                 Task::EndPull(consumer) => self.time_out_pull(consumer, planned),
                 Task::Expire(backlog) => self.sweep_expired(backlog),
@@ -116,7 +118,10 @@ impl Broker {
     /// Returns when the next turn is due if no command arrives. While work is unfinished, that is now.
     pub fn next_deadline(&self) -> Option<Millis> {
         let has_output = self.output.has_output() || self.output.wants_sync();
-        let has_work = self.ready.has_work() || self.budget.has_yielded() || !self.closings.is_empty();
+        let has_work = self.ready.has_work()
+            || self.budget.has_yielded()
+            || !self.closings.is_empty()
+            || !self.replays.is_empty();
         if has_output || has_work || !self.statistics.is_empty() {
             return Some(self.now);
         }

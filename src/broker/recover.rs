@@ -1,17 +1,17 @@
 //! Builds a broker from the state in its store.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::Broker;
 use super::advisory::SystemProducer;
-use super::backlog::{Durable, Filter, GroupShare, Role};
+use super::backlog::{Durable, Filter, GroupShare, Role, Survey};
 use super::commit::{Ids, StoreHandle};
 use super::consume::compile_selector;
 use super::memory::Memory;
 use super::table::{BacklogKey, DestinationKey};
 use crate::command::{ConnectionId, Millis, Text};
 use crate::config::{Settings, Storage};
-use crate::store::{Id, Metadata, Recovered, RecoveredReader, Store, StoreError};
+use crate::store::{Id, Metadata, Recovered, RecoveredReader, SeqSet, Store, StoreError};
 
 /// Without a disk, the store holds the backlogs in memory. The broker itself then keeps to an eighth of the limit.
 const MEMORY_SHARE_WITHOUT_DISK: u64 = 8;
@@ -53,6 +53,7 @@ impl Broker {
             routing: Default::default(),
             durables: Default::default(),
             closings: Default::default(),
+            replays: Default::default(),
             transactions: Default::default(),
             scheduler: Default::default(),
             statistics: Default::default(),
@@ -65,6 +66,7 @@ impl Broker {
         let mut readers: HashMap<Id, RecoveredReader> =
             recovered.readers.into_iter().map(|reader| (reader.owner, reader)).collect();
         let (mut logs, mut backlogs, mut transactions) = (HashMap::new(), HashMap::new(), Vec::new());
+        let mut needs = BTreeMap::<Id, Vec<(BacklogKey, SeqSet)>>::new();
         for (id, metadata) in recovered.metadata {
             let reader = readers.remove(&id);
             let topic = reader.as_ref().and_then(|reader| logs.get(&reader.log).copied());
@@ -93,9 +95,14 @@ impl Broker {
                 }
             };
             if let (Some(destination), Some(reader)) = (destination, reader) {
-                backlogs.insert(reader.id, self.recover_backlog(destination, &reader, role, is_paused)?);
+                let key = self.recover_backlog(destination, reader.id, role, is_paused);
+                backlogs.insert(reader.id, key);
+                if !reader.needs.is_empty() {
+                    needs.entry(reader.log).or_default().push((key, reader.needs));
+                }
             }
         }
+        needs.into_iter().try_for_each(|(log, needs)| self.fill_backlogs(log, &needs))?;
 
         let recovered: Vec<DestinationKey> = self.destinations.iter_from(0).map(|(key, _)| key).collect();
         recovered.into_iter().for_each(|key| self.complete_destination(key));
@@ -110,23 +117,38 @@ impl Broker {
     fn recover_backlog(
         &mut self,
         destination: DestinationKey,
-        reader: &RecoveredReader,
+        reader: Id,
         role: Role,
         is_paused: bool,
-    ) -> Result<BacklogKey, StoreError> {
-        let key = self.insert_backlog(destination, reader.id, role);
+    ) -> BacklogKey {
+        let key = self.insert_backlog(destination, reader, role);
         let backlog = &mut self.backlogs[key];
         backlog.set_paused(is_paused);
-        backlog.adopt(&reader.needs, &mut self.store)?;
         if let Role::Durable(durable) = backlog.role() {
             // A selector that no longer compiles matches everything, because too much is better than a loss.
             let selector = compile_selector(durable.selector.as_ref(), false).ok().flatten();
             backlog.set_filter(Filter { selector: selector.map(|(_, selector)| selector), no_local: None });
         }
-        if backlog.depth() > 0 && !matches!(backlog.role(), Role::History) {
-            backlog.watch_expiry(key, self.now, self.now, &mut self.tasks);
-        }
         self.durables.insert(key, backlog);
-        Ok(key)
+        key
+    }
+
+    /// Gives the backlogs of one log their messages. If there are several, one walk over the index serves them all.
+    fn fill_backlogs(&mut self, log: Id, needs: &[(BacklogKey, SeqSet)]) -> Result<(), StoreError> {
+        let readers = needs.iter().map(|(key, seqs)| (&self.backlogs[*key], seqs));
+        // An index that cannot be read stops the start only if a policy needs it.
+        let survey = (needs.len() > 1).then(|| Survey::of(log, readers, &mut self.store).ok()).flatten();
+        for (key, seqs) in needs {
+            let backlog = &mut self.backlogs[*key];
+            match &survey {
+                Some(survey) => survey.fill(backlog, seqs),
+                None => backlog.adopt(seqs, &mut self.store)?,
+            }
+            let deadline = survey.as_ref().map_or(Some(self.now), |survey| survey.deadline_of(seqs));
+            if let Some(deadline) = deadline.filter(|_| !matches!(backlog.role(), Role::History)) {
+                backlog.watch_expiry(*key, deadline, self.now, &mut self.tasks);
+            }
+        }
+        Ok(())
     }
 }

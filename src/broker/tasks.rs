@@ -15,7 +15,7 @@ pub enum Task {
     /// Sends a browser its next messages.
     Browse(ConsumerKey),
     /// Wakes the consumers that have found no memory for more messages in flight.
-    RetryStarved,
+    RetryMemory,
     /// Ends a pull that has timed out.
     EndPull(ConsumerKey),
     /// Sweeps a backlog for expired messages.

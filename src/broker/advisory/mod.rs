@@ -2,7 +2,9 @@
 
 mod events;
 mod replay;
+mod replays;
 mod system_producer;
 mod topics;
 
+pub use replays::Replays;
 pub use system_producer::SystemProducer;

@@ -92,6 +92,8 @@ pub struct Bindings {
     sole: Option<BindingKey>,
     /// The bindings that have both room and reserved messages. Some may have left since.
     pub(super) owed: Vec<BindingKey>,
+    /// The messages that are no longer reserved, and do not wait again yet. No list is empty.
+    pub(super) cancelled: Vec<Reserved>,
     /// For each lane, the messages that have come back since the cursors were last moved back.
     returned: BTreeMap<usize, SeqSet>,
     pub(super) groups: Option<Box<Groups>>,

@@ -61,7 +61,7 @@ pub struct Consumer {
     pub(super) in_flight: InFlightList,
     share: Share,
     /// Whether the consumer is in the list of those that wait for memory.
-    pub(super) is_starved: bool,
+    pub(super) lacks_memory: bool,
     /// Whether the client has closed the consumer, which only remains to be unbound.
     pub(super) is_closing: bool,
     pull: Pull,
@@ -101,7 +101,7 @@ impl Consumer {
             info: Box::new(info),
             interest,
             share: Share::new(matches!(reading, Reading::Tracked)),
-            is_starved: false,
+            lacks_memory: false,
             is_closing: false,
             stale_bindings: 0,
             reading,
@@ -203,7 +203,7 @@ impl Consumer {
 
     /// Whether deliveries have stopped for lack of memory.
     pub fn is_out_of_memory(&self) -> bool {
-        self.is_starved && self.room_in_share() == 0
+        self.lacks_memory && self.room_in_share() == 0
     }
 
     /// Updates the charge for the messages in flight.

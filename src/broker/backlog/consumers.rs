@@ -20,14 +20,14 @@ use crate::command::{Delivery, Millis};
 const BROWSE_BYTES_PER_SLICE: usize = 512 << 10;
 /// A peer may have thousands of stalled consumers, and is asked about after each read.
 const STALLED_LOOKS_MAX: usize = 64;
-const STARVED_RETRY_DELAY: Millis = 250;
+const MEMORY_RETRY_DELAY: Millis = 250;
 
 #[derive(Default)]
 pub struct Consumers {
     pub(super) table: Table<OfConsumer, Consumer>,
     pub(super) congestion: Congestion,
     /// The consumers whose share of memory could not grow.
-    pub(super) starved: Vec<ConsumerKey>,
+    pub(super) without_memory: Vec<ConsumerKey>,
     retry_at: Option<Millis>,
     /// A dispatch keeps its list of cursors here, to reuse the allocation.
     pub(super) active_cursors: Vec<usize>,
@@ -83,17 +83,18 @@ impl Consumers {
 
     /// Plans another try for the consumers that have found no memory, because nothing reports that memory is freed.
     #[inline]
-    pub fn watch_starved(&mut self, now: Millis, tasks: &mut Tasks) {
-        if !self.starved.is_empty() {
-            tasks.plan_once(&mut self.retry_at, now + STARVED_RETRY_DELAY, Task::RetryStarved);
+    pub fn plan_memory_retry(&mut self, now: Millis, tasks: &mut Tasks) {
+        if !self.without_memory.is_empty() {
+            tasks.plan_once(&mut self.retry_at, now + MEMORY_RETRY_DELAY, Task::RetryMemory);
         }
     }
 
     /// Returns the consumers that have found no memory since the last call.
-    pub fn take_starved(&mut self) -> Vec<ConsumerKey> {
+    pub fn take_without_memory(&mut self) -> Vec<ConsumerKey> {
         self.retry_at = None;
-        self.starved.retain(|key| self.table.get_mut(*key).map(|it| it.is_starved = false).is_some());
-        std::mem::take(&mut self.starved)
+        self.without_memory
+            .retain(|key| self.table.get_mut(*key).map(|it| it.lacks_memory = false).is_some());
+        std::mem::take(&mut self.without_memory)
     }
 
     /// Binds a consumer to a backlog. The binding is blocked until the consumer is woken.

@@ -115,8 +115,8 @@ impl<O> Dispatching<'_, O> {
             if consumer.has_memory(self.memory) {
                 return true;
             }
-            if !std::mem::replace(&mut consumer.is_starved, true) {
-                self.consumers.starved.push(binding.consumer);
+            if !std::mem::replace(&mut consumer.lacks_memory, true) {
+                self.consumers.without_memory.push(binding.consumer);
             }
         }
         if !std::mem::replace(&mut binding.is_blocked, true) {
@@ -170,7 +170,12 @@ impl Backlog {
     }
 
     fn offer_all(&mut self, context: &mut Dispatching<'_, impl OutputSink>) -> Result<(), StoreError> {
-        if self.is_paused || self.bindings.is_empty() || self.holds > 0 {
+        if self.bindings.has_cancelled() {
+            let count = self.bindings.restore_cancelled(UNITS_PER_DISPATCH / (2 * PUSH), &mut self.lanes);
+            context.outcome.overhead += count * 2 * PUSH;
+            context.outcome.is_interrupted = self.bindings.has_cancelled();
+        }
+        if context.outcome.is_interrupted || self.is_paused || self.bindings.is_empty() || self.holds > 0 {
             return Ok(());
         }
         if self.bindings.has_returned() {

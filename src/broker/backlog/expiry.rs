@@ -10,6 +10,7 @@ pub struct Expiry {
     pub(super) planned: Option<Millis>,
     /// Whether any message of the backlog has had a time to live.
     pub(super) is_needed: bool,
+    pub(super) has_begun: bool,
     /// The lane and the sequence at which the current sweep continues.
     pub(super) position: (usize, Seq),
     /// The earliest deadline among the messages that the current sweep has left in place.
@@ -18,7 +19,7 @@ pub struct Expiry {
 
 impl Expiry {
     pub fn is_sweeping(&self) -> bool {
-        self.position != (0, 0)
+        self.has_begun
     }
 
     /// Plans a sweep for a message that expires at `deadline`. A `period` of 0 turns sweeps off.
@@ -41,7 +42,7 @@ impl Expiry {
 
     /// Returns the deadline that the next sweep is for.
     pub fn end_sweep(&mut self) -> Option<Millis> {
-        self.position = (0, 0);
+        (self.has_begun, self.position) = (false, (0, 0));
         self.earliest.take()
     }
 }

@@ -42,9 +42,9 @@ impl Reserved {
         self.0[lane].push_back(seq);
     }
 
-    /// Returns every message with its lane.
-    pub fn into_seqs(self) -> impl Iterator<Item = (usize, Seq)> {
-        self.0.into_iter().enumerate().flat_map(|(lane, seqs)| seqs.into_iter().map(move |seq| (lane, seq)))
+    /// Removes the first message of any lane, and returns it with its lane.
+    pub fn pop(&mut self) -> Option<(usize, Seq)> {
+        self.0.iter_mut().enumerate().find_map(|(lane, seqs)| Some((lane, seqs.pop_front()?)))
     }
 }
 

@@ -5,6 +5,12 @@ use crate::store::{Seq, SeqSet};
 /// JMS has ten priorities.
 pub const LANES_MAX: usize = 10;
 
+/// The lane of the highest priority comes first.
+#[inline]
+pub fn lane_of(priority: u8) -> u8 {
+    9 - priority.min(9)
+}
+
 /// The messages of one priority, or of all priorities if the policy ignores them.
 #[derive(Default)]
 pub struct Lane {

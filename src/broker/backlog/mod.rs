@@ -30,6 +30,7 @@ mod role;
 mod share;
 mod state;
 mod stream;
+mod survey;
 
 pub use bindings::Interest;
 pub use browse::{Browse, Browsed};
@@ -44,3 +45,4 @@ pub use lane::Slot;
 pub use ready::ReadyLists;
 pub use role::{Durable, Filter, Role};
 pub use state::{Backlog, Backlogs};
+pub use survey::Survey;

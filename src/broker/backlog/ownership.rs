@@ -1,18 +1,19 @@
 //! Gives message groups their owners, and takes them away again.
 
 use super::bindings::Bindings;
-use super::groups::Group;
+use super::groups::{Group, Reserved};
 use super::lane::{LANES_MAX, Lane};
 use crate::broker::table::BindingKey;
 use crate::command::{Millis, Text};
 use crate::store::Seq;
 
+/// This many cancelled reservations wait again at once. The next dispatches see to the rest, before all else.
+const CANCELLED_AT_ONCE: usize = 64;
+
 impl Bindings {
     pub(super) fn reserved_count(&self) -> u64 {
-        match self.groups {
-            None => 0,
-            Some(_) => self.table.iter().map(|(_, binding)| binding.reserved.len() as u64).sum(),
-        }
+        let owners = self.groups.iter().flat_map(|_| self.table.iter());
+        owners.map(|(_, binding)| &binding.reserved).chain(&self.cancelled).map(|it| it.len() as u64).sum()
     }
 
     /// Counts the groups that have an owner.
@@ -172,10 +173,31 @@ impl Bindings {
     }
 
     fn cancel_reservations_of(&mut self, key: BindingKey, lanes: &mut [Lane]) {
-        for (lane, seq) in std::mem::take(&mut self.table[key].reserved).into_seqs() {
+        let reserved = std::mem::take(&mut self.table[key].reserved);
+        if !reserved.is_empty() {
+            let at_once = if self.has_cancelled() { 0 } else { CANCELLED_AT_ONCE };
+            self.cancelled.push(reserved);
+            self.restore_cancelled(at_once, lanes);
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_cancelled(&self) -> bool {
+        !self.cancelled.is_empty()
+    }
+
+    /// Makes up to `count` messages wait again whose reservations were cancelled. Returns how many there were.
+    pub(super) fn restore_cancelled(&mut self, count: usize, lanes: &mut [Lane]) -> usize {
+        let mut restored = 0;
+        while restored < count
+            && let Some((lane, seq)) = self.cancelled.last_mut().and_then(Reserved::pop)
+        {
+            self.cancelled.pop_if(|rest| rest.is_empty());
             lanes[lane].waiting.insert(seq);
             self.revisit(lane, seq);
+            restored += 1;
         }
+        restored
     }
 
     /// Returns whether any message had been passed over.

@@ -9,7 +9,7 @@ use super::bodies::Bodies;
 use super::correlation::CorrelationIndex;
 use super::duplicates::Duplicates;
 use super::expiry::Expiry;
-use super::lane::{LANES_MAX, Lane, Slot};
+use super::lane::{LANES_MAX, Lane, Slot, lane_of};
 use super::role::{Filter, Role};
 use crate::broker::commit::{CommitNumber, PendingOutput, Releases, StoreHandle, summary_of};
 use crate::broker::memory::{Memory, MessageRef};
@@ -33,7 +33,7 @@ pub struct Backlog {
     /// The lane of the highest priority comes first.
     pub(super) lanes: Box<[Lane]>,
     /// The payload of the live messages. After a restart it is counted again only if a policy depends on it.
-    bytes: u64,
+    pub(super) bytes: u64,
     pub(super) bodies: Bodies,
     pub(super) bindings: Bindings,
     expiry: Expiry,
@@ -240,7 +240,7 @@ impl Backlog {
 
     #[inline]
     pub fn slot_of(&self, summary: &Summary) -> Slot {
-        let lane = if self.lanes.len() > 1 { 9 - summary.priority.min(9) } else { 0 };
+        let lane = if self.lanes.len() > 1 { lane_of(summary.priority) } else { 0 };
         Slot { seq: summary.seq, size: summary.size, lane }
     }
 
@@ -280,12 +280,17 @@ impl Backlog {
         !self.is_dirty && !self.bindings.is_empty() && seq < self.visible_end()
     }
 
-    /// Adds messages that the store has for the reader already. The index is read only if a policy needs it.
-    pub fn adopt(&mut self, seqs: &SeqSet, store: &mut StoreHandle) -> Result<(), StoreError> {
-        let counts_bytes = match self.role {
+    /// Whether a policy depends on the payload of the live messages.
+    pub(super) fn counts_bytes(&self) -> bool {
+        match self.role {
             Role::History => self.policy.retention.is_some_and(|retention| retention.bytes.is_some()),
             _ => self.policy.max_bytes.is_some(),
-        };
+        }
+    }
+
+    /// Adds messages that the store has for the reader already. The index is read only if a policy needs it.
+    pub fn adopt(&mut self, seqs: &SeqSet, store: &mut StoreHandle) -> Result<(), StoreError> {
+        let counts_bytes = self.counts_bytes();
         if let ([lane], false) = (&mut *self.lanes, counts_bytes) {
             *lane = Lane { live: seqs.clone(), waiting: seqs.clone() };
             return Ok(());
@@ -349,6 +354,11 @@ impl Backlog {
         self.bindings.cancel_reservations(&mut self.lanes)
     }
 
+    /// Whether messages that were reserved have yet to be made to wait again. A dispatch does that.
+    pub fn has_cancelled(&self) -> bool {
+        self.bindings.has_cancelled()
+    }
+
     /// Removes a claimed message for good.
     pub fn settle(&mut self, slot: Slot, releases: &mut Releases<'_>) {
         self.settle_run(slot.lane.into(), slot.seq..slot.seq + 1, slot.size.into(), releases);
@@ -398,12 +408,20 @@ impl Backlog {
         self.expiry.is_sweeping()
     }
 
-    /// Returns the next `count` waiting messages of the sweep, and moves the sweep past them.
+    /// Returns the next `count` waiting messages of the sweep, and moves the sweep past them. While reservations are
+    /// being cancelled, the slice goes to that instead.
     pub fn begin_sweep_slice(&mut self, count: usize) -> Vec<Seq> {
+        self.expiry.planned = None;
+        self.expiry.has_begun = true;
+        if self.expiry.position == (0, 0) {
+            self.bindings.restore_cancelled(count, &mut self.lanes);
+            if self.bindings.has_cancelled() {
+                return Vec::new();
+            }
+        }
         let (lane, from) = self.expiry.position;
         let seqs: Vec<Seq> = self.lanes[lane].waiting.iter_from(from).take(count).collect();
         self.expiry.position = seqs.last().map_or((lane + 1, 0), |last| (lane, last + 1));
-        self.expiry.planned = None;
         seqs
     }
 

@@ -130,7 +130,7 @@ impl Broker {
             self.destinations[backlog.destination()].note_activity(self.now);
             if !backlog.is_durable() {
                 self.close_subscription(key);
-            } else if backlog.has_consumers() {
+            } else if backlog.has_consumers() || backlog.has_cancelled() {
                 self.ready.mark_dirty(key, backlog);
             }
             self.budget.charge(UNBIND + self.destinations.take_work());

@@ -97,7 +97,7 @@ impl Broker {
         backlog.dispatch(&mut context, &mut self.tasks);
         let mut units = context.outcome.units();
         let Outcome { delivered, rejects, consumed, mut is_interrupted, .. } = context.outcome;
-        self.consumers.watch_starved(self.now, &mut self.tasks);
+        self.consumers.plan_memory_retry(self.now, &mut self.tasks);
         let (destination, is_subscriber) = (backlog.destination(), !backlog.is_durable());
         let watches_pace = backlog.policy().advisory_for_slow_consumers;
         if backlog.has_groups() {

@@ -42,6 +42,10 @@ impl Destinations {
         self.by_name.get(name).copied()
     }
 
+    pub fn get(&self, key: DestinationKey) -> Option<&DestinationState> {
+        self.table.get(key)
+    }
+
     pub fn get_mut(&mut self, key: DestinationKey) -> Option<&mut DestinationState> {
         self.table.get_mut(key)
     }

@@ -2,6 +2,7 @@
 
 use super::rig::*;
 use crate::broker::PeerId;
+use crate::broker::backlog::{Backlog, Role};
 use crate::broker::budget::UNITS_PER_TURN;
 
 /// Commands, their overdraft and dispatch each have an allowance. No turn in these tests uses them all.
@@ -412,4 +413,97 @@ fn a_client_is_not_read_until_its_closed_consumer_is_gone() {
         rig.turn();
     }
     assert!(rig.broker.backlogs.iter().all(|(_, it)| it.waiting() == 30_000 && !it.has_consumers()));
+}
+
+#[test]
+fn many_reservations_are_cancelled_in_slices_and_keep_their_order() {
+    const COUNT: usize = 40_000;
+    let mut rig = Rig::with_policy("expire_messages_period = '1s'");
+    let client = rig.client();
+    let owner = rig.reader_with(client, "q", prefetch(1));
+    rig.send(client, in_group("g", 0, 0));
+    let other = rig.reader(client, "q");
+    let last = Message { expiration: rig.now + 500, ..in_group("g", 0, "expires") };
+    send(&mut rig, client, (1..COUNT).map(|n| in_group("g", 0, n)).chain([last]));
+    let waiting = |rig: &Rig| rig.broker.backlogs.iter().map(|(_, it)| it.waiting()).sum::<u64>();
+    assert_eq!(waiting(&rig), 0);
+
+    rig.now += 1001;
+    rig.broker.set_time(rig.now);
+    rig.broker.work().unwrap();
+    assert!((1..10_000).contains(&waiting(&rig)));
+    settle(&mut rig);
+    assert_eq!(bodies(&rig.empty("ActiveMQ.DLQ")), ["expires"]);
+
+    rig.ask(client, RemoveInfo { object_id: Some(owner.id.to_object()), ..Default::default() });
+    assert!(waiting(&rig) < 10_000);
+    settle(&mut rig);
+    assert_eq!(bodies(&rig.drain(&other)), numbers(0..COUNT));
+}
+
+#[test]
+fn a_restart_walks_the_index_of_a_topic_once_for_all_its_subscriptions() {
+    const COUNT: usize = 600;
+    for keys in ["", "prioritized_messages = true", "max_bytes = '1 MiB'"] {
+        let mut rig = Rig::with_policy(keys);
+        let client = rig.client_as("c", "", "").unwrap();
+        for step in 1..=20 {
+            let selector = Some(format!("n % {step} = 0").into());
+            let name = Some(step.to_string().into());
+            let reader = rig.reader_with(client, "topic://t", |it| {
+                (it.selector, it.subscription_name) = (selector, name)
+            });
+            rig.close(&reader);
+        }
+        let message = |n: usize| Message { priority: (n % 7) as i8, ..numbered("topic://t", n as i32) };
+        send(&mut rig, client, (0..COUNT).map(message));
+        let state = |rig: &Rig| -> Vec<_> {
+            let lanes = |it: &Backlog| it.lanes().iter().map(|lane| lane.live().clone()).collect::<Vec<_>>();
+            let bytes = |it: &Backlog| it.policy().max_bytes.map(|_| it.bytes());
+            rig.broker.backlogs.iter().map(|(_, it)| (it.reader(), lanes(it), bytes(it))).collect()
+        };
+        let before = state(&rig);
+        rig.traffic();
+        let mut rig = rig.restart();
+        rig.advance(100_000);
+        assert_eq!((rig.traffic().summarized, state(&rig)), (COUNT, before));
+    }
+}
+
+#[test]
+fn messages_that_several_subscriptions_share_still_expire_after_a_restart() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    for name in ["one", "two"] {
+        let reader = rig.reader_with(client, "topic://t", durable(name));
+        rig.close(&reader);
+    }
+    let expiring =
+        [50_000, 200_000].map(|after| Message { expiration: rig.now + after, ..text("topic://t", "x") });
+    rig.send_all(client, expiring.into_iter().chain([text("topic://t", "stays")]));
+    let mut rig = rig.restart();
+    for (wait, left) in [(40_000, 3), (60_000, 2), (200_000, 1)] {
+        rig.advance(wait);
+        let subscriptions =
+            rig.broker.backlogs.iter().filter(|(_, it)| matches!(it.role(), Role::Durable(_)));
+        assert_eq!(subscriptions.map(|(_, it)| it.depth()).collect::<Vec<_>>(), [left; 2]);
+    }
+}
+
+#[test]
+fn a_long_replay_of_advisories_is_sliced_and_skips_what_has_gone_since() {
+    let mut rig = Rig::new("");
+    let (client, leaver, watcher) = (rig.client(), rig.client(), rig.client());
+    subscribe(&mut rig, client, (0..5000).map(|_| ("q".into(), None)));
+    rig.reader(leaver, "q");
+    let info = rig.consumer_info(watcher, "topic://ActiveMQ.Advisory.Consumer.>");
+    let reader = Reader { peer: watcher, id: info.consumer_id.clone().unwrap() };
+    rig.ask(watcher, ConsumerInfo { prefetch_size: i32::MAX, ..info });
+    rig.broker.disconnect(leaver);
+    rig.turn();
+    assert!(!rig.broker.accepts_input(watcher));
+    settle(&mut rig);
+    assert!(rig.broker.accepts_input(watcher));
+    let is_new = |it: &&Message| matches!(it.data_structure.as_deref(), Some(Command::ConsumerInfo(_)));
+    assert_eq!(rig.take(&reader).iter().filter(is_new).count(), 5000);
 }
