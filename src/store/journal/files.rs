@@ -171,6 +171,7 @@ impl Files {
     /// Atomically and durably replaces the file `old` with the finished file `new`.
     pub fn replace(&mut self, new: FileName, old: FileName) -> Result<(), StoreError> {
         self.sync(new)?;
+        self.check_lock()?;
         self.with_reserve("rename", new, 0, |disk| disk.rename(new, old))?;
         self.sync_directory()
     }

@@ -53,6 +53,7 @@ pub fn repair(directory: &Path, target: Option<&Path>) -> Result<Repair, StoreEr
     drop(files);
     let mut files = Files::new(Box::new(OsDisk::open(directory)?), 0);
     let report = if is_built { None } else { Some(build_in(&mut files, &repair_dir)?) };
+    files.check_lock()?;
     let original =
         swap(directory, &repair_dir).map_err(StoreError::io("put the repaired store in", directory))?;
     Ok(Repair { report, original: Some(original) })
