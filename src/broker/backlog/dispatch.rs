@@ -524,11 +524,11 @@ impl Backlog {
         let redeliveries = self.redeliveries(slot.seq);
         let mut message: &Message = self.bodies.get(slot.seq).expect("it is loaded");
         let flagged;
-        if let (Some(group), Role::Queue) = (&message.group_id, &self.role) {
-            if self.bindings.enter_group(group, message.group_sequence < 0, binding, slot.seq, context.now) {
-                flagged = Message { group_first_for_consumer: true, ..message.clone() };
-                message = &flagged;
-            }
+        if let (Some(group), Role::Queue) = (&message.group_id, &self.role)
+            && self.bindings.enter_group(group, message.group_sequence < 0, binding, slot.seq, context.now)
+        {
+            flagged = Message { group_first_for_consumer: true, ..message.clone() };
+            message = &flagged;
         }
 
         let consumer = &mut context.consumers.table[self.bindings.table[binding].consumer];

@@ -127,12 +127,40 @@ fn all_subscribers_refer_to_one_copy_of_a_stored_message_which_counts_once() {
         wire.put(subscription(wire));
         wire.flush();
     }
+    assert_share_one_body(&mut rig, 8);
+    assert!(wires.iter_mut().all(|wire| rig.next_body(wire).len() == LEN));
+}
+
+#[test]
+fn stomp_subscribers_refer_to_one_copy_of_a_stored_text() {
+    let directory = TempDir::new().unwrap();
+    let mut settings = Settings::default().listen("stomp://127.0.0.1:0?socketBufferSize=65536").unwrap();
+    settings.storage = Storage::Directory(directory.path().into());
+    let mut rig = Rig { server: Server::new(settings).unwrap() };
+    let visit = |rig: &mut Rig, name: usize, frames: &str| {
+        let mut wire = rig.dial();
+        wire.output.put(format!("CONNECT\nclient-id:{name}\n\n\0{frames}").as_bytes());
+        rig.until(|_| wire.flush().then_some(()));
+        wire
+    };
+    let leave = |rig: &mut Rig, name: usize, frames: &str| {
+        let mut wire = visit(rig, name, &format!("{frames}DISCONNECT\nreceipt:1\n\n\0"));
+        rig.until(|_| wire.stream.read_to_end(&mut wire.input).ok());
+    };
+    let subscribe = "SUBSCRIBE\nid:1\ndestination:/topic/t\nactivemq.subscriptionName:s\n\n\0";
+    (0..8).for_each(|name| leave(&mut rig, name, subscribe));
+    leave(&mut rig, 8, &format!("SEND\ndestination:/topic/t\npersistent:true\n\n{}\0", "x".repeat(LEN)));
+    let _wires: Vec<_> = (0..8).map(|name| visit(&mut rig, name, subscribe)).collect();
+    assert_share_one_body(&mut rig, 8);
+}
+
+/// Waits until that many connections have a body in their output.
+fn assert_share_one_body(rig: &mut Rig, connections: usize) {
     let ends = rig.until(|rig| {
         let ends =
             rig.survey(|it| it.transport.output.bodies.back().map(|(_, body)| body.as_ptr_range().end));
-        Some(ends.into_iter().flatten().collect::<Vec<_>>()).filter(|ends| ends.len() == 8)
+        Some(ends.into_iter().flatten().collect::<Vec<_>>()).filter(|ends| ends.len() == connections)
     });
     assert!(ends.iter().all(|end| *end == ends[0]));
     assert!(rig.server.peers.cx.large.held() < 2 * MIB);
-    assert!(wires.iter_mut().all(|wire| rig.next_body(wire).len() == LEN));
 }
