@@ -192,7 +192,7 @@ impl Broker {
         self.clients.get(peer).is_some_and(Client::has_yielded)
     }
 
-    /// Takes a peer's next command in this turn after all. It is for the last acks of a peer that is about to go.
+    /// Takes a peer's next command in this turn after all. It is for acks that cannot wait, as when the peer is about to go.
     pub fn cancel_yield(&mut self, peer: PeerId) {
         if self.has_yielded(peer) {
             self.clients[peer].end_wait();

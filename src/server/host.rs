@@ -199,6 +199,8 @@ impl Server {
     /// The ack is written in the next turn. If the process dies before that, the message is delivered again.
     pub fn acknowledge(&mut self, consumer: &HostConsumer, message: &Message) -> Result<(), ServerError> {
         self.check_open(consumer.peer)?;
+        // The ack must be in the next commit, even if the budget of this turn is spent.
+        self.core.broker.iter_mut().for_each(|broker| broker.cancel_yield(consumer.peer));
         self.submit(consumer.peer, ack(consumer, message.wire(), MessageAck::INDIVIDUAL));
         Ok(())
     }

@@ -255,11 +255,28 @@ impl Bindings {
                 }
             }
         }
+        if self.cursors.capacity() > 8 * (self.cursors.len() + IDLE_CURSORS_MAX) {
+            self.compact_cursors();
+        }
         if binding.is_exclusive {
             self.successors.remove(&(Reverse(binding.priority), binding.arrival));
         }
         if self.exclusive == Some(key) {
             self.exclusive = self.successors.values().next().copied();
+        }
+    }
+
+    /// Closes the gaps that cursors have left, because each dispatch walks the whole slab.
+    #[cold]
+    fn compact_cursors(&mut self) {
+        let mut moves = BTreeMap::new();
+        self.cursors.compact(|_, from, to| moves.insert(from, to).is_none());
+        self.cursors.shrink_to_fit();
+        self.cursors_by_selector.shrink_to_fit();
+        let of_bindings = self.table.values_mut().map(|binding| &mut binding.cursor);
+        let others = self.cursors_by_selector.values_mut().chain(&mut self.plain_cursor);
+        for index in of_bindings.chain(others).chain(&mut self.idle_cursors) {
+            *index = moves.get(index).copied().unwrap_or(*index);
         }
     }
 

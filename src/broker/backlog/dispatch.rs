@@ -61,6 +61,8 @@ pub struct Outcome {
     pub consumed: Vec<Message>,
     /// How many cursors one read of the last message has prefiltered. As many share the cost of the next message.
     prefiltered_per_read: usize,
+    /// The earliest deadline among the messages that were reserved. A sweep may not have seen them.
+    reserved_deadline: Option<Millis>,
     /// Whether a cursor ran out of budget.
     is_unfinished: bool,
     /// Whether the slice ended before the work did. The backlog is still dirty, and the broker must list it again.
@@ -154,6 +156,9 @@ impl Backlog {
                 Some(context.now + READ_RETRY_DELAY)
             }
         };
+        if let Some(deadline) = context.outcome.reserved_deadline {
+            self.watch_expiry(context.key, deadline, context.now, tasks);
+        }
         if let Some(at) = resume_at {
             tasks.plan_once(&mut self.resumes_at, at, Task::Dispatch(context.key));
         }
@@ -413,6 +418,12 @@ impl Backlog {
                     self.deliver(slot, owner, context);
                 }
             } else {
+                let deadline = &mut context.outcome.reserved_deadline;
+                *deadline = deadline
+                    .iter()
+                    .copied()
+                    .chain((message.expiration > 0).then_some(message.expiration))
+                    .min();
                 self.lanes[lane].waiting.remove(seq);
                 self.bindings.reserve(group, lane, seq);
                 self.charge_cursors(lane, seq, cost, context);

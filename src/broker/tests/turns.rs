@@ -423,8 +423,8 @@ fn many_reservations_are_cancelled_in_slices_and_keep_their_order() {
     let owner = rig.reader_with(client, "q", prefetch(1));
     rig.send(client, in_group("g", 0, 0));
     let other = rig.reader(client, "q");
-    let last = Message { expiration: rig.now + 500, ..in_group("g", 0, "expires") };
-    send(&mut rig, client, (1..COUNT).map(|n| in_group("g", 0, n)).chain([last]));
+    let last = [500, 5000].map(|after| Message { expiration: rig.now + after, ..in_group("g", 0, after) });
+    send(&mut rig, client, (1..COUNT).map(|n| in_group("g", 0, n)).chain(last));
     let waiting = |rig: &Rig| rig.broker.backlogs.iter().map(|(_, it)| it.waiting()).sum::<u64>();
     assert_eq!(waiting(&rig), 0);
 
@@ -433,7 +433,9 @@ fn many_reservations_are_cancelled_in_slices_and_keep_their_order() {
     rig.broker.work().unwrap();
     assert!((1..10_000).contains(&waiting(&rig)));
     settle(&mut rig);
-    assert_eq!(bodies(&rig.empty("ActiveMQ.DLQ")), ["expires"]);
+    assert_eq!(bodies(&rig.empty("ActiveMQ.DLQ")), ["500"]);
+    rig.advance(6000);
+    assert_eq!(bodies(&rig.empty("ActiveMQ.DLQ")), ["5000"]);
 
     rig.ask(client, RemoveInfo { object_id: Some(owner.id.to_object()), ..Default::default() });
     assert!(waiting(&rig) < 10_000);

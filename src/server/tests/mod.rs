@@ -6,6 +6,7 @@ mod limits;
 mod options;
 #[cfg(feature = "admin")]
 mod recovery;
+mod yielding;
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read};
