@@ -4,6 +4,7 @@ use super::Broker;
 use super::client::{Client, Reply, Request, Wait};
 use super::commit::Output;
 use super::peer::{Closing, PeerId};
+use super::space::Resource;
 use crate::command::{
     Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
     IntegerResponse, KeepAliveInfo, Message, Nested, ObjectId, Response,
@@ -77,7 +78,7 @@ impl Broker {
     }
 
     #[inline(always)]
-    fn execute(&mut self, peer: PeerId, command: Command) {
+    pub(super) fn execute(&mut self, peer: PeerId, command: Command) {
         let request = self.request(peer, &command);
         let outcome = match command {
             _ if !self.clients[peer].is_logged_in() => self.apply_before_login(peer, command),
@@ -92,6 +93,7 @@ impl Broker {
     fn apply(&mut self, peer: PeerId, command: Command) -> Result<Reply, Failure> {
         match command {
             Command::TransactionInfo(info) => return self.control_transaction(peer, &info),
+            Command::Message(message) => return self.send_and_credit(peer, message),
             Command::MessagePull(pull) => self.pull(peer, &pull),
             Command::ConsumerControl(control) => self.set_prefetch(peer, &control),
             Command::SessionInfo(info) => self.add_session(peer, &info),
@@ -196,6 +198,7 @@ impl Broker {
     pub fn cancel_yield(&mut self, peer: PeerId) {
         if self.has_yielded(peer) {
             self.clients[peer].end_wait();
+            self.note_changed(Resource::Client(peer));
         }
     }
 
@@ -219,7 +222,7 @@ impl Broker {
     }
 
     fn respond(&mut self, request: &Request, outcome: Result<Reply, Failure>) {
-        let Some(client) = self.clients.get_mut(request.peer) else { return };
+        let Some(client) = self.clients.get(request.peer) else { return };
         self.is_urgent = true;
         let (header, correlation_id) = (Header::default(), request.header.command_id);
         let response: Command = match outcome {
@@ -236,15 +239,16 @@ impl Broker {
                 if request.header.response_required {
                     ExceptionResponse { header, correlation_id, exception }.into()
                 } else {
-                    if let Some(id) = &request.transaction {
-                        self.transactions.set_rollback_only(id, request.peer, &failure);
-                    }
-                    ConnectionError { header, exception, connection_id: client.connection_id().cloned() }
-                        .into()
+                    let connection_id = client.connection_id().cloned();
+                    request
+                        .transaction
+                        .iter()
+                        .for_each(|id| self.set_rollback_only(id, request.peer, &failure));
+                    ConnectionError { header, exception, connection_id }.into()
                 }
             }
         };
-        client.send_when_durable(Output::Command(response), &mut self.output);
+        self.clients[request.peer].send_when_durable(Output::Command(response), &mut self.output);
     }
 
     /// Answers the command that a client has been waiting on, and takes its next commands again.
@@ -252,7 +256,7 @@ impl Broker {
         if let Some(header) = self.clients.get_mut(peer).and_then(|client| client.end_wait()) {
             self.answer(&Request { peer, header, transaction: None, mark: self.store.mark() }, outcome);
             self.output.push(peer, Output::Resume);
-            self.note_room();
+            self.note_changed(Resource::Client(peer));
         }
     }
 }

@@ -19,9 +19,12 @@ mod large_messages;
 pub mod manage;
 mod memory;
 mod peer;
+#[cfg(test)]
+pub mod probe;
 mod publish;
 mod recover;
 mod scheduler;
+mod space;
 mod table;
 mod tasks;
 #[cfg(all(test, feature = "cli"))]
@@ -55,6 +58,8 @@ pub struct Broker {
     tasks: tasks::Tasks,
 
     store: commit::StoreHandle,
+    ledger: space::Ledger,
+    waiters: space::Waiters,
     ids: commit::Ids,
     output: commit::PendingOutput,
     clients: client::Clients,
@@ -69,6 +74,7 @@ pub struct Broker {
     routing: publish::RoutingBuffers,
     durables: consume::Durables,
     closings: consume::Closings,
+    failures: consume::Failures,
     transactions: transaction::Transactions,
     scheduler: scheduler::Scheduler,
     system_producer: advisory::SystemProducer,
@@ -105,13 +111,16 @@ impl Broker {
                 Task::Collect(destination) => self.collect_if_inactive(destination),
                 Task::Deliver(transaction) => self.deliver_staged(transaction)?,
                 Task::Dismiss(peer) => self.dismiss_refused(peer),
-                Task::Unpark => self.unpark(),
+                Task::Retry => self.retry_waiters(),
+                Task::PollStore => self.poll_store(),
+                Task::TimeOutParked(peer, queue) => self.time_out_parked(peer, queue),
                 Task::Login => self.verify_next_login(),
                 Task::FireJobs => self.fire_jobs(),
                 Task::ManageJobs => self.manage_jobs(),
             }
         }
         self.answer_next_statistics_request();
+        self.remove_unused_advisory_topics();
         Ok(())
     }
 

@@ -28,8 +28,12 @@ pub enum Task {
     Deliver(TransactionKey),
     /// Closes a peer whose login was refused.
     Dismiss(PeerId),
-    /// Retries the commands that wait for room.
-    Unpark,
+    /// Tries the waiters that may have room now.
+    Retry,
+    /// Wakes what waits for room in the store, in case the device has more.
+    PollStore,
+    /// Fails the first of a client's queue of parked commands, unless it finds room.
+    TimeOutParked(PeerId, u64),
     /// Checks the next hashed password.
     Login,
     /// Fires the scheduled jobs that are due.

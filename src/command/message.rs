@@ -150,7 +150,7 @@ impl Message {
 
     /// The length of the names in the message's ids, which a spare box may be the last to hold.
     #[inline(always)]
-    fn ids_len(&self) -> usize {
+    pub fn ids_len(&self) -> usize {
         let name = |id: Option<&ProducerId>| id.map_or(0, |id| id.connection().len());
         name(self.producer_id.as_ref())
             + name(self.message_id.as_ref().and_then(|id| id.producer_id.as_ref()))

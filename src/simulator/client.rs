@@ -97,25 +97,34 @@ impl Client {
     }
 
     /// Starts afresh on a new connection.
-    pub fn reconnect(&mut self, ledger: &mut Ledger) {
+    pub fn reconnect(&mut self, scene: &mut Scene<'_>, consumes_first: bool) {
         self.outbox.clear();
         self.awaited.clear();
         self.fetching.clear();
         while let Some(&inbox) = self.consumers.keys().next() {
-            self.forget_consumer(inbox, ledger);
+            self.forget_consumer(inbox, scene.ledger);
         }
         let (connection_id, client_id) =
             (Some(self.connection.clone()), Some(self.connection.name().clone()));
         self.request(ConnectionInfo { connection_id, client_id, ..Default::default() }, Awaited::Nothing);
         let session_id = Some(self.connection.session(SESSION));
         self.request(SessionInfo { session_id, ..Default::default() }, Awaited::Nothing);
-        self.recover_transaction(ledger);
-        self.resend(ledger);
+        self.recover_transaction(scene.ledger);
+        if consumes_first {
+            self.consume_all(scene);
+        }
+        self.resend(scene.ledger);
+    }
+
+    /// Whether the broker has confirmed none of the client's consumers.
+    pub fn only_produces(&self) -> bool {
+        self.consumers.values().all(|id| self.is_opening(id))
     }
 
     pub fn act(&mut self, scene: &mut Scene<'_>) {
         match scene.random.u8(..116) {
             0..32 if self.unconfirmed.len() < UNCONFIRMED_MAX => self.send(scene, None),
+            32..48 if scene.has(Feature::SlowConsumers) => {}
             32..52 => self.acknowledge_some(scene),
             52..84 => self.transact(scene),
             84..96 => {
@@ -140,7 +149,7 @@ impl Client {
             self.acknowledge_some(scene);
         }
         self.repeat_removals();
-        self.inboxes(scene.ledger).into_iter().for_each(|inbox| self.consume(inbox, scene));
+        self.consume_all(scene);
         self.fetch(scene);
         self.conclude(scene);
     }

@@ -64,6 +64,14 @@ impl Client {
         }
     }
 
+    pub fn consume_all(&mut self, scene: &mut Scene<'_>) {
+        self.inboxes(scene.ledger).into_iter().for_each(|inbox| self.consume(inbox, scene));
+    }
+
+    pub fn is_opening(&self, id: &ConsumerId) -> bool {
+        self.awaited.values().any(|awaited| matches!(awaited, Awaited::Consumer(_, other) if other == id))
+    }
+
     pub fn consume(&mut self, inbox: Inbox, scene: &mut Scene<'_>) {
         if self.consumers.contains_key(&inbox) {
             return;
@@ -113,10 +121,8 @@ impl Client {
     /// Pulls a batch for each position whose consumer is open and has no pull under way.
     pub fn fetch(&mut self, scene: &mut Scene<'_>) {
         for (inbox, id) in &self.consumers {
-            let is_opening =
-                |awaited: &Awaited| matches!(awaited, Awaited::Consumer(_, other) if other == id);
             if scene.ledger.kind_of(*inbox) == Some(Kind::Position)
-                && !self.awaited.values().any(is_opening)
+                && !self.is_opening(id)
                 && !self.fetching.contains(id)
             {
                 self.fetching.push(id.clone());

@@ -28,7 +28,10 @@ pub enum Inbox {
 pub enum Cause {
     Poison,
     ExpiredIn(Queue),
-    ExpiredInTopic,
+    /// The broker forgets at a restart which messages have expired in some subscription, so each life may make a letter.
+    ExpiredInTopic {
+        life: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,6 +115,10 @@ pub struct Ledger {
     pub is_disk_failing: bool,
     /// Once the store or a queue may have been full, the broker may refuse what needs room.
     pub may_be_full: bool,
+    /// The memory that the largest message so far takes.
+    pub largest_footprint: usize,
+    /// When each life of the broker has ended.
+    crashes: Vec<Millis>,
     copies: BTreeMap<CopyId, Copy>,
     /// The last message to arrive, for each inbox, stream, group and priority.
     latest: BTreeMap<(Inbox, Stream, Option<Text>), [Option<Number>; 10]>,
@@ -128,6 +135,8 @@ impl Ledger {
             sent: Vec::new(),
             subscriptions: Vec::new(),
             is_disk_failing: false,
+            largest_footprint: 0,
+            crashes: Vec::new(),
             copies: BTreeMap::new(),
             latest: BTreeMap::new(),
             firings: BTreeMap::new(),
@@ -162,6 +171,7 @@ impl Ledger {
         for inbox in takers.map(|(at, _)| Inbox::Subscription(at)).chain(queues).collect::<Vec<_>>() {
             self.promise(CopyId::new(self.sent.len(), inbox), sent.unit);
         }
+        self.largest_footprint = self.largest_footprint.max(sent.message.footprint());
         self.sent.push(sent);
     }
 
@@ -178,7 +188,8 @@ impl Ledger {
         self.copies.get_mut(&id).unwrap().ack.take_if(|ack| *ack == unit);
     }
 
-    pub fn note_crash(&mut self, is_power_lost: bool) {
+    pub fn note_crash(&mut self, is_power_lost: bool, now: Millis) {
+        self.crashes.push(now);
         self.sent.iter_mut().for_each(|sent| sent.has_seen_crash = true);
         self.units.note_crash(is_power_lost);
     }
@@ -217,7 +228,9 @@ impl Ledger {
         let cause = match message.original_destination.as_ref().and_then(Queue::of) {
             _ if !String::from_utf8_lossy(reason).contains("Expired") => Cause::Poison,
             Some(queue) => Cause::ExpiredIn(queue),
-            None => Cause::ExpiredInTopic,
+            None => Cause::ExpiredInTopic {
+                life: self.crashes.partition_point(|at| *at < message.broker_in_time),
+            },
         };
         CopyId::dead_letter(number, cause)
     }
@@ -244,7 +257,7 @@ impl Ledger {
             (Inbox::Subscription(at), _) => {
                 assert!(self.subscriptions[at].selects(sent), "{id:?} was not selected");
             }
-            (_, Some(Cause::ExpiredInTopic)) => {
+            (_, Some(Cause::ExpiredInTopic { .. })) => {
                 assert!(has_expired && sent.route.topic.is_some(), "{id:?} has not expired in a topic");
             }
             (_, Some(Cause::ExpiredIn(queue))) => {
@@ -267,6 +280,8 @@ impl Ledger {
         if !sent.message.persistent {
             assert!(!sent.has_seen_crash, "{id:?} has survived a crash");
         } else if self.must_be_durable(id) {
+            // A crash alone would seldom show this fault, because the client resends what the crash has lost.
+            assert!(self.units.may_be_synced(source), "{id:?} came before its sync");
             self.units.decide(source, Outcome::Done, format_args!("{id:?} came"));
         }
         if let Some(ack) = ack {
@@ -276,10 +291,17 @@ impl Ledger {
         }
     }
 
-    /// A non-durable subscriber may get a persistent message before a sync only if the message is not stored.
+    /// A non-durable subscriber may get a persistent message before a sync only if its send or its transaction
+    /// stores nothing.
     fn must_be_durable(&self, id: CopyId) -> bool {
+        let is_stored = |id: &CopyId| match self.kind_of(id.inbox) {
+            None => true,
+            Some(Kind::NonDurable) => false,
+            Some(_) => !self.is_abandoned(id.inbox) && self.sent[id.number].message.expiration == 0,
+        };
+        let unit = self.sent[id.number].unit;
         self.kind_of(id.inbox) != Some(Kind::NonDurable)
-            || !self.sent[id.number].route.receiving_queues().is_empty()
+            || self.copies.iter().any(|(id, copy)| copy.source == unit && copy.is_promised && is_stored(id))
     }
 
     /// A message may be overtaken only by one of another stream, another group or a higher priority.

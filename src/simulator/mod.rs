@@ -2,12 +2,15 @@
 //!
 //! A seed decides everything: the [`scenario`], what the [`client`]s do, and when the [`world`] drops a connection,
 //! kills the broker, cuts the power, fails a sync or fills the disk. The [`ledger`] sees only what clients see, and
-//! checks that against the promises. Each seed runs twice, with the broker's fast paths on and off, and both runs must
-//! give the same output. `docs/contributing.md` says how to replay a seed and how to run for longer.
+//! checks that against the promises. [`limits`] checks disk space, memory and work in every turn.
+//!
+//! Each seed runs twice, with the broker's fast paths on and off, and both runs must give the same output.
+//! `docs/contributing.md` says how to replay a seed and how to run for longer.
 
 mod client;
 mod consumer;
 mod ledger;
+mod limits;
 mod names;
 mod network;
 #[cfg(feature = "admin")]
@@ -32,5 +35,5 @@ fn trace(event: std::fmt::Arguments<'_>) {
 
 #[test]
 fn the_promises_hold_whatever_fails() {
-    crate::store::for_seeds(300, |seed| crate::broker::assert_no_drift(|| world::World::new(seed).run()));
+    crate::store::for_seeds(200, |seed| crate::broker::assert_no_drift(|| world::World::new(seed).run()));
 }

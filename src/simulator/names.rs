@@ -77,15 +77,17 @@ impl Topic {
 pub struct Route {
     pub queues: &'static [Queue],
     pub topic: Option<Topic>,
+    /// Whether a composite names its topic before its queues.
+    pub is_topic_first: bool,
 }
 
 impl Route {
     pub const fn to_queues(queues: &'static [Queue]) -> Self {
-        Self { queues, topic: None }
+        Self { queues, topic: None, is_topic_first: false }
     }
 
     pub const fn to_topic(topic: Topic) -> Self {
-        Self { queues: &[], topic: Some(topic) }
+        Self { queues: &[], topic: Some(topic), is_topic_first: false }
     }
 
     pub fn destination(self) -> Destination {
@@ -94,6 +96,7 @@ impl Route {
         }
         let mut names: Vec<String> = self.queues.iter().map(|queue| queue.name().into()).collect();
         names.extend(self.topic.map(|topic| format!("topic://{}", topic.name())));
+        names.rotate_right(self.is_topic_first.into());
         Destination::queue(names.join(","))
     }
 

@@ -29,7 +29,7 @@ impl Operator {
             scene.ledger.units.decide(unit, Outcome::Done, format_args!("the operator has a receipt"));
         }
         if self.sweep.is_none() && scene.random.u8(..12) == 0 {
-            self.begin(broker, scene);
+            self.begin(broker, scene)?;
         }
         let Some((mut sweep, is_move)) = self.sweep.take() else { return Ok(()) };
         let (mut taken, count_before) = (browse(broker)?, sweep.count);
@@ -57,7 +57,7 @@ impl Operator {
         Ok(())
     }
 
-    fn begin(&mut self, broker: &mut Broker, scene: &mut Scene<'_>) {
+    fn begin(&mut self, broker: &mut Broker, scene: &mut Scene<'_>) -> Result<(), Failure> {
         let is_move = scene.random.u8(..3) > 0;
         let fate = if is_move { Fate::Move(Queue::Moved.destination()) } else { Fate::Delete };
         let choice = match scene.random.bool() {
@@ -66,8 +66,10 @@ impl Operator {
         };
         match Sweep::new(broker, &Queue::Work.destination(), choice, fate) {
             Ok(sweep) => self.sweep = Some((sweep, is_move)),
-            Err(failure) => assert!(is_move && lacks_room(&failure, scene), "{failure:?}"),
+            Err(failure) if is_move && lacks_room(&failure, scene) => {}
+            Err(failure) => return Err(failure),
         }
+        Ok(())
     }
 }
 

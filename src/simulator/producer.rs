@@ -24,12 +24,7 @@ impl Client {
     pub fn send(&mut self, scene: &mut Scene<'_>, transaction: Option<(&TransactionId, UnitId)>) {
         let (random, scenario) = (&mut *scene.random, &scene.ledger.scenario);
         let route = random.choice(scenario.routes()).unwrap();
-        // Retained messages never leave, so large ones could fill the store for good.
-        let may_be_large = scenario.has(Feature::LargeMessages) && route.topic != Some(Topic::News);
-        let len = match may_be_large && random.u8(..16) == 0 {
-            true => scenario.large_len(random),
-            false => random.choice([0, 20, 20, 200, 200, 1500]).unwrap(),
-        };
+        let len = scenario.message_len(route, random);
         self.send_to(route, len, scene, transaction);
     }
 
@@ -61,7 +56,7 @@ impl Client {
             message.group_id = Some(format!("group-{}", scene.random.u8(..3)).into());
         }
         let Schedule { delay, period, repeats } = schedule(&mut message, route, scene);
-        let may_expire = scene.has(Feature::Expiry) && delay == 0 && route.topic.is_none();
+        let may_expire = scene.has(Feature::Expiry) && delay == 0 && route.topic != Some(Topic::News);
         if may_expire && scene.random.u8(..3) == 0 {
             message.expiration = scene.now + scene.random.choice([-1, 1, 300, 2000, 9000]).unwrap();
         }

@@ -8,6 +8,8 @@ use crate::config::Settings;
 
 /// No run comes near this many bytes.
 pub const AMPLE: u64 = 1 << 30;
+/// The length of the longest message that is not large.
+pub const SMALL_LEN_MAX: usize = 1500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
@@ -25,6 +27,10 @@ pub enum Feature {
     MaxMessages,
     SendFailIfNoSpace,
     Operator,
+    /// Clients seldom acknowledge before the drain, so backlogs grow.
+    SlowConsumers,
+    /// Some turns begin with their budget spent.
+    BusyTurns,
 }
 
 impl Feature {
@@ -42,6 +48,8 @@ impl Feature {
         Self::MaxMessages,
         Self::SendFailIfNoSpace,
         Self::Operator,
+        Self::SlowConsumers,
+        Self::BusyTurns,
     ];
 }
 
@@ -50,6 +58,7 @@ pub struct Scenario {
     features: Vec<Feature>,
     pub memory_limit: u64,
     pub disk_limit: u64,
+    pub device_bytes: u64,
     pub segment_max: u64,
     /// The most messages that [`Topic::News`] retains.
     pub retained: usize,
@@ -59,12 +68,22 @@ pub struct Scenario {
 impl Scenario {
     pub fn new(random: &mut Rng) -> Self {
         let odds = random.choice([1, 2, 2, 3]).unwrap();
+        let small = random.choice([150_000, 150_000, 200_000, 300_000]).unwrap();
+        let (disk_limit, device_bytes) = random
+            .choice([(AMPLE, AMPLE), (AMPLE, AMPLE), (small, AMPLE), (small, AMPLE), (AMPLE, small)])
+            .unwrap();
+        let features: Vec<Feature> = Feature::ALL.iter().copied().filter(|_| random.u8(..4) < odds).collect();
+        // Files are deleted in steps of a part of a segment. Large messages in tiny segments would take too many turns.
+        let segment_min = if features.contains(&Feature::LargeMessages) { 8192 } else { 0 };
+        // Retained messages never leave, and each of their files takes up whole pages of the device.
+        let device_bytes = device_bytes + if features.contains(&Feature::Retention) { 40_000 } else { 0 };
         Self {
-            features: Feature::ALL.iter().copied().filter(|_| random.u8(..4) < odds).collect(),
+            features,
             // With little memory, messages spill and transactions are staged.
             memory_limit: random.choice([8_000, 40_000, 64 << 20]).unwrap(),
-            disk_limit: if random.u8(..5) == 0 { 80_000 } else { AMPLE },
-            segment_max: random.choice([1024, 4096, 16_384]).unwrap(),
+            disk_limit,
+            device_bytes,
+            segment_max: random.choice([1024, 4096, 16_384]).unwrap().max(segment_min),
             retained: random.choice([2, 8]).unwrap(),
             max_messages: random.choice([2, 10]).unwrap(),
         }
@@ -80,16 +99,31 @@ impl Scenario {
     }
 
     pub fn may_be_full(&self) -> bool {
-        self.disk_limit < AMPLE || self.has(Feature::MaxMessages)
+        self.capacity() < AMPLE || self.has(Feature::MaxMessages)
     }
 
-    pub fn lift_limits(&mut self) {
-        (self.disk_limit, self.max_messages) = (AMPLE, AMPLE);
+    fn capacity(&self) -> u64 {
+        self.disk_limit.min(self.device_bytes)
     }
 
-    /// Picks the length of a message that is large for the store.
-    pub fn large_len(&self, random: &mut Rng) -> usize {
-        random.usize(8_000..40_000)
+    /// Picks the length of a message for a route.
+    pub fn message_len(&self, route: Route, random: &mut Rng) -> usize {
+        let (capacity, small) =
+            (self.capacity() as usize, random.choice([0, 20, 20, 200, 200, SMALL_LEN_MAX]).unwrap());
+        let (is_store_small, is_large) =
+            (self.capacity() < AMPLE, self.has(Feature::LargeMessages) && random.u8(..16) == 0);
+        match random.u8(..6) {
+            // Retained messages never leave, so large ones could fill the store for good.
+            _ if route.topic == Some(Topic::News) => small,
+            // A message that would fit only without them would rightly wait for good.
+            _ if is_large && is_store_small && self.has(Feature::Retention) => capacity,
+            // This message, or its copies together, may never fit.
+            0 if is_large && is_store_small => random.usize(capacity / 3..capacity + capacity / 8),
+            _ if is_large => random.usize(8_000..40_000),
+            // These lengths fill a small store within a run.
+            0..3 if is_store_small => random.usize(capacity / 100..capacity / 20),
+            _ => small,
+        }
     }
 
     pub fn queues(&self) -> Vec<Queue> {
@@ -107,7 +141,12 @@ impl Scenario {
             Route::to_queues(&[Queue::Work]),
             Route::to_queues(&[Queue::Results]),
             Route::to_topic(Topic::Euros),
-            Route { queues: &[Queue::Work, Queue::Results], topic: Some(Topic::Euros) },
+            Route {
+                queues: &[Queue::Work, Queue::Results],
+                topic: Some(Topic::Euros),
+                is_topic_first: false,
+            },
+            Route { queues: &[Queue::Results], topic: Some(Topic::Euros), is_topic_first: true },
         ];
         let topics = [
             (Feature::Wildcards, Topic::Dollars),

@@ -19,6 +19,8 @@ struct Unit {
     outcome: Outcome,
     /// The turn in which the broker took a plain acknowledgement. It is `None` once a crash may have lost it.
     taken_in: Option<u64>,
+    /// The turn in which the unit, or its commit, was first asked for.
+    asked_in: u64,
 }
 
 #[derive(Default)]
@@ -29,13 +31,13 @@ pub struct Units {
 
 impl Units {
     pub fn begin(&mut self, outcome: Outcome) -> UnitId {
-        self.units.push(Unit { outcome, taken_in: None });
+        self.units.push(Unit { outcome, taken_in: None, asked_in: self.turn });
         self.units.len() - 1
     }
 
     /// Begins a unit that the broker must write in this turn, though it need not sync it.
     pub fn begin_written(&mut self) -> UnitId {
-        self.units.push(Unit { outcome: Outcome::InDoubt, taken_in: Some(self.turn) });
+        self.units.push(Unit { outcome: Outcome::InDoubt, taken_in: Some(self.turn), asked_in: self.turn });
         self.units.len() - 1
     }
 
@@ -54,11 +56,17 @@ impl Units {
     pub fn doubt(&mut self, unit: UnitId) {
         if self.units[unit].outcome == Outcome::Open {
             self.units[unit].outcome = Outcome::InDoubt;
+            self.units[unit].asked_in = self.turn;
         }
     }
 
     pub fn is_open(&self, unit: UnitId) -> bool {
         self.units[unit].outcome == Outcome::Open
+    }
+
+    /// Whether the broker has committed its store, or has restarted, since the unit was asked for.
+    pub fn may_be_synced(&self, unit: UnitId) -> bool {
+        self.units[unit].asked_in < self.turn
     }
 
     pub fn may_be_lost(&self, unit: UnitId) -> bool {
@@ -70,5 +78,6 @@ impl Units {
         for unit in &mut self.units {
             unit.taken_in.take_if(|turn| is_power_lost || *turn == self.turn);
         }
+        self.turn += 1;
     }
 }

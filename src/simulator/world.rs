@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::client::{Client, Scene};
 use super::ledger::{FINAL_HISTORY, Ledger};
+use super::limits::Limits;
 use super::network::{CLIENTS, Network};
 #[cfg(feature = "admin")]
 use super::operator::Operator;
@@ -19,7 +20,11 @@ const CRASHES: usize = 5;
 const TURNS_PER_LIFE_MAX: u32 = 50;
 /// A broker that has sent nothing for this long has nothing more to send.
 const SILENCE: Millis = DELAY_MAX + 2000;
-const DRAIN_TURNS_MAX: u32 = 2000;
+/// The clients of a silent broker try again this often.
+const DRAIN_PAUSE: Millis = 500;
+/// A broker whose next deadline is nearer than this is still at work, for example deleting files in steps.
+const REST: Millis = 20;
+const DRAIN_TURNS_MAX: u32 = 50_000;
 
 pub struct World {
     random: Rng,
@@ -28,6 +33,7 @@ pub struct World {
     /// Whether another program has taken nearly all free space.
     is_disk_squeezed: bool,
     network: Network,
+    limits: Limits,
     #[cfg(feature = "admin")]
     operator: Operator,
 }
@@ -37,10 +43,11 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let scenario = Scenario::new(&mut random);
         trace(format_args!("-- {scenario:?}"));
-        let disk = SimulatedDisk::new(seed, AMPLE);
+        let disk = SimulatedDisk::new(seed, scenario.device_bytes);
         Self {
             random,
             network: Network::new(disk.clone(), Ledger::new(scenario.clone())),
+            limits: Limits::new(scenario.clone(), disk.clone()),
             scenario,
             disk,
             is_disk_squeezed: false,
@@ -53,16 +60,19 @@ impl World {
     pub fn run(mut self) -> Vec<(PeerId, Command)> {
         for _ in 0..CRASHES {
             self.plant_fault();
+            self.squeeze_disk();
             if let Err(error) = self.live() {
                 trace(format_args!("-- the broker stops: {error}"));
-                let is_explained = self.disk.has_struck() || self.is_disk_squeezed;
-                assert!(is_explained && !error.is_damage(), "the broker stopped: {error}");
+                let never_had_room = self.is_disk_squeezed && !self.disk.has_had_reserve();
+                let is_explained = self.disk.has_struck() || never_had_room;
+                assert!(is_explained && !error.is_damage(), "stop: the broker stopped: {error}");
             }
             self.crash();
         }
         self.disk.leave_free(AMPLE);
-        self.scenario.lift_limits();
-        self.live_without_faults().unwrap_or_else(|error| panic!("the broker stopped: {error}"));
+        trace(format_args!("-- the faults end"));
+        self.live_without_faults().unwrap_or_else(|error| panic!("stop: the broker stopped: {error}"));
+        self.limits.check_files();
         self.network.ledger.close();
         self.network.transcript
     }
@@ -87,15 +97,17 @@ impl World {
     }
 
     fn crash(&mut self) {
-        let is_power_lost = self.random.u8(..4) > 0;
+        self.limits.check_files();
+        let (is_power_lost, bytes_before) = (self.random.u8(..4) > 0, self.disk.used_bytes());
         if is_power_lost {
             self.disk.lose_power()
         } else {
             self.disk.restart()
         }
+        self.limits.note_restored(self.disk.used_bytes().saturating_sub(bytes_before));
         trace(format_args!("-- crash; power lost: {is_power_lost}"));
-        self.network.ledger.note_crash(is_power_lost);
-        self.network.now += self.random.i64(0..3000);
+        self.network.ledger.note_crash(is_power_lost, self.network.now);
+        self.network.now += self.random.i64(1..3000);
     }
 
     fn start(&mut self) -> Result<Broker, StoreError> {
@@ -103,9 +115,10 @@ impl World {
         let fresh_id = format!("ID:broker-{}", self.random.u64(..)).into();
         let mut broker =
             Broker::open(&self.scenario.settings(), Box::new(journal), self.network.now, fresh_id)?;
+        self.limits.begin_turn();
         #[cfg(feature = "admin")]
         std::mem::take(&mut self.operator);
-        (0..CLIENTS).for_each(|index| self.reconnect(&mut broker, index));
+        (0..CLIENTS).for_each(|index| self.reconnect(&mut broker, index, false));
         Ok(broker)
     }
 
@@ -119,10 +132,11 @@ impl World {
             }
             self.let_clients_act(&mut broker);
             if turn == turns && self.random.bool() {
-                broker.dispatch(&mut self.network);
+                self.dispatch(&mut broker);
                 return Ok(());
             }
-            self.finish_turn(&mut broker, 0)?;
+            self.finish_turn(&mut broker)?;
+            self.begin_busy_turn(&mut broker);
             self.squeeze_disk();
         }
         if self.random.u8(..3) == 0 { broker.close() } else { Ok(()) }
@@ -133,7 +147,8 @@ impl World {
         let mut broker = self.start()?;
         for _ in 0..self.random.u32(..TURNS_PER_LIFE_MAX) * self.random.u32(..2) {
             self.let_clients_act(&mut broker);
-            self.finish_turn(&mut broker, 0)?;
+            self.finish_turn(&mut broker)?;
+            self.begin_busy_turn(&mut broker);
         }
         self.drain(&mut broker)?;
         if self.scenario.has(Feature::Retention) {
@@ -141,26 +156,50 @@ impl World {
             self.drain(&mut broker)?;
         }
         for (Client { index, awaited, .. }, peer) in self.network.clients.iter().zip(&self.network.peers) {
-            assert!(awaited.is_empty(), "client {index} has no answer to {awaited:?}");
-            assert!(broker.accepts_input(*peer), "the broker reads nothing more from client {index}");
+            assert!(awaited.is_empty(), "drain: client {index} has no answer to {awaited:?}");
+            assert!(broker.accepts_input(*peer), "drain: the broker reads nothing more from client {index}");
         }
+        self.limits.check_empty(&broker);
         broker.close()
     }
 
     fn drain(&mut self, broker: &mut Broker) -> Result<(), StoreError> {
         trace(format_args!("-- the clients drain"));
         self.network.last_heard = self.network.now;
-        let mut silent_turns = 0;
+        let mut next_try = self.network.now;
         for _ in 0..DRAIN_TURNS_MAX {
-            let heard = self.network.last_heard;
-            (0..CLIENTS).for_each(|index| self.let_act(broker, index, Client::drain));
-            self.finish_turn(broker, 500)?;
-            silent_turns = if self.network.last_heard == heard { silent_turns + 1 } else { 0 };
-            if silent_turns >= 10 && self.network.now >= heard + SILENCE {
-                return Ok(());
+            let now = self.network.now;
+            if now >= next_try {
+                (0..CLIENTS).for_each(|index| self.let_act(broker, index, Client::drain));
+                next_try = now + DRAIN_PAUSE;
+            }
+            self.finish_turn(broker)?;
+            if self.network.last_heard == now {
+                next_try = next_try.min(now + 1);
+            }
+            // As in the real loop, time passes only until the broker's next deadline.
+            let deadline = broker.next_deadline().unwrap_or(Millis::MAX).max(now);
+            self.begin_turn(broker, deadline.min(next_try) - now);
+            let is_at_rest = deadline >= now + REST && now >= self.network.last_heard + SILENCE;
+            if is_at_rest {
+                if !self.reconnect_blocked_producers(broker) {
+                    return Ok(());
+                }
+                self.network.last_heard = self.network.now;
             }
         }
-        panic!("the broker never comes to rest");
+        panic!("drain: the broker never comes to rest");
+    }
+
+    /// The broker may stop reading from a connection that only produces, which then cannot open a consumer. Such a
+    /// client connects again, and opens its consumers before it resends. Returns whether there was one.
+    fn reconnect_blocked_producers(&mut self, broker: &mut Broker) -> bool {
+        let Network { clients, peers, .. } = &self.network;
+        let is_blocked =
+            |index: &usize| !broker.accepts_input(peers[*index]) && clients[*index].only_produces();
+        let blocked: Vec<usize> = (0..CLIENTS).filter(is_blocked).collect();
+        blocked.iter().for_each(|index| self.reconnect(broker, *index, true));
+        !blocked.is_empty()
     }
 
     /// Returns false if the disk has failed under the operator. The broker's next commit would stop it.
@@ -185,16 +224,16 @@ impl World {
         for _ in 0..self.random.u8(..9) {
             let index = self.random.usize(..CLIENTS);
             match self.random.u8(..70) {
-                0 => self.reconnect(broker, index),
+                0 => self.reconnect(broker, index, false),
                 _ => self.let_act(broker, index, Client::act),
             }
             if self.random.bool() {
-                broker.dispatch(&mut self.network);
+                self.dispatch(broker);
             }
         }
     }
 
-    fn reconnect(&mut self, broker: &mut Broker, index: usize) {
+    fn reconnect(&mut self, broker: &mut Broker, index: usize, consumes_first: bool) {
         let peer = &mut self.network.peers[index];
         broker.disconnect(*peer);
         peer.generation += 1;
@@ -202,7 +241,8 @@ impl World {
             *peer,
             PeerInfo { address: "client".into(), listener: "simulator".into(), is_trusted: false },
         );
-        self.network.clients[index].reconnect(&mut self.network.ledger);
+        let Network { clients, ledger, now, .. } = &mut self.network;
+        clients[index].reconnect(&mut Scene { random: &mut self.random, ledger, now: *now }, consumes_first);
         self.let_act(broker, index, |_, _| {});
     }
 
@@ -216,20 +256,42 @@ impl World {
         while !client.outbox.is_empty() && broker.accepts_input(peer) {
             trace(format_args!("{index} > {}", Described(&client.outbox[0])));
             broker.handle(peer, client.outbox.remove(0));
+            self.limits.check(broker, ledger);
         }
     }
 
-    /// Ends a turn, and begins the next after at least `pause`.
-    fn finish_turn(&mut self, broker: &mut Broker, pause: Millis) -> Result<(), StoreError> {
-        broker.work()?;
+    fn dispatch(&mut self, broker: &mut Broker) {
+        self.limits.check(broker, &self.network.ledger);
         broker.dispatch(&mut self.network);
+        self.limits.check(broker, &self.network.ledger);
+    }
+
+    fn finish_turn(&mut self, broker: &mut Broker) -> Result<(), StoreError> {
+        broker.work()?;
+        self.dispatch(broker);
         broker.commit()?;
         trace(format_args!("-- commit at {}", self.network.now));
         self.network.ledger.units.turn += 1;
-        broker.dispatch(&mut self.network);
+        self.dispatch(broker);
         broker.maintain()?;
-        self.network.now += pause + self.random.choice([0, 1, 1, 20, 300, 1200]).unwrap();
-        broker.set_time(self.network.now);
+        self.limits.check(broker, &self.network.ledger);
         Ok(())
+    }
+
+    fn begin_turn(&mut self, broker: &mut Broker, pause: Millis) {
+        self.network.now += pause;
+        broker.set_time(self.network.now);
+        self.limits.begin_turn();
+    }
+
+    /// Begins a turn after a random pause, however much work the broker has left.
+    fn begin_busy_turn(&mut self, broker: &mut Broker) {
+        let pause = self.random.choice([0, 1, 1, 20, 300, 1200]).unwrap();
+        self.begin_turn(broker, pause);
+        // The fast paths cost fewer units. A budget that ran out within a turn would make the two runs differ.
+        if self.scenario.has(Feature::BusyTurns) && self.random.u8(..3) == 0 {
+            trace(format_args!("-- the budget is spent"));
+            broker.spend_budget();
+        }
     }
 }

@@ -38,6 +38,11 @@ impl MemoryStore {
         Self { usage: Usage { used_bytes: 0, limit_bytes }, ..Self::default() }
     }
 
+    /// Sends leave a part of the limit to moves that grow.
+    fn room_for_sends(&self) -> u64 {
+        self.usage.limit_bytes - self.usage.limit_bytes / 32
+    }
+
     fn held(&self, log: Id, seq: Seq) -> Result<&Held, StoreError> {
         let held = self.logs.get(&log).and_then(|messages| messages.get(&seq));
         held.map(Box::as_ref).ok_or(StoreError::Missing { log, seq })
@@ -145,18 +150,41 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn has_room(&mut self, bytes: usize) -> bool {
-        let Usage { used_bytes, limit_bytes } = self.usage;
-        used_bytes == 0 || used_bytes.saturating_add(bytes as u64) <= limit_bytes
+    /// A message that is alone may exceed the limit, as its frame may.
+    fn has_room(&mut self, bytes: u64, reserved: u64) -> bool {
+        self.could_hold(bytes, self.usage.used_bytes.saturating_add(reserved))
+    }
+
+    /// A release frees its memory at once, so only a move's growth needs room.
+    fn has_room_to_move(&mut self, bytes: u64, frees: u64) -> bool {
+        let rest = self.usage.used_bytes.saturating_sub(frees);
+        bytes <= frees || rest == 0 || rest.saturating_add(bytes) <= self.usage.limit_bytes
+    }
+
+    fn could_hold(&self, bytes: u64, beside: u64) -> bool {
+        beside == 0 || beside.saturating_add(bytes) <= self.room_for_sends()
     }
 
     fn free_bytes(&self) -> u64 {
-        self.usage.limit_bytes.saturating_sub(self.usage.used_bytes)
+        self.room_for_sends().saturating_sub(self.usage.used_bytes)
     }
 
-    /// Always true: a message that is alone in the store may exceed the limit, as its frame may.
-    fn could_hold(&self, _: usize) -> bool {
-        true
+    fn growth_allowance(&self) -> u64 {
+        self.usage.limit_bytes / 128
+    }
+
+    fn is_reclaiming(&self) -> bool {
+        false
+    }
+
+    fn reclaim_all(&mut self) {}
+
+    fn len_of(&mut self, message: &Message) -> u64 {
+        message.footprint() as u64
+    }
+
+    fn len_at(&mut self, log: Id, seq: Seq) -> u64 {
+        self.prefix(log, &[seq]).map_or(0, |held| held.map(|it| it.message.footprint() as u64).sum())
     }
 
     fn usage(&self) -> Usage {
@@ -191,15 +219,15 @@ mod tests {
     #[test]
     fn a_message_counts_against_the_limit_until_its_last_reader_lets_go() {
         let message = Message { content: Some(vec![0; 1000].into()), ..Message::default() };
-        let mut store = MemoryStore::new(2 * message.footprint() as u64);
+        let mut store = MemoryStore::new(5 * message.footprint() as u64 / 2);
         store.open_reader(1, 7, Some(7), None);
         for seq in [3, 4] {
-            assert!(store.has_room(message.footprint()));
+            assert!(store.has_room(message.footprint() as u64, 0));
             store.append(7, Summary { seq, ..Summary::default() }, &message, Durability::Persistent, &[1]);
         }
         store.open_reader(2, 7, None, Some(1));
         store.release(1, 0..4);
-        assert!(!store.has_room(1));
+        assert!(!store.has_room(message.footprint() as u64, 0));
 
         store.close_reader(2);
         let mut read = Vec::new();

@@ -134,17 +134,27 @@ pub trait Store: Send {
     /// Adds a summary for each of `seqs`, under the same conditions as [`Self::read`], and reads no message.
     fn summarize(&mut self, log: Id, seqs: &[Seq], out: &mut Vec<Summary>) -> Result<(), StoreError>;
 
-    /// Returns true if `bytes` more of messages fit, both within the limit and on the device, without using
-    /// the reserve. The reserve is for releases, metadata and the broker's own moves, which do not ask for
-    /// room.
-    fn has_room(&mut self, bytes: usize) -> bool;
-    fn usage(&self) -> Usage;
-
-    /// How many more bytes of messages the limit allows.
+    /// Returns true if `bytes` more of messages fit, both within the limit and on the device, on top of `reserved`
+    /// bytes that the broker has promised to others. Some room is always left over for moves and maintenance.
+    fn has_room(&mut self, bytes: u64, reserved: u64) -> bool;
+    /// Returns true if `bytes` more fit into the room for moves: steps that release `frees` bytes as they write. After
+    /// a refusal, maintenance reclaims all that it can.
+    fn has_room_to_move(&mut self, bytes: u64, frees: u64) -> bool;
+    /// Returns true if [`Self::has_room`] would be true once every message has gone, except for `beside` bytes.
+    fn could_hold(&self, bytes: u64, beside: u64) -> bool;
+    /// Estimates how many more bytes of messages fit.
     fn free_bytes(&self) -> u64;
-
-    /// Returns true if a message of `bytes` would fit within the limit once all others have gone.
-    fn could_hold(&self, bytes: usize) -> bool;
+    /// Returns how much of the room for moves may be lost to moves that write a little more than they free.
+    fn growth_allowance(&self) -> u64;
+    /// Returns true if a refused move may yet get room from maintenance alone, with no further release.
+    fn is_reclaiming(&self) -> bool;
+    /// Makes maintenance reclaim even the garbage that is costly to get at, for the next second.
+    fn reclaim_all(&mut self);
+    /// Returns the room that a message would take.
+    fn len_of(&mut self, message: &Message) -> u64;
+    /// Returns the room that a stored message takes, or 0 if it is not stored.
+    fn len_at(&mut self, log: Id, seq: Seq) -> u64;
+    fn usage(&self) -> Usage;
 
     /// The point after the last change that must survive a restart. Spills and transient readers do not move it.
     fn mark(&self) -> Mark;

@@ -73,14 +73,16 @@ impl Broker {
     /// goes straight to the patterns that cover the topic.
     fn announce(&mut self, mut message: Box<Message>) {
         let Some(topic) = &message.destination else { return };
+        let own = self.destinations.find(topic);
+        let patterns: Vec<DestinationKey> =
+            if own.is_some() { Vec::new() } else { self.destinations.patterns_over(topic).collect() };
         // An advisory has no producer that could wait, so it is dropped if both the memory and the store are full.
-        if !self.memory.allows(self.memory.limit() / 16) && !self.store.has_room(message.footprint()) {
+        if !self.has_room_for_notice(if own.is_some() { own.as_slice() } else { &patterns }, &message) {
             return;
         }
-        if let Some(destination) = self.destinations.find(topic) {
+        if let Some(destination) = own {
             return self.publish(destination, message);
         }
-        let patterns: Vec<DestinationKey> = self.destinations.patterns_over(topic).collect();
         let id = self.next_id();
         self.stamp(&mut message, id);
         let message = MessageRef::Sole(self.memory.hold(message));

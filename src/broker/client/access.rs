@@ -86,6 +86,8 @@ impl Broker {
                 dismissed.push(client.peer());
             }
         }
+        // A parked send may have lost its right.
+        self.wake_all_waiters();
         for peer in dismissed {
             self.close_peer(
                 peer,

@@ -1,6 +1,9 @@
 //! The commands of one client that wait for room, and those that must not overtake them.
+//!
+//! Commands that depend on each other, through their producer or their transaction, form one queue. Only the first
+//! command of a queue is ever tried, so the cost of a try does not depend on how many wait.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use crate::broker::publish::Admitted;
 use crate::command::{Cacheable, Command, ConnectionId, IdMap, Message, Millis, ProducerId, TransactionId};
@@ -23,54 +26,81 @@ impl Pending {
             Self::Command(_) => None,
         }
     }
+
+    pub fn transaction(&self) -> Option<&TransactionId> {
+        match self {
+            Self::Command(Command::TransactionInfo(info)) => info.transaction_id.as_ref(),
+            _ => self.message()?.transaction_id.as_ref(),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<(Self, Millis)>() + self.message().map_or(0, Message::footprint)
+    }
 }
 
-pub struct ParkedCommand {
-    pub pending: Pending,
-    pub since: Millis,
-    pub bytes: usize,
+#[derive(Default)]
+struct Queue {
+    /// Each command has the time at which it was parked.
+    commands: VecDeque<(Pending, Millis)>,
+    producers: Vec<Option<ProducerId>>,
+    transactions: Vec<TransactionId>,
+    /// When the first command fails if it has not got room.
+    deadline: Option<Millis>,
 }
 
 #[derive(Default)]
 pub struct Parked {
-    commands: VecDeque<ParkedCommand>,
+    queues: BTreeMap<u64, Queue>,
+    by_producer: IdMap<Option<ProducerId>, u64>,
+    by_transaction: HashMap<TransactionId, u64>,
+    last_queue: u64,
     bytes: usize,
-    /// Later commands of these producers and transactions must not overtake the parked ones.
-    producers: IdMap<Option<ProducerId>, ()>,
-    transactions: Vec<TransactionId>,
     is_exhausted: bool,
     /// Whether the connection has consumers, whose acks may be what frees the room.
     consumes: bool,
 }
 
 impl Parked {
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty()
+    }
+
     pub fn len(&self) -> usize {
-        self.commands.len()
+        self.queues.values().map(|queue| queue.commands.len()).sum()
     }
 
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
+    /// Returns each queue with its deadline.
+    pub fn queues(&self) -> impl Iterator<Item = (u64, Option<Millis>)> {
+        self.queues.iter().map(|(id, queue)| (*id, queue.deadline))
+    }
+
+    pub fn deadline_mut(&mut self, queue: u64) -> Option<&mut Option<Millis>> {
+        self.queues.get_mut(&queue).map(|queue| &mut queue.deadline)
+    }
+
+    pub fn queue_of(&self, transaction: &TransactionId) -> Option<u64> {
+        self.by_transaction.get(transaction).copied()
+    }
+
     /// Whether a new command must queue behind the parked ones.
     pub fn holds_up(&self, command: &Command) -> bool {
         match command {
             Command::Message(message) => self.holds_up_send(message),
-            Command::TransactionInfo(info) => self.has_transaction(&info.transaction_id),
-            Command::RemoveInfo(info) => {
-                info.object_id.as_ref().and_then(ConnectionId::from_object).is_some()
+            Command::TransactionInfo(info) => {
+                info.transaction_id.as_ref().and_then(|id| self.queue_of(id)).is_some()
             }
-            Command::FlushCommand(_) | Command::ShutdownInfo(_) => true,
-            _ => false,
+            command => waits_for_all(command),
         }
     }
 
     pub fn holds_up_send(&self, message: &Message) -> bool {
-        self.producers.contains_key(&message.producer_id) || self.has_transaction(&message.transaction_id)
-    }
-
-    fn has_transaction(&self, id: &Option<TransactionId>) -> bool {
-        id.as_ref().is_some_and(|id| self.transactions.contains(id))
+        self.by_producer.contains_key(&message.producer_id)
+            || message.transaction_id.as_ref().and_then(|id| self.queue_of(id)).is_some()
     }
 
     /// A connection that only produces is left unread once it has used up its allowance.
@@ -94,37 +124,70 @@ impl Parked {
         (self.is_exhausted, self.consumes) = (self.bytes >= ALLOWANCE || is_broker_full, consumes);
     }
 
-    /// Whether every command waits behind the first, because all have one producer and one transaction.
-    pub fn is_one_sequence(&self) -> bool {
-        self.producers.len() <= 1 && self.transactions.len() <= 1
-    }
-
-    /// Returns the memory that the command takes.
-    pub fn push(&mut self, pending: Pending, since: Millis) -> usize {
-        let (bytes, transaction) = match (pending.message(), &pending) {
-            (Some(message), _) => {
-                self.producers.insert(message.producer_id.clone(), ());
-                (message.footprint(), message.transaction_id.as_ref())
-            }
-            (_, Pending::Command(Command::TransactionInfo(info))) => {
-                (size_of::<ParkedCommand>(), info.transaction_id.as_ref())
-            }
-            _ => (size_of::<ParkedCommand>(), None),
+    /// Adds a command behind all that it depends on, and returns its queue. A command that depends on several queues
+    /// joins them into one.
+    pub fn push(&mut self, pending: Pending, now: Millis) -> u64 {
+        let producer = pending.message().map(|message| &message.producer_id);
+        let mut ids: Vec<u64> = match &pending {
+            Pending::Command(command) if waits_for_all(command) => self.queues.keys().copied().collect(),
+            _ => (producer.and_then(|id| self.by_producer.get(id).copied()).into_iter())
+                .chain(pending.transaction().and_then(|id| self.queue_of(id)))
+                .collect(),
         };
-        self.transactions.extend(transaction.filter(|id| !self.transactions.contains(id)).cloned());
-        self.commands.push_back(ParkedCommand { pending, since, bytes });
-        self.bytes += bytes;
-        bytes
+        // The longest queue stays where it is, so that joining is cheap.
+        ids.sort_unstable_by_key(|id| (self.queues[id].commands.len(), *id));
+        ids.dedup();
+        let id = ids.pop().unwrap_or_else(|| {
+            self.last_queue += 1;
+            self.last_queue
+        });
+        let mut queue = self.queues.remove(&id).unwrap_or_default();
+        let others: Vec<Queue> = ids.iter().filter_map(|other| self.queues.remove(other)).collect();
+        let producers = others.iter().flat_map(|other| &other.producers).chain(producer);
+        for producer in
+            producers.filter(|producer| self.by_producer.insert((*producer).clone(), id) != Some(id))
+        {
+            queue.producers.push(producer.clone());
+        }
+        let transactions = others.iter().flat_map(|other| &other.transactions).chain(pending.transaction());
+        for transaction in transactions.filter(|it| self.by_transaction.insert((*it).clone(), id) != Some(id))
+        {
+            queue.transactions.push(transaction.clone());
+        }
+        self.bytes += pending.bytes();
+        queue.commands.extend(others.into_iter().flat_map(|other| other.commands).chain([(pending, now)]));
+        self.queues.insert(id, queue);
+        id
     }
 
-    pub fn pop(&mut self) -> Option<ParkedCommand> {
-        self.commands.pop_front().inspect(|parked| self.bytes -= parked.bytes)
+    /// Takes the first command of a queue. The queue holds up later commands until it is [ended](Self::end).
+    pub fn pop(&mut self, queue: u64) -> Option<(Pending, Millis)> {
+        self.queues
+            .get_mut(&queue)?
+            .commands
+            .pop_front()
+            .inspect(|(pending, _)| self.bytes -= pending.bytes())
     }
 
-    /// Puts `rest` behind these commands, which were taken from its front.
-    pub fn append(&mut self, mut rest: Self) {
-        rest.bytes += self.bytes;
-        self.commands.drain(..).rev().for_each(|command| rest.commands.push_front(command));
-        *self = rest;
+    /// Undoes [`Self::pop`].
+    pub fn put_back(&mut self, queue: u64, pending: Pending, since: Millis) {
+        self.bytes += pending.bytes();
+        self.queues.entry(queue).or_default().commands.push_front((pending, since));
+    }
+
+    /// Removes a queue that has no commands left.
+    pub fn end(&mut self, queue: u64) {
+        let Some(queue) = self.queues.remove(&queue) else { return };
+        queue.producers.iter().for_each(|producer| _ = self.by_producer.remove(producer));
+        queue.transactions.iter().for_each(|transaction| _ = self.by_transaction.remove(transaction));
+    }
+}
+
+/// Whether a command must wait for every parked one.
+fn waits_for_all(command: &Command) -> bool {
+    match command {
+        Command::RemoveInfo(info) => info.object_id.as_ref().and_then(ConnectionId::from_object).is_some(),
+        Command::FlushCommand(_) | Command::ShutdownInfo(_) => true,
+        _ => false,
     }
 }

@@ -204,8 +204,13 @@ impl Client {
         self.producers.iter()
     }
 
-    /// Returns the ack that reopens the producer's window after an asynchronous send, if the producer has a window.
+    /// Whether any of the client's producers has had a window.
     #[inline(always)]
+    pub fn has_windows(&self) -> bool {
+        self.has_windows
+    }
+
+    /// Returns the ack that reopens the producer's window after an asynchronous send, if the producer has a window.
     pub fn window_credit(&self, message: &Message) -> Option<ProducerAck> {
         let id =
             message.producer_id.as_ref().filter(|_| self.has_windows && !message.header.response_required)?;

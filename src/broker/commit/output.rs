@@ -98,7 +98,8 @@ impl PendingOutput {
         }
     }
 
-    pub(super) fn ask_for_sync(&mut self) {
+    /// Makes the current commit sync. Each persistent message that is pushed from now on waits for that.
+    pub fn ask_for_sync(&mut self) {
         self.wants_sync = true;
     }
 

@@ -104,12 +104,36 @@ impl StoreHandle {
     }
 
     #[inline]
-    pub fn has_room(&mut self, bytes: usize) -> bool {
-        self.inner.has_room(bytes)
+    pub fn has_room(&mut self, bytes: u64, reserved: u64) -> bool {
+        self.inner.has_room(bytes, reserved)
     }
 
-    pub fn could_hold(&self, bytes: usize) -> bool {
-        self.inner.could_hold(bytes)
+    pub fn has_room_to_move(&mut self, bytes: u64, frees: u64) -> bool {
+        self.inner.has_room_to_move(bytes, frees)
+    }
+
+    pub fn could_hold(&self, bytes: u64, beside: u64) -> bool {
+        self.inner.could_hold(bytes, beside)
+    }
+
+    pub fn growth_allowance(&self) -> u64 {
+        self.inner.growth_allowance()
+    }
+
+    pub fn is_reclaiming(&self) -> bool {
+        self.inner.is_reclaiming()
+    }
+
+    pub fn reclaim_all(&mut self) {
+        self.inner.reclaim_all();
+    }
+
+    pub fn len_of(&mut self, message: &Message) -> u64 {
+        self.inner.len_of(message)
+    }
+
+    pub fn len_at(&mut self, log: Id, seq: Seq) -> u64 {
+        self.inner.len_at(log, seq)
     }
 
     pub fn free_bytes(&self) -> u64 {

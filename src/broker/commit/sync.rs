@@ -30,6 +30,7 @@ impl Broker {
     pub fn maintain(&mut self) -> Result<(), StoreError> {
         self.commit()?;
         self.store.maintenance_due = self.store.inner.maintain(self.now)?;
+        self.watch_store();
         Ok(())
     }
 

@@ -42,6 +42,8 @@ impl Broker {
             None => self.check_durable_limit()?,
         }
 
+        let selector_len = durable.selector.as_ref().map_or(0, |selector| selector.len());
+        self.room_for_metadata(durable.client_id.len() + name.len() + 2 * topic.name().len() + selector_len)?;
         let topic = self.open_destination(peer, topic)?;
         if !self.destinations[topic].is_stored() {
             self.store_destination(topic);
@@ -119,6 +121,7 @@ impl Broker {
             return Ok(key);
         }
         self.check_durable_limit()?;
+        self.room_for_metadata(queue.len() + self.destinations[topic].name().name().len())?;
         let id = self.next_id();
         let role = Role::Position { queue: queue.clone(), missed: 0 };
         let key = self.open_backlog(topic, id, role, Some(id), self.destinations[topic].history());

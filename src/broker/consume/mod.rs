@@ -8,6 +8,8 @@ mod dispatch;
 mod durable;
 mod durables;
 mod expiry;
+mod failure;
+mod failures;
 mod pull;
 mod subscribe;
 
@@ -15,4 +17,5 @@ pub use closings::{Closings, LastSeen};
 #[cfg(feature = "admin")]
 pub use dead_letter::ORIGINAL_EXPIRATION;
 pub use durables::Durables;
+pub use failures::Failures;
 pub use subscribe::compile_selector;

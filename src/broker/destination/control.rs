@@ -38,7 +38,7 @@ impl Broker {
         match self.destinations.find(name) {
             Some(key) => self.check_owner(peer, key),
             None => {
-                self.check_destination_limit()?;
+                self.admit_destination(name)?;
                 self.create_destination(name, Some(peer));
                 Ok(())
             }

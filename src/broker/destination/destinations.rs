@@ -28,6 +28,9 @@ pub struct Destinations {
     wildcard_consumers: WildcardIndex<ConsumerKey>,
     work: Cell<usize>,
     pub(super) feeds: Feeds,
+    advisory_count: usize,
+    /// The advisory topics that were created in this turn.
+    pub(super) new_advisory_topics: Vec<DestinationKey>,
     /// The sum of all counters, including those of destinations that are gone, but not those of advisory topics.
     totals: Counters,
 }
@@ -53,6 +56,10 @@ impl Destinations {
     /// Resumes a walk at the index of a key.
     pub fn iter_from(&self, index: usize) -> impl Iterator<Item = (DestinationKey, &DestinationState)> {
         self.table.iter_from(index)
+    }
+
+    pub fn advisory_count(&self) -> usize {
+        self.advisory_count
     }
 
     pub fn temporaries(&self) -> impl Iterator<Item = DestinationKey> {
@@ -147,6 +154,7 @@ impl Destinations {
             destination.patterns = self.patterns_over(&name).collect();
             destination.patterns.sort_unstable();
         }
+        self.advisory_count += usize::from(destination.is_advisory());
         let key = self.table.insert(destination);
         self.by_name.insert(name.clone(), key);
         let destination = &self.table[key];
@@ -173,6 +181,7 @@ impl Destinations {
         let destination = self.table.remove(key)?;
         self.by_name.remove(destination.name());
         self.temporaries.remove(&destination.log());
+        self.advisory_count -= usize::from(destination.is_advisory());
         if let Some(feed) = &destination.feed {
             self.feeds.remove(key, feed);
         } else if destination.is_virtual_topic() {

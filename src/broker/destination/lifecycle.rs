@@ -13,6 +13,10 @@ use crate::store::{Id, Metadata};
 
 /// A destination that is in use is checked for inactivity no more often than this, whatever its policy says.
 const COLLECTION_INTERVAL_MIN: Millis = 20;
+/// Subscribers may name this many advisory topics, or `limits.destinations` if that is more.
+const ADVISORY_TOPICS_MIN: usize = 10_000;
+/// Every stock client subscribes to this when it connects.
+const STOCK_ADVISORIES: &[u8] = b"ActiveMQ.Advisory.TempQueue,ActiveMQ.Advisory.TempTopic";
 
 impl Broker {
     /// Finds the destination that a client names, or creates it if the client may do that.
@@ -30,7 +34,7 @@ impl Broker {
         if !is_pattern(name) && !name.is_advisory() && !is_virtual_topic(name, &self.settings) {
             self.check_right(peer, Right::Admin, name)?;
         }
-        self.check_destination_limit()?;
+        self.admit_destination(name)?;
         Ok(self.create_destination(name, None))
     }
 
@@ -43,8 +47,29 @@ impl Broker {
         key.ok_or_else(|| FailureKind::NoSuchDestination.because(format_args!("{name} does not exist")))
     }
 
-    pub(in crate::broker) fn check_destination_limit(&self) -> Result<(), Failure> {
-        check_limit(self.destinations.len(), self.settings.limits.destinations, "destinations")
+    /// Checks the limits for a new destination. Advisory topics are counted apart, because a client needs one in
+    /// order to connect.
+    pub(in crate::broker) fn admit_destination(&mut self, name: &Destination) -> Result<(), Failure> {
+        let (limit, advisories) = (self.settings.limits.destinations, self.destinations.advisory_count());
+        if name.is_advisory() {
+            let count = if name.name().as_bytes() == STOCK_ADVISORIES { 0 } else { advisories };
+            return check_limit(count, limit.max(ADVISORY_TOPICS_MIN), "destinations");
+        }
+        check_limit(self.destinations.len() - advisories, limit, "destinations")?;
+        if name.is_temporary() || is_pattern(name) {
+            Ok(())
+        } else {
+            self.room_for_metadata(name.name().len())
+        }
+    }
+
+    /// Removes the advisory topics that were created for a send, and that nobody has subscribed to since.
+    pub(in crate::broker) fn remove_unused_advisory_topics(&mut self) {
+        while let Some(key) = self.destinations.new_advisory_topics.pop() {
+            if self.destinations.get_mut(key).is_some_and(|topic| topic.backlogs.is_empty()) {
+                self.remove_destination(key);
+            }
+        }
     }
 
     /// Finds or creates a destination for a send of the broker's own. A temporary one that is gone stays gone.
@@ -66,6 +91,8 @@ impl Broker {
         self.apply_policy(key);
         if self.destinations[key].is_listed() {
             self.advise_destination(key, DestinationInfo::ADD);
+        } else if name.is_advisory() {
+            self.destinations.new_advisory_topics.push(key);
         }
         key
     }
@@ -186,7 +213,8 @@ impl Broker {
             self.durables.remove(&backlog);
         }
         backlog.consumers().for_each(|consumer| self.consumers[consumer].forget_backlog(&self.backlogs));
-        self.note_room();
+        self.forget_failures(key);
+        self.note_room_in(key);
     }
 
     /// Removes a destination with all its messages and subscriptions, even if it is in use.

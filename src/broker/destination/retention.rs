@@ -145,7 +145,7 @@ impl Broker {
             *missed += dropped;
             self.store_position(key);
         }
-        self.note_room();
+        self.note_room_in(key);
     }
 
     /// Tells the consumer of a position how many messages retention has dropped before it could read them.

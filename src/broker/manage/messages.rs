@@ -5,8 +5,8 @@ use crate::broker::Broker;
 use crate::broker::backlog::FAILURE_CAUSE;
 use crate::broker::commit::summary_of;
 use crate::broker::consume::ORIGINAL_EXPIRATION;
-use crate::broker::publish::Claim;
 use crate::broker::scheduler::REDELIVERY_DELAY;
+use crate::broker::space::{Lack, Shortage, Source};
 use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::command::{Destination, Failure, FailureKind, Message};
 use crate::store::{Seq, StoreError};
@@ -121,6 +121,7 @@ impl Sweep {
         let is_blind = matches!(self.fate, Fate::Delete) && !matches!(self.pass.choice, Choice::Matching(_));
         let seqs = self.pass.ahead(broker, if is_blind { DELETIONS_PER_SLICE } else { READS_PER_SLICE })?;
         let Some(&last) = seqs.last() else { return Ok(true) };
+        broker.recall_failures(self.pass.backlog, &seqs);
         let backlog = &mut broker.backlogs[self.pass.backlog];
         let destination = backlog.destination();
         if backlog.reserved() > 0 && !seqs.iter().all(|seq| backlog.is_waiting(*seq)) {
@@ -133,13 +134,10 @@ impl Sweep {
             self.pass.from = last + 1;
             self.delete_unread(broker, seqs)
         } else {
-            self.pass
-                .read(broker, &seqs)?
-                .into_iter()
-                .try_for_each(|(seq, message)| self.take(broker, seq, message))
+            self.take_all(broker, &seqs)
         };
         broker.destinations.count(destination, |counters| counters.dequeued += self.count - before);
-        broker.note_room();
+        broker.note_room_in(self.pass.backlog);
         outcome.map(|()| false)
     }
 
@@ -154,25 +152,45 @@ impl Sweep {
         Ok(())
     }
 
-    fn take(&mut self, broker: &mut Broker, seq: Seq, mut message: Message) -> Result<(), Failure> {
+    /// Handles a prefix of `seqs`. The rest is left to the next slice if the turn is spent, or the store is reclaiming.
+    fn take_all(&mut self, broker: &mut Broker, seqs: &[Seq]) -> Result<(), Failure> {
+        let used_before = broker.budget.used();
+        for (seq, message) in self.pass.read(broker, seqs)? {
+            let is_over = broker.is_slice_over(broker.budget.used() - used_before);
+            match (!is_over).then(|| self.take(broker, seq, message)) {
+                Some(Ok(())) => {}
+                Some(Err(shortage)) if shortage.lack != Lack::Reclaim => {
+                    return Err(broker.refusal_for(&shortage));
+                }
+                _ => {
+                    self.pass.from = seq;
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, broker: &mut Broker, seq: Seq, mut message: Message) -> Result<(), Shortage> {
+        let source = Source::Backlog(self.pass.backlog, seq);
         let backlog = &broker.backlogs[self.pass.backlog];
         let slot = backlog.slot_of(&summary_of(seq, &message));
         let targets = match &self.fate {
             _ if !backlog.is_waiting(seq) => None,
             Fate::Delete => Some(Vec::new()),
             Fate::Move(to) => {
-                let source = message.destination.replace(to.clone());
+                let from = message.destination.replace(to.clone());
                 // A dead letter remembers where it failed, wherever it is moved to.
-                message.original_destination = origin_of_dead_letter(&message).cloned().or(source);
+                message.original_destination = origin_of_dead_letter(&message).cloned().or(from);
                 let targets = broker.find_targets(&message);
-                broker.if_taken(targets, &message)?
+                broker.if_taken(source, targets, &message)?
             }
             Fate::Retry => {
                 match origin_of_dead_letter(&message).and_then(|origin| broker.ensure_destination(origin)) {
                     Some(origin) => {
                         (message.destination, message.expiration) = (message.original_destination.take(), 0);
                         message.edit_properties(&[FAILURE_CAUSE, ORIGINAL_EXPIRATION, REDELIVERY_DELAY], &[]);
-                        broker.if_taken(vec![origin], &message)?
+                        broker.if_taken(source, vec![origin], &message)?
                     }
                     None => None,
                 }
@@ -204,28 +222,30 @@ impl Broker {
     /// would not.
     fn if_taken(
         &mut self,
+        source: Source,
         targets: Vec<DestinationKey>,
         message: &Message,
-    ) -> Result<Option<Vec<DestinationKey>>, Failure> {
-        if let Some(shortage) = self.shortage(&targets, message, Claim::AsTargetsNeed) {
-            return Err(self.refusal_for(&shortage));
-        }
+    ) -> Result<Option<Vec<DestinationKey>>, Shortage> {
         let logs =
             targets.iter().flat_map(|target| self.destinations[*target].patterns().iter().chain([target]));
         let is_taken = logs
             .flat_map(|log| self.destinations[*log].backlogs())
             .any(|backlog| self.backlogs[*backlog].filter().admits(message));
-        Ok(is_taken.then_some(targets))
+        if is_taken {
+            self.room_for_move(source, &targets, 0, message).map(|()| Some(targets))
+        } else {
+            Ok(None)
+        }
     }
 
-    /// A message that is not waiting is either in flight, or reserved for the owner of its group.
+    /// A message that is not waiting is in flight, is reserved for the owner of its group, or has failed.
     fn is_in_flight(&self, key: BacklogKey, seq: Seq, message: &Message) -> bool {
         let backlog = &self.backlogs[key];
         let owner = message.group_id.as_ref().and_then(|group| backlog.bindings().busy_owner(group));
         let holds = |owner| {
             self.consumers[owner].in_flight().iter().any(|it| (it.backlog, it.slot.seq) == (key, seq))
         };
-        !backlog.is_waiting(seq) && owner.is_none_or(holds)
+        !backlog.is_waiting(seq) && owner.is_none_or(holds) && !self.failures.contains(key, seq)
     }
 }
 

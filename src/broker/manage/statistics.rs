@@ -6,7 +6,7 @@ use crate::broker::Broker;
 use crate::broker::backlog::Consumer;
 use crate::broker::destination::{checked_members, covers};
 use crate::broker::peer::PeerId;
-use crate::broker::publish::Claim;
+
 use crate::broker::table::DestinationKey;
 use crate::command::primitive::{Primitive, encode_map};
 use crate::command::{BodyKind, Destination, Failure, FailureKind, Message, Text};
@@ -165,14 +165,10 @@ impl Broker {
             content: body.map(Into::into),
             ..Message::default()
         });
-        let targets = self.find_targets(&reply);
-        if let Some(shortage) = self.shortage(&targets, &reply, Claim::AsTargetsNeed) {
-            return Err(FailureKind::ResourceAllocation
-                .because(format_args!("{} takes no replies: {}", requester.reply_to, shortage.lack)));
-        }
-        let id = self.next_id();
-        self.route_to(targets, id, reply);
-        Ok(())
+        self.route(reply).map_err(|shortage| {
+            FailureKind::ResourceAllocation
+                .because(format_args!("{} takes no replies: {}", requester.reply_to, shortage.lack))
+        })
     }
 
     /// Encodes a map of the broker's name and id, followed by `entries`.

@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::hint::cold_path;
 
-use super::room::{Claim, rough_footprint};
 use super::send::{Admitted, Sender};
 use crate::broker::checks::{check_name, required};
 use crate::broker::client::{Pending, Reply};
 use crate::broker::destination::checked_members;
 use crate::broker::peer::PeerId;
 use crate::broker::scheduler::{Timing, is_management_topic};
-use crate::broker::table::DestinationKey;
+use crate::broker::space::{Lack, Shortage, size_max};
+use crate::broker::table::{DestinationKey, TransactionKey};
+use crate::broker::transaction::Grant;
 use crate::broker::{Broker, fast_path, manage};
 use crate::command::{Destination, Failure, FailureKind, Message, ProducerAck};
 use crate::config::Right;
@@ -22,9 +23,29 @@ enum Sent {
     Parked,
 }
 
+impl Sent {
+    #[inline(always)]
+    fn into_reply(self) -> Reply {
+        if let Self::Now(reply) = self { reply } else { Reply::Later }
+    }
+}
+
 impl Broker {
     #[inline(always)]
     pub(in crate::broker) fn send(&mut self, peer: PeerId, message: Box<Message>) -> Result<Reply, Failure> {
+        match self.clients[peer].has_windows() {
+            true => self.send_and_credit(peer, message),
+            false => self.admit(Sender::Client(peer), message).map(Sent::into_reply),
+        }
+    }
+
+    /// Sends, and reopens the producer's window if it has one.
+    #[inline(never)]
+    pub(in crate::broker) fn send_and_credit(
+        &mut self,
+        peer: PeerId,
+        message: Box<Message>,
+    ) -> Result<Reply, Failure> {
         let credit = self.clients[peer].window_credit(&message);
         let sent = self.admit(Sender::Client(peer), message);
         self.reply_to_send(peer, credit, sent)
@@ -49,7 +70,6 @@ impl Broker {
     }
 
     /// Each send gets exactly one producer ack, whatever became of it. A window that misses one stays narrower.
-    #[inline(always)]
     fn reply_to_send(
         &mut self,
         peer: PeerId,
@@ -59,7 +79,7 @@ impl Broker {
         if let Some(credit) = credit.filter(|_| !matches!(sent, Ok(Sent::Parked))) {
             self.output.send(peer, credit);
         }
-        sent.map(|sent| if let Sent::Now(reply) = sent { reply } else { Reply::Later })
+        sent.map(Sent::into_reply)
     }
 
     /// Every send from outside the broker comes through here.
@@ -68,7 +88,7 @@ impl Broker {
         self.check_message(sender, &mut message)?;
         if let Some((peer, target)) = self.sole_target(sender, &mut message) {
             let id = self.next_id();
-            if self.passes_audit(&[target], id, &message, Some(peer)) {
+            if self.passes_audit(&[target], id, &message, Some(peer), message.persistent) {
                 self.publish_as(target, id, message);
             }
             return Ok(Sent::Now(Reply::Done));
@@ -83,6 +103,7 @@ impl Broker {
         let peer = sender.peer().filter(|_| fast_path::is_on())?;
         let name = message.destination.as_ref().filter(|it| self.clients[peer].is_known_to_write_to(it))?;
         let is_special = message.transaction_id.is_some()
+            || self.transactions.is_delivering()
             || (message.reply_to.is_some() && manage::is_statistics(name))
             || (message.marshalled_properties.is_some()
                 && (is_management_topic(name) || Timing::is_asked_for(message)));
@@ -93,7 +114,8 @@ impl Broker {
             return None;
         }
         message.destination.as_mut()?.share_with(destination.name());
-        self.store.has_room(rough_footprint(message)).then_some((peer, key))
+        let bytes = size_max(message) * (1 + destination.patterns().len() as u64);
+        self.ledger.has_room(&mut self.store, bytes, 0).then_some((peer, key))
     }
 
     #[inline(never)]
@@ -143,22 +165,28 @@ impl Broker {
             (Some(peer), Some(id)) => Some(self.transactions.active(peer, id)?),
             _ => None,
         };
-        let claim = match transaction.map(|key| &self.transactions[key]) {
-            Some(transaction) if transaction.is_rollback_only() => return Ok(Sent::Now(Reply::Done)),
-            Some(transaction) => transaction.claim(&send.message, &self.memory),
-            None if send.timing.is_some() => Claim::Stored { beside: 0 },
-            None => Claim::AsTargetsNeed,
-        };
-        let targets = self.targets_from(known, &send.message);
-        if let Some(shortage) = self.shortage(&targets, &send.message, claim) {
-            self.routing.targets = targets;
-            let Some(peer) = sender.peer() else { return Err(self.refusal_for(&shortage)) };
-            return self.hold_back(peer, Pending::Send(send), shortage).map(|()| Sent::Parked);
+        if transaction.is_some_and(|key| self.transactions[key].is_rollback_only()) {
+            return Ok(Sent::Now(Reply::Done));
         }
-        match (transaction, sender.peer()) {
-            (Some(key), _) => {
-                self.add_send(key, send.message, targets.len());
-                self.routing.targets = targets;
+        let targets = self.targets_from(known, &send.message);
+        let grant = match self.ask_ledger(sender, transaction, &targets, &send) {
+            Ok(grant) => grant,
+            Err(shortage) => {
+                self.reuse_targets(targets);
+                let Some(peer) = sender.peer() else { return Err(self.refusal_for(&shortage)) };
+                let policy = shortage.destination.map(|key| self.destinations[key].policy().clone());
+                return self
+                    .hold_back(peer, Pending::Send(send), shortage, policy, transaction)
+                    .map(|()| Sent::Parked);
+            }
+        };
+        if self.parking.retry.is_none() {
+            targets.iter().for_each(|target| _ = self.destinations[*target].set_full(false));
+        }
+        match (transaction.zip(grant), sender.peer()) {
+            (Some((key, grant)), _) => {
+                self.add_send(key, send.message, &targets, grant);
+                self.reuse_targets(targets);
             }
             (None, Some(peer)) => self.accept_unless_resent(targets, send, Some(peer)),
             // The broker has made the id of an operator's message, so it cannot be a resend.
@@ -168,6 +196,35 @@ impl Broker {
             }
         }
         Ok(Sent::Now(Reply::Done))
+    }
+
+    /// Asks for the room of a send and of all its copies. A send in a transaction gets a grant, to be reserved.
+    #[inline(always)]
+    fn ask_ledger(
+        &mut self,
+        sender: Sender,
+        transaction: Option<TransactionKey>,
+        targets: &[DestinationKey],
+        Admitted { message, timing }: &Admitted,
+    ) -> Result<Option<Grant>, Shortage> {
+        if let Some(earlier) = self.transactions.delivering_for(&message.producer_id) {
+            return Err(self.shortage_at(Lack::Commit(earlier), targets));
+        }
+        let outcome = match (sender.peer().zip(transaction), timing) {
+            (Some(owner), _) => {
+                timing.iter().try_for_each(|it| self.job_bytes(targets, message, it.repeats()).map(drop))?;
+                return self.room_in_transaction(owner, targets, message, timing.is_some()).map(Some);
+            }
+            (None, Some(timing)) => self.room_for_job(targets, message, timing.repeats()),
+            (None, None) => self.room_for_send(targets, message),
+        };
+        outcome.map(|()| None).map_err(|shortage| match sender.peer() {
+            Some(peer) => Shortage {
+                lack: self.lack_or_deadlock(shortage.lack, peer, None, size_max(message)),
+                ..shortage
+            },
+            None => shortage,
+        })
     }
 
     /// Checks a message's own fields, and resets those that only the broker may set.
@@ -247,7 +304,9 @@ impl Broker {
             }
             self.check_right(peer, Right::Write, member)?;
         }
-        members.iter().try_for_each(|member| self.open_destination(peer, member).map(drop))
+        // An advisory topic lasts only while it has subscribers, so a send creates none that could count.
+        let mut lasting = members.iter().filter(|member| !member.is_advisory());
+        lasting.try_for_each(|member| self.open_destination(peer, member).map(drop))
     }
 
     /// Checks that an operator can send to a destination, and creates the members that are missing.
@@ -261,7 +320,7 @@ impl Broker {
                 return Err(FailureKind::InvalidDestination.because(reason));
             }
             if self.destinations.find(&member).is_none() {
-                self.check_destination_limit()?;
+                self.admit_destination(&member)?;
                 self.ensure_destination(&member);
             }
             self.existing_destination(&member)?;
@@ -273,6 +332,11 @@ impl Broker {
     #[inline]
     pub(in crate::broker) fn accept(&mut self, message: Box<Message>, committer: Option<PeerId>) {
         let (targets, timing) = (self.find_targets(&message), Timing::of(&message).ok().flatten());
+        if let Some(Ok((_, growth))) =
+            timing.as_ref().map(|it| self.job_bytes(&targets, &message, it.repeats()))
+        {
+            self.ledger.reserve_for_firing(growth);
+        }
         self.accept_unless_resent(targets, Admitted { message, timing }, committer);
     }
 
@@ -283,9 +347,10 @@ impl Broker {
         id: Id,
         message: &Message,
         sender: Option<PeerId>,
+        is_durable: bool,
     ) -> bool {
         let is_audited = targets.iter().any(|target| self.destinations[*target].policy().enable_audit);
-        if !is_audited || self.audit.admit(message, id) {
+        if !is_audited || self.audit.admit(message, id, is_durable) {
             return true;
         }
         cold_path();
@@ -296,17 +361,22 @@ impl Broker {
 
     #[inline]
     fn accept_unless_resent(&mut self, targets: Vec<DestinationKey>, send: Admitted, sender: Option<PeerId>) {
+        // A send that a full store has let through because it stores nothing must not write an audit record either.
+        let is_durable = send.message.persistent
+            && (send.timing.is_some()
+                || self.ledger.has_room(&mut self.store, 0, 0)
+                || self.stored_bytes(&targets, &send.message) > 0);
         let id = self.next_id();
-        match self.passes_audit(&targets, id, &send.message, sender) {
+        match self.passes_audit(&targets, id, &send.message, sender, is_durable) {
             true => self.route_or_schedule(targets, id, send),
-            false => self.routing.targets = targets,
+            false => self.reuse_targets(targets),
         }
     }
 
     #[inline(always)]
     fn route_or_schedule(&mut self, targets: Vec<DestinationKey>, id: Id, send: Admitted) {
         let Some(timing) = send.timing else { return self.route_to(targets, id, send.message) };
-        self.routing.targets = targets;
+        self.reuse_targets(targets);
         self.add_new_job(send.message, &timing);
     }
 }

@@ -84,8 +84,9 @@ impl Audit {
     }
 
     /// Records a send, and returns whether it is new. A send that starts a page makes `fresh_id` the id of its metadata.
+    /// The record survives a restart if the send `is_durable`.
     #[inline]
-    pub fn admit(&mut self, message: &Message, fresh_id: Id) -> bool {
+    pub fn admit(&mut self, message: &Message, fresh_id: Id, is_durable: bool) -> bool {
         let Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }) =
             &message.message_id
         else {
@@ -110,7 +111,7 @@ impl Audit {
             self.turn_page(key, Page { seen: SeqSet::from_iter([sequence]), ..Page::new(fresh_id) });
             record = self.records.get_mut(&key).expect("turning a page keeps the record");
         }
-        if message.persistent && !std::mem::replace(&mut record.page.is_unsaved, true) {
+        if is_durable && !std::mem::replace(&mut record.page.is_unsaved, true) {
             self.unsaved.push(key);
         }
         true

@@ -6,12 +6,12 @@ mod audit_id;
 mod buffers;
 mod flow;
 mod parking;
-mod room;
+
 mod route;
 mod send;
 
 pub use audit::Audit;
 pub use buffers::RoutingBuffers;
 pub use parking::Parking;
-pub use room::{Claim, Lack, Shortage};
+
 pub use send::Admitted;

@@ -10,6 +10,7 @@ use crate::broker::backlog::{Backlog, ReadyLists, Role};
 use crate::broker::budget::{BYTES_PER_UNIT, COPY, LOOK, MATCH, PUSH};
 use crate::broker::commit::summary_of;
 use crate::broker::memory::MessageRef;
+use crate::broker::space::{Shortage, size_max};
 use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::broker::tasks::Tasks;
 use crate::broker::{Broker, fast_path};
@@ -18,11 +19,19 @@ use crate::selector::Candidate;
 use crate::store::{Durability, Id, Summary};
 
 impl Broker {
-    /// Routes a message of the broker's own, without the audit and without flow control.
-    pub(in crate::broker) fn route(&mut self, message: Box<Message>) {
+    /// Routes a message of the broker's own if there is room for it. The audit does not see it.
+    pub(in crate::broker) fn route(&mut self, message: Box<Message>) -> Result<(), Shortage> {
         let targets = self.find_targets(&message);
+        self.room_for_send(&targets, &message)?;
         let id = self.next_id();
         self.route_to(targets, id, message);
+        Ok(())
+    }
+
+    /// Takes back a list of targets that is not passed to [`Self::route_to`].
+    #[inline]
+    pub(in crate::broker) fn reuse_targets(&mut self, targets: Vec<DestinationKey>) {
+        self.routing.targets = targets;
     }
 
     /// Resolves composites, forwarding and virtual topics. [`Self::route_to`] takes the list back for reuse.
@@ -53,12 +62,15 @@ impl Broker {
         targets
     }
 
-    /// Routes a message of the broker's own to `to`. The destination that it names becomes its original destination.
-    pub(in crate::broker) fn route_via(&mut self, to: &Destination, message: Box<Message>) {
+    /// Finds the targets of `to`. The destination that the message names will become its original destination.
+    pub(in crate::broker) fn targets_via(
+        &mut self,
+        to: &Destination,
+        message: &Message,
+    ) -> Vec<DestinationKey> {
         let mut targets = Vec::new();
-        self.add_targets(to, &message, &mut targets, &mut Vec::new());
-        let id = self.next_id();
-        self.route_to(targets, id, message);
+        self.add_targets(to, message, &mut targets, &mut Vec::new());
+        targets
     }
 
     /// `forwarders` lists the destinations that have forwarded the message already, which ends any cycle.
@@ -100,6 +112,9 @@ impl Broker {
         message: Box<Message>,
     ) {
         if let Some((&last, others)) = targets.split_last() {
+            if !others.is_empty() {
+                self.sync_if_any_copy_is_journalled(&targets, &message);
+            }
             for &target in others {
                 self.budget.charge(COPY + message.payload_len() / BYTES_PER_UNIT);
                 self.publish_as(target, id, message.clone());
@@ -108,6 +123,18 @@ impl Broker {
             self.publish_as(last, id, message);
         }
         self.routing.targets = targets;
+    }
+
+    /// Decides once for all copies of a message, so that the first does not leave before the sync of the last.
+    fn sync_if_any_copy_is_journalled(&mut self, targets: &[DestinationKey], message: &Message) {
+        if !message.persistent || self.output.wants_sync() {
+            return;
+        }
+        let logs = targets.iter().flat_map(|target| self.destinations.with_patterns(*target));
+        let mut backlogs = logs.flat_map(|log| log.backlogs()).map(|key| &self.backlogs[*key]);
+        if backlogs.any(|backlog| backlog.is_journalled() && backlog.filter().admits(message)) {
+            self.output.ask_for_sync();
+        }
     }
 
     /// Publishes a message to exactly one destination, even if the settings would forward it.
@@ -130,7 +157,10 @@ impl Broker {
         }
         if message.is_expired(self.now) {
             cold_path();
-            return self.expire(key, message);
+            if !self.expire_on_arrival(key, &message) {
+                self.publish_widely(key, message, false);
+            }
+            return;
         }
         let policy = destination.policy();
         let may_be_retained = message.marshalled_properties.is_some() && destination.name().is_topic();
@@ -167,6 +197,9 @@ impl Broker {
         }
         if self.destinations[key].policy().send_advisory_if_no_consumers {
             self.advise_if_no_consumer(key, &message);
+        }
+        if !self.destinations[key].patterns().is_empty() {
+            self.sync_if_any_copy_is_journalled(&[key], &message);
         }
         let holders = self.destinations.with_patterns(key).map(|it| it.backlogs().len()).sum();
         let message = MessageRef::Sole(self.memory.share(message, holders));
@@ -235,7 +268,8 @@ impl Broker {
         }
     }
 
-    /// Pushes a message to one subscription's backlog only. The message does not survive a restart.
+    /// Pushes a message to one subscription's backlog only. The message does not survive a restart, and is dropped if
+    /// neither the memory nor the store has room for it.
     pub(in crate::broker) fn enqueue_for(&mut self, key: BacklogKey, mut message: Box<Message>) {
         let id = self.next_id();
         self.stamp(&mut message, id);
@@ -244,9 +278,12 @@ impl Broker {
             return;
         }
         let destination = &mut self.destinations[backlog.destination()];
-        let summary = summary_of(destination.draw_seq(), &message);
         let message = MessageRef::Sole(self.memory.hold(message));
         let is_stored = !backlog.may_hold(message.charge(), &self.memory);
+        if is_stored && !self.ledger.has_room(&mut self.store, size_max(&message), 0) {
+            return;
+        }
+        let summary = summary_of(destination.draw_seq(), &message);
         if is_stored {
             self.store.append(destination.log(), summary, &message, Durability::Spilled, &[backlog.reader()]);
         }

@@ -1,19 +1,20 @@
 //! Adds jobs, and fires them when they are due.
 
-use super::state::JobKey;
+use super::blocked::JobKey;
 use super::timing::{CRON, DELAY, JOB_ID, PERIOD, REDELIVERY_DELAY, REPEAT, Timing, job_id};
 use crate::broker::Broker;
+use crate::broker::budget::{BYTES_PER_UNIT, COPY};
 use crate::broker::checks::check_limit;
 use crate::broker::commit::{key_hash, summary_of};
-use crate::broker::publish::Claim;
+use crate::broker::space::{Shortage, Source, Waiter};
 use crate::broker::tasks::Task;
 use crate::command::primitive::Primitive;
 use crate::command::{Failure, Message, Millis};
-use crate::store::{Durability, Id, Metadata, Seq, SeqSet, StoreError, Summary};
+use crate::store::{Durability, Id, Metadata, SeqSet, StoreError, Summary};
 
-const FIRINGS_PER_SLICE: usize = 256;
-const FIRED_BYTES_PER_SLICE: usize = 1 << 20;
-/// A job waits this long if it cannot be read, or if it repeats and its destination is full.
+/// Reading a job and editing its properties take about as long as this many copies.
+const COPIES_PER_FIRING: usize = 4;
+/// A job waits this long if it cannot be read, or if it would add a job beyond the limit.
 const POSTPONEMENT: Millis = 1000;
 
 impl Broker {
@@ -60,95 +61,165 @@ impl Broker {
     }
 
     fn plan_firing(&mut self) {
+        if self.scheduler.len() == 0 {
+            self.ledger.note_no_jobs();
+        }
         if let Some(&(due, _)) = self.scheduler.jobs.first() {
             self.tasks.plan_once(&mut self.scheduler.planned, due.max(self.now), Task::FireJobs);
         }
     }
 
     pub(in crate::broker) fn remove_job(&mut self, job @ (_, seq): JobKey) {
-        if let (true, Some(id)) = (self.scheduler.jobs.remove(&job), self.scheduler.id) {
+        if let (true, Some(id)) = (self.forget_job(job), self.scheduler.id) {
             self.store.release(id, seq..seq + 1);
-            self.note_room();
         }
     }
 
+    /// Takes a job off the lists, and returns whether it was on one.
+    fn forget_job(&mut self, job: JobKey) -> bool {
+        let line = self.scheduler.blocked.remove(job);
+        // The next job of the line may be smaller, and the line's wait must end if there is none.
+        line.into_iter().for_each(|line| self.wake_waiter(Waiter::Jobs(line)));
+        line.is_some() || self.scheduler.jobs.remove(&job)
+    }
+
+    /// Fires one slice of the due jobs. One that lacks room joins its destination's line, and holds up no other.
     pub(in crate::broker) fn fire_jobs(&mut self) {
         self.scheduler.planned = None;
-        let due = self.scheduler.jobs.range(..=(self.now, Seq::MAX)).take(FIRINGS_PER_SLICE);
-        let mut bytes = 0;
-        for job in due.copied().collect::<Vec<_>>() {
-            match self.scheduler.read(job, &mut self.store) {
-                Ok(message) => {
-                    bytes += message.payload_len();
-                    self.fire(job, message);
-                }
-                Err(error @ StoreError::Damaged { .. }) => {
-                    log::error!("a scheduled message is set aside for `wireloop store repair`: {error}");
-                    self.scheduler.jobs.remove(&job);
-                }
-                Err(error) => {
-                    log::error!("a scheduled message is postponed: {error}");
-                    self.postpone(job);
-                }
-            }
-            if bytes > FIRED_BYTES_PER_SLICE {
-                break;
-            }
+        let mut units = 0;
+        while let Some(&job) =
+            self.scheduler.jobs.first().filter(|(due, _)| *due <= self.now && !self.is_slice_over(units))
+        {
+            let Some(message) = self.read_job(job, &mut units) else { continue };
+            let name = message.destination.clone();
+            let shortage = match self.scheduler.blocked.has_line(&name) {
+                true => None,
+                false => match self.fire(job, message, &mut units) {
+                    Ok(()) => continue,
+                    Err(shortage) => Some(shortage),
+                },
+            };
+            self.scheduler.jobs.remove(&job);
+            let line = self.scheduler.blocked.push(name, job);
+            shortage.iter().for_each(|shortage| self.wait_for_room(Waiter::Jobs(line), shortage, false));
         }
         self.plan_firing();
     }
 
-    fn postpone(&mut self, job @ (_, seq): JobKey) {
-        self.scheduler.jobs.remove(&job);
-        self.scheduler.jobs.insert((self.now + POSTPONEMENT, seq));
-    }
-
-    fn fire(&mut self, job: JobKey, mut message: Box<Message>) {
-        if message.property(REDELIVERY_DELAY.as_bytes()).is_some() {
-            self.remove_job(job);
-            if let Some(queue) = message.destination.as_ref().and_then(|name| self.ensure_destination(name)) {
-                self.publish(queue, message);
+    /// Fires the jobs of a line, as far as there is room.
+    pub(in crate::broker) fn fire_blocked(&mut self, line: usize) {
+        let (waiter, mut units) = (Waiter::Jobs(line), 0);
+        while let Some(job) = self.scheduler.blocked.first(line) {
+            if self.is_slice_over(units) {
+                return self.continue_next_turn(waiter);
             }
-            return;
+            let has_progressed = units > 0;
+            if let Some(message) = self.read_job(job, &mut units)
+                && let Err(shortage) = self.fire(job, message, &mut units)
+            {
+                return self.wait_for_room(waiter, &shortage, has_progressed);
+            }
         }
-        let timing = Timing::read(&message).unwrap_or_default();
-        if timing.cron.is_none() && timing.repeat == 0 {
-            self.remove_job(job);
-            return self.route_firing(message);
-        }
-
-        // A job that fires once only moves a message. One that repeats adds messages, so flow control applies to it.
-        let targets = self.find_targets(&message);
-        let is_full = self.shortage(&targets, &message, Claim::Stored { beside: 0 }).is_some();
-        if is_full || self.scheduler.len() > self.settings.limits.scheduled_jobs && timing.cron.is_some() {
-            return self.postpone(job);
-        }
-        self.remove_job(job);
-        let mut next = message.clone();
-        message.message_id = Some(self.system_producer.next_message_id());
-        if timing.cron.is_none() {
-            next.edit_properties(&[], &[(REPEAT, Primitive::Int((timing.repeat - 1).max(-1) as i32))]);
-            self.add_job(&next, self.now.saturating_add(timing.period.max(1)));
-            return self.route_firing(message);
-        }
-        if let Ok(due) = timing.first_due(self.now) {
-            self.add_job(&next, due);
-        }
-        if timing.repeat == 0 {
-            return self.route_firing(message);
-        }
-        message.edit_properties(&[CRON], &[]);
-        self.add_job(&message, timing.without_cron().first_due(self.now).unwrap_or(self.now));
+        self.scheduler.blocked.close(line);
+        self.end_wait(waiter);
+        self.plan_firing();
     }
 
-    /// Routes one firing of a job. Its time to live starts now.
-    fn route_firing(&mut self, mut message: Box<Message>) {
+    /// Reads a due job, or else puts it aside.
+    fn read_job(&mut self, job: JobKey, units: &mut usize) -> Option<Box<Message>> {
+        let outcome = self.scheduler.read(job, &mut self.store);
+        let cost =
+            COPIES_PER_FIRING * COPY + outcome.as_ref().map_or(0, |it| it.payload_len() / BYTES_PER_UNIT);
+        self.budget.charge(cost);
+        *units += cost;
+        match outcome {
+            Ok(message) => return Some(message),
+            Err(error @ StoreError::Damaged { .. }) => {
+                log::error!("a scheduled message is set aside for `wireloop store repair`: {error}");
+                self.forget_job(job);
+            }
+            Err(error) => {
+                log::error!("a scheduled message is postponed: {error}");
+                self.postpone(job);
+            }
+        }
+        None
+    }
+
+    fn postpone(&mut self, job @ (_, seq): JobKey) {
+        self.forget_job(job);
+        self.scheduler.jobs.insert((self.now + POSTPONEMENT, seq));
+        self.plan_firing();
+    }
+
+    /// Replaces a job with its message and its next jobs, all in one commit, if there is room for them all.
+    fn fire(&mut self, job: JobKey, message: Box<Message>, units: &mut usize) -> Result<(), Shortage> {
+        let is_retry = message.property(REDELIVERY_DELAY.as_bytes()).is_some();
+        let timing = if is_retry { Timing::default() } else { Timing::read(&message).unwrap_or_default() };
+        if timing.cron.is_some() && self.scheduler.len() > self.settings.limits.scheduled_jobs {
+            self.postpone(job);
+            return Ok(());
+        }
+        let next = self.next_jobs(&message, &timing);
+        // Each time of a cron line with repeats starts a series, which is a job of its own.
+        let starts_series = timing.cron.is_some() && timing.repeat != 0;
+        let mut firing = if is_retry { message } else { self.firing_of(message) };
+        let targets = match &firing.destination {
+            _ if starts_series => Vec::new(),
+            // A retry goes back to its own queue, even if the settings forward from there.
+            Some(queue) if is_retry => self.ensure_destination(queue).into_iter().collect(),
+            _ => self.find_targets(&firing),
+        };
+        let source = Source::Job(self.scheduler.id.unwrap_or_default(), job.1);
+        self.room_for_move(source, &targets, next.len() as u64, &firing)?;
+
+        *units += self.routing_cost(&targets, &firing);
+        self.remove_job(job);
+        if timing.repeats() {
+            firing.message_id = Some(self.system_producer.next_message_id());
+        }
+        for (mut message, due) in next {
+            if starts_series && message.property(CRON.as_bytes()).is_none() {
+                message.message_id.clone_from(&firing.message_id);
+            }
+            self.add_job(&message, due);
+        }
+        if firing.persistent {
+            self.output.ask_for_sync();
+        }
+        let id = self.next_id();
+        self.route_to(targets, id, firing);
+        Ok(())
+    }
+
+    /// Returns the jobs that follow a firing, with their due times.
+    fn next_jobs(&self, job: &Message, timing: &Timing) -> Vec<(Message, Millis)> {
+        let mut next = Vec::new();
+        if timing.cron.is_some() {
+            next.extend(timing.first_due(self.now).map(|due| (job.clone(), due)));
+        }
+        if timing.repeat != 0 {
+            let mut message = job.clone();
+            let due = if timing.cron.is_some() {
+                message.edit_properties(&[CRON], &[]);
+                timing.first_due_without_cron(self.now)
+            } else {
+                message.edit_properties(&[], &[(REPEAT, Primitive::Int((timing.repeat.max(0) - 1) as i32))]);
+                self.now.saturating_add(timing.period.max(1))
+            };
+            next.push((message, due));
+        }
+        next
+    }
+
+    /// Makes the message that a job sends. Its time to live starts now.
+    fn firing_of(&self, mut message: Box<Message>) -> Box<Message> {
         message.edit_properties(&[DELAY, PERIOD, REPEAT, CRON], &[]);
         if message.expiration > 0 && message.timestamp > 0 {
             message.expiration =
                 self.now.saturating_add(message.expiration.saturating_sub(message.timestamp));
             message.timestamp = self.now;
         }
-        self.route(message);
+        message
     }
 }

@@ -2,7 +2,8 @@
 
 use std::ops::Bound;
 
-use super::state::{Action, JobKey, SchedulerRequest};
+use super::blocked::JobKey;
+use super::state::{Action, SchedulerRequest};
 use super::timing::{JOB_ID, number};
 use crate::broker::Broker;
 use crate::broker::checks::required;
@@ -105,16 +106,11 @@ impl Broker {
             };
             match &request.action {
                 Action::Browse { reply_to } if may(Right::Read) => {
-                    if !self.store.has_room(message.footprint()) {
-                        return Err(
-                            FailureKind::ResourceAllocation.because("No space for the rest of the jobs")
-                        );
-                    }
                     message.original_destination = message.destination.replace(reply_to.clone());
                     (message.message_id, message.persistent) =
                         (Some(self.system_producer.next_message_id()), false);
                     message.expiration = 0;
-                    self.route(message);
+                    self.route(message).map_err(|shortage| self.refusal_for(&shortage))?;
                 }
                 Action::Remove { job_id }
                     if message.property(JOB_ID.as_bytes()) != Some(Primitive::String(job_id.as_bytes())) => {}

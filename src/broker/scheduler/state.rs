@@ -3,20 +3,21 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Bound;
 
+use super::blocked::{Blocked, JobKey};
+
 use crate::broker::commit::{StoreHandle, key_hash};
 use crate::broker::peer::PeerId;
 use crate::command::{Destination, Message, Millis, Text};
 use crate::store::{Id, Seq, StoreError};
-
-/// A job's due time, and its sequence in the scheduler's log.
-pub type JobKey = (Millis, Seq);
 
 #[derive(Default)]
 pub struct Scheduler {
     /// The id of the log, of its reader and of the metadata. They are created with the first job.
     pub(super) id: Option<Id>,
     pub(super) next_seq: Seq,
+    /// The jobs that wait for their time.
     pub(super) jobs: BTreeSet<JobKey>,
+    pub(super) blocked: Blocked,
     pub(super) planned: Option<Millis>,
     pub(super) requests: VecDeque<SchedulerRequest>,
 }
@@ -37,12 +38,16 @@ pub enum Action {
 
 impl Scheduler {
     pub fn len(&self) -> usize {
-        self.jobs.len()
+        self.jobs.len() + self.blocked.len()
     }
 
     /// Returns the jobs within two bounds, the soonest first.
     pub fn jobs_in(&self, bounds: (Bound<JobKey>, Bound<JobKey>)) -> impl Iterator<Item = JobKey> {
-        self.jobs.range(bounds).copied()
+        let (mut timed, mut blocked) =
+            (self.jobs.range(bounds).copied().peekable(), self.blocked.range(bounds).peekable());
+        std::iter::from_fn(move || {
+            blocked.next_if(|job| timed.peek().is_none_or(|other| job < other)).or_else(|| timed.next())
+        })
     }
 
     pub fn read(&self, (_, seq): JobKey, store: &mut StoreHandle) -> Result<Box<Message>, StoreError> {

@@ -53,6 +53,11 @@ impl Timing {
         Ok(Self { delay: delay?.max(0), period: period?.max(0), repeat: repeat?, cron })
     }
 
+    /// Whether the job stays after a firing.
+    pub fn repeats(&self) -> bool {
+        self.cron.is_some() || self.repeat != 0
+    }
+
     pub fn check(&self, now: Millis) -> Result<(), Failure> {
         if self.repeat > REPEAT_MAX {
             let reason =
@@ -65,17 +70,16 @@ impl Timing {
     }
 
     pub(super) fn first_due(&self, now: Millis) -> Result<Millis, String> {
-        let wait = if self.delay > 0 { self.delay } else { self.period };
         Ok(match &self.cron {
             // With repeats, each cron time starts a series of firings, and that series applies the delay.
             Some(line) if self.repeat != 0 => cron::next_after(line, now)?,
             Some(line) => cron::next_after(line, now)?.saturating_add(self.delay),
-            None => now.saturating_add(wait),
+            None => self.first_due_without_cron(now),
         })
     }
 
-    pub(super) fn without_cron(self) -> Self {
-        Self { cron: None, ..self }
+    pub(super) fn first_due_without_cron(&self, now: Millis) -> Millis {
+        now.saturating_add(if self.delay > 0 { self.delay } else { self.period })
     }
 }
 

@@ -35,6 +35,21 @@ const SHOP: &str = "
     admin = ['*']
 ";
 
+#[test]
+fn a_temporary_queue_is_no_way_into_the_dead_letter_queue() {
+    let (mut rig, shop, boss) = shop_and_boss();
+    for (peer, letters) in [(shop, 0), (boss, 1)] {
+        let name = format!("temp-queue://{}:1", connection(peer));
+        rig.call(peer, DestinationInfo { destination: Some(destination(&name)), ..Default::default() })
+            .unwrap();
+        let reader = rig.reader(peer, &name);
+        rig.send(peer, text(&name, "x"));
+        let taken = rig.take(&reader);
+        rig.ack(&reader, MessageAck::POISON, &taken);
+        assert_eq!(rig.depth("ActiveMQ.DLQ"), letters);
+    }
+}
+
 fn shop_and_boss() -> (Rig, PeerId, PeerId) {
     let mut rig = Rig::new(SHOP);
     let [shop, boss] = ["shop", "boss"].map(|user| rig.client_as(user, user, "secret").unwrap());

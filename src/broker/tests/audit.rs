@@ -58,7 +58,7 @@ fn the_pages_of_one_record_and_of_all_are_bounded() {
         for n in 0..sends {
             let message = &mut messages[n % destinations];
             message.message_id = Some(MessageId::new(&producer, 2 * n as i64));
-            assert!(rig.broker.audit.admit(message, (1 << 40) + n as u64));
+            assert!(rig.broker.audit.admit(message, (1 << 40) + n as u64, true));
             if n % 1000 == 999 {
                 rig.broker.audit.save(&mut rig.broker.store);
             }

@@ -88,6 +88,73 @@ fn a_commit_and_a_flush_wait_for_parked_sends_and_a_rollback_does_not() {
 }
 
 #[test]
+fn parked_sends_cost_other_queues_nothing() {
+    let units = [0, 5000].map(|parked| {
+        let mut rig = Rig::new("[[policy]]\nqueue = 'capped'\nmax_messages = 1");
+        let (blocked, client) = ([rig.client(), rig.client()], rig.client());
+        blocked.into_iter().for_each(|peer| rig.send_all(peer, (0..parked).map(|n| text("capped", n))));
+        let (reader, mut units) = (rig.reader(client, "free"), 0);
+        for n in 0..100 {
+            rig.send(client, text("free", n));
+            let ack = Rig::ack_of(&reader, MessageAck::STANDARD, &rig.take(&reader));
+            rig.broker.handle(client, ack.into());
+            rig.broker.work().unwrap();
+            units += rig.broker.budget.renew();
+        }
+        units
+    });
+    assert_eq!(units[0], units[1]);
+}
+
+#[test]
+fn a_commit_beyond_a_cap_is_routed_as_room_comes_and_is_not_overtaken() {
+    let mut rig = Rig::with_policy("max_messages = 3");
+    let client = rig.client();
+    let id = rig.begin(client);
+    rig.send_all(client, (0..10).map(|n| Message { transaction_id: Some(id.clone()), ..text("q", n) }));
+    rig.transact(client, &id, TransactionInfo::COMMIT_ONE_PHASE).unwrap();
+    rig.send_all(client, [text("q", 10)]);
+    assert_eq!(rig.depth("q"), 3);
+    assert_eq!(bodies(&rig.empty("q")), numbers(0..11));
+}
+
+#[test]
+fn no_copy_reaches_a_subscriber_before_the_sync_of_a_later_copy() {
+    let cases: [(&[&str], &str); 4] = [
+        (&["topic://t,queue://q"], "topic://t"),
+        (&["topic://t", "q"], "topic://t"),
+        (&["topic://durable.t"], "topic://durable.t"),
+        (&["topic://VirtualTopic.t"], "topic://VirtualTopic.t"),
+    ];
+    for (sends, topic) in cases {
+        let mut rig = Rig::new("");
+        let client = rig.client();
+        let live = rig.reader(client, topic);
+        rig.reader_with(client, "topic://durable.>", durable("all"));
+        rig.reader(client, "Consumer.a.VirtualTopic.t");
+        let transaction_id = (sends.len() > 1).then(|| rig.begin(client));
+        for to in sends {
+            let message =
+                rig.stamped(client, Message { transaction_id: transaction_id.clone(), ..text(to, "x") });
+            rig.broker.handle(client, message.into());
+        }
+        if transaction_id.is_some() {
+            rig.ask(
+                client,
+                TransactionInfo {
+                    transaction_id,
+                    step: TransactionInfo::COMMIT_ONE_PHASE,
+                    ..Default::default()
+                },
+            );
+        }
+        rig.broker.dispatch(&mut rig.wires);
+        assert!(rig.wires.deliveries.is_empty(), "{sends:?}");
+        assert_eq!(rig.texts(&live), ["x"]);
+    }
+}
+
+#[test]
 fn unread_queues_spill_and_leave_memory_for_the_others() {
     let mut rig = Rig::new("[limits]\nmemory = '2 MiB'");
     let client = rig.client();

@@ -9,7 +9,7 @@ use crate::broker::{Broker, Closing, Flow, OutputSink, PeerId, PeerInfo};
 pub use crate::command::primitive::Primitive;
 pub use crate::command::*;
 use crate::config::Settings;
-use crate::store::MemoryStore;
+use crate::store::{Journal, MemoryStore, SimulatedDisk, Store};
 
 #[derive(Default)]
 pub struct Wires {
@@ -118,9 +118,19 @@ pub fn durable(name: &str) -> impl FnOnce(&mut ConsumerInfo) {
 impl Rig {
     pub fn new(toml: &str) -> Self {
         let settings = Settings::from_toml(toml).unwrap();
-        let (now, traffic) = (1_900_000_000_000, Arc::<Mutex<Traffic>>::default());
-        let store = Watched(Box::new(MemoryStore::new(settings.limits.disk)), traffic.clone());
-        let broker = Broker::open(&settings, Box::new(store), now, "ID:broker".into()).unwrap();
+        Self::with_store(&settings, MemoryStore::new(settings.limits.disk), 1_900_000_000_000)
+    }
+
+    /// With the real journal, and whatever it has left on the disk.
+    pub fn on_disk(toml: &str, disk: &SimulatedDisk, now: Millis) -> Self {
+        let settings = Settings::from_toml(toml).unwrap();
+        Self::with_store(&settings, Journal::simulate(disk, settings.limits.disk, u64::MAX).unwrap(), now)
+    }
+
+    fn with_store(settings: &Settings, store: impl Store + 'static, now: Millis) -> Self {
+        let traffic = Arc::<Mutex<Traffic>>::default();
+        let store = Watched(Box::new(store), traffic.clone());
+        let broker = Broker::open(settings, Box::new(store), now, "ID:broker".into()).unwrap();
         Self { broker, wires: Wires::default(), now, traffic, counter: 0, sequences: HashMap::new() }
     }
 
@@ -369,6 +379,12 @@ impl Rig {
     pub fn commands(&mut self, peer: PeerId) -> Vec<Command> {
         self.settle();
         self.wires.commands.remove(&peer).unwrap_or_default()
+    }
+
+    pub fn depth(&self, queue: &str) -> u64 {
+        let queue =
+            self.broker.destinations.find(&destination(queue)).map(|key| &self.broker.destinations[key]);
+        queue.map_or(0, |queue| self.broker.backlogs[queue.queue_backlog()].depth())
     }
 
     pub fn exists(&self, name: &str) -> bool {

@@ -67,7 +67,37 @@ fn an_endless_job_waits_while_its_queue_is_full() {
     let timing = [("AMQ_SCHEDULED_PERIOD", Primitive::Long(1)), ("AMQ_SCHEDULED_REPEAT", Primitive::Int(-1))];
     rig.send(client, with(text("q", "tick"), &timing));
     rig.advance(10_000);
-    assert_eq!(rig.empty("q").len(), 5);
+    assert_eq!(rig.depth("q"), 5);
+    // The firing that has waited goes ahead as soon as there is room.
+    assert_eq!(rig.empty("q").len(), 6);
+}
+
+#[test]
+fn a_job_that_lacks_room_holds_up_only_its_own_destination() {
+    let mut rig = Rig::new("[[policy]]\nqueue = 'q'\nmax_messages = 2");
+    let client = rig.client();
+    rig.send_all(client, (0..5).map(|n| delayed(n, 100 + n)));
+    rig.send(client, Message { destination: Some(destination("other")), ..delayed("free", 200) });
+    rig.advance(1000);
+    assert_eq!((rig.depth("q"), rig.depth("other")), (2, 1));
+    rig.send(client, action("BROWSE"));
+    assert_eq!(bodies(&rig.empty("replies")), numbers(2..5));
+    assert_eq!(bodies(&rig.empty("q")), numbers(0..5));
+}
+
+#[test]
+fn any_negative_repeat_count_means_for_ever() {
+    for repeat in [-1, -2, i64::from(i32::MIN) - 1, i64::MIN] {
+        let mut rig = Rig::new("");
+        let client = rig.client();
+        let timing = [
+            ("AMQ_SCHEDULED_PERIOD", Primitive::Long(10)),
+            ("AMQ_SCHEDULED_REPEAT", Primitive::Long(repeat)),
+        ];
+        rig.send(client, with(text("q", "tick"), &timing));
+        rig.advance(200);
+        assert_eq!(rig.depth("q"), 20, "{repeat}");
+    }
 }
 
 #[test]

@@ -48,6 +48,23 @@ fn feed(rig: &mut Rig, peer: PeerId, commands: impl IntoIterator<Item = impl Int
     Cost { turns: cost.turns + rest.turns, units: cost.units + rest.units }
 }
 
+#[test]
+fn a_commit_to_a_wide_virtual_topic_is_routed_in_slices() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let queues: Vec<String> = (0..200).map(|n| format!("Consumer.{n}.VirtualTopic.t")).collect();
+    queues.iter().for_each(|queue| drop(rig.empty(queue)));
+    let transaction_id = Some(rig.begin(client));
+    let send = |n| Message { transaction_id: transaction_id.clone(), ..text("topic://VirtualTopic.t", n) };
+    let mut commands: Vec<Command> = (0..500).map(|n| rig.stamped(client, send(n)).into()).collect();
+    commands.push(
+        TransactionInfo { transaction_id, step: TransactionInfo::COMMIT_ONE_PHASE, ..Default::default() }
+            .into(),
+    );
+    assert!(feed(&mut rig, client, commands).turns > 10);
+    assert!(queues.iter().all(|queue| rig.depth(queue) == 500));
+}
+
 /// Opens a consumer for each destination and selector.
 fn subscribe(
     rig: &mut Rig,

@@ -64,17 +64,33 @@ impl Store for Watched {
     fn release(&mut self, reader: Id, seqs: Range<Seq>) {
         self.0.release(reader, seqs);
     }
-    fn has_room(&mut self, bytes: usize) -> bool {
-        self.0.has_room(bytes)
+    fn has_room(&mut self, bytes: u64, reserved: u64) -> bool {
+        self.0.has_room(bytes, reserved)
+    }
+    fn has_room_to_move(&mut self, bytes: u64, frees: u64) -> bool {
+        self.0.has_room_to_move(bytes, frees)
+    }
+    fn could_hold(&self, bytes: u64, beside: u64) -> bool {
+        self.0.could_hold(bytes, beside)
     }
     fn free_bytes(&self) -> u64 {
         self.0.free_bytes()
     }
-
-    fn could_hold(&self, bytes: usize) -> bool {
-        self.0.could_hold(bytes)
+    fn growth_allowance(&self) -> u64 {
+        self.0.growth_allowance()
     }
-
+    fn is_reclaiming(&self) -> bool {
+        self.0.is_reclaiming()
+    }
+    fn reclaim_all(&mut self) {
+        self.0.reclaim_all();
+    }
+    fn len_of(&mut self, message: &Message) -> u64 {
+        self.0.len_of(message)
+    }
+    fn len_at(&mut self, log: Id, seq: Seq) -> u64 {
+        self.0.len_at(log, seq)
+    }
     fn usage(&self) -> Usage {
         self.0.usage()
     }

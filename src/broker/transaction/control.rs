@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::sends::Sends;
+use super::room::Routing;
+use super::sends::{Sends, Stage};
 use super::state::{Enlisted, Phase, Refusal, Transaction};
 use crate::broker::Broker;
 use crate::broker::backlog::InFlight;
 use crate::broker::checks::{check_limit, required};
 use crate::broker::client::{Pending, Reply, Wait};
 use crate::broker::peer::PeerId;
-use crate::broker::publish::{Lack, Shortage};
+use crate::broker::space::Resource;
 use crate::broker::table::{BacklogKey, ConsumerKey, TransactionKey};
+use crate::broker::tasks::Task;
 use crate::command::{
     Cacheable, Failure, FailureKind, Header, Message, MessageId, TransactionId, TransactionInfo,
 };
@@ -112,18 +114,33 @@ impl Broker {
             }
             _ => {}
         }
-        // A transaction that acknowledges messages may be what makes room, so it may draw on the store's reserve.
-        if let Some(name) = transaction.sends.first_persistent_held().filter(|_| transaction.acks.is_empty())
-            && !self.store.has_room(transaction.sends.unstored_bytes())
-        {
-            let policy = self.settings.policies.resolve(name);
-            let shortage = Shortage { destination: None, policy, lack: Lack::Store };
-            let parked = self.hold_back(peer, Pending::Command(info.clone().into()), shortage);
-            return parked.map(|()| Reply::Later).inspect_err(|_| self.roll_back(key));
+        let is_prepare = info.step == TransactionInfo::PREPARE;
+        // A prepared branch has its room already, and its commit must not fail.
+        let room = match transaction.phase {
+            Phase::Prepared => Ok(Routing::Staged),
+            _ if transaction.sends.is_empty() && !is_prepare => Ok(Routing::AtOnce),
+            _ => self.room_to_finish(key, is_prepare),
+        };
+        match room {
+            Ok(_) if is_prepare => self.prepare(key),
+            Ok(routing) => Ok(self.commit_transaction(key, peer, info.header, routing)),
+            Err(shortage) => {
+                let (command, policy) = (info.clone().into(), self.transactions[key].sends.policy.clone());
+                let parked = self.hold_back(peer, Pending::Command(command), shortage, policy, Some(key));
+                parked.map(|()| Reply::Later).inspect_err(|_| self.roll_back(key))
+            }
         }
-        match info.step {
-            TransactionInfo::PREPARE => self.prepare(key),
-            _ => Ok(self.commit_transaction(key, peer, info.header)),
+    }
+
+    /// Dooms a transaction, and gives up the room of its sends at once, because others may be waiting for it.
+    pub(in crate::broker) fn set_rollback_only(&mut self, id: &TransactionId, peer: PeerId, cause: &Failure) {
+        let Ok(key) = self.transactions.find(peer, id) else { return };
+        let transaction = &mut self.transactions[key];
+        if matches!(transaction.phase, Phase::Active) {
+            transaction.phase = Phase::RollbackOnly(cause.clone());
+            let sends = std::mem::take(&mut transaction.sends);
+            self.discard_sends(sends);
+            self.wake_parked_in(peer, id);
         }
     }
 
@@ -156,7 +173,13 @@ impl Broker {
         transaction.peers.drain(..).for_each(|peer| self.clients[peer].leave_transaction(key));
     }
 
-    fn commit_transaction(&mut self, key: TransactionKey, peer: PeerId, header: Header) -> Reply {
+    fn commit_transaction(
+        &mut self,
+        key: TransactionKey,
+        peer: PeerId,
+        header: Header,
+        routing: Routing,
+    ) -> Reply {
         self.detach(key, Phase::Delivering(None));
         for Enlisted { consumer, count, entries } in std::mem::take(&mut self.transactions[key].acks) {
             if let Some((key, consumer)) = consumer.and_then(|key| Some((key, self.consumers.get_mut(key)?)))
@@ -166,7 +189,7 @@ impl Broker {
             }
             self.consume(entries.into_iter());
         }
-        if self.deliver_sends(key, peer) {
+        if self.deliver_sends(key, peer, routing) {
             return Reply::Done;
         }
         self.transactions[key].phase = Phase::Delivering(Some(peer));
@@ -177,6 +200,7 @@ impl Broker {
         self.detach(key, Phase::Active);
         let Some(Transaction { sends, acks, .. }) = self.transactions.remove(key) else { return };
         self.discard_sends(sends);
+        self.note_changed(Resource::Transaction(key));
         for Enlisted { consumer, count, entries } in acks {
             match consumer.and_then(|key| self.consumers.get_mut(key)) {
                 Some(consumer) => consumer.roll_back(count, entries),
@@ -222,10 +246,12 @@ impl Broker {
         seqs: SeqSet,
         backlogs: &HashMap<Id, BacklogKey>,
     ) -> Result<(), StoreError> {
-        let sends = Sends::staged(log, seqs);
         match state {
-            TransactionState::Open => self.discard_sends(sends),
+            TransactionState::Open => {
+                self.discard_sends(Sends { stage: Some(Stage::new(log, seqs)), ..Sends::default() })
+            }
             TransactionState::Prepared { acks } => {
+                let sends = self.recover_sends(log, seqs);
                 let mut transaction = Transaction::new(id, Phase::Prepared, sends);
                 for (reader, seqs) in acks {
                     if let Some(&backlog) = backlogs.get(&reader) {
@@ -237,10 +263,10 @@ impl Broker {
             }
             TransactionState::Committed => {
                 log::info!("finishing the commit of {id}");
+                let sends = self.recover_sends(log, seqs);
                 let key = self.transactions.insert(Transaction::new(id, Phase::Delivering(None), sends));
-                while !self.deliver_slice(key)? {
-                    self.maintain()?;
-                }
+                self.transactions.delivering.push(key);
+                self.tasks.plan(self.now, Task::Deliver(key));
             }
         }
         Ok(())

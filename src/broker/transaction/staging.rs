@@ -1,34 +1,62 @@
 //! Stages a transaction's sends, and routes them when it commits.
 //!
-//! The commit of a staged transaction is one small record. Its sends then move to their destinations in slices, and a
-//! restart finishes the move.
+//! The commit of a staged transaction is one small record. Its sends then move to their destinations in slices, as room
+//! and quotas allow, and a restart continues the move.
 
-use super::sends::{Sends, Stage};
+use super::room::Routing;
+use super::sends::{Grant, Sends, Stage};
 use super::state::Phase;
 use crate::broker::Broker;
 use crate::broker::client::Reply;
 use crate::broker::commit::summary_of;
 use crate::broker::peer::PeerId;
-use crate::broker::table::TransactionKey;
+use crate::broker::scheduler::Timing;
+use crate::broker::space::{Lack, Resource, Source, Waiter};
+use crate::broker::table::{DestinationKey, TransactionKey};
 use crate::broker::tasks::Task;
 use crate::command::Message;
-use crate::store::{Durability, Metadata, Seq, SeqSet, StoreError, TransactionState};
+use crate::store::{Durability, Id, Metadata, Seq, SeqSet, StoreError, TransactionState};
 
 const SLICE_BYTES: usize = 1 << 20;
 const SLICE_MESSAGES: usize = 2048;
 
+/// How far a slice of a commit has come.
+#[derive(PartialEq, Eq)]
+enum Progress {
+    Done,
+    Unfinished,
+    /// The rest waits for consumers to make room.
+    Blocked,
+}
+
 impl Broker {
-    /// Adds an admitted send that will go to that many `targets`.
+    /// Adds an admitted send, and reserves the room that it has been granted.
     #[inline]
-    pub(in crate::broker) fn add_send(&mut self, key: TransactionKey, message: Box<Message>, targets: usize) {
-        let message = self.memory.hold(message);
+    pub(in crate::broker) fn add_send(
+        &mut self,
+        key: TransactionKey,
+        message: Box<Message>,
+        targets: &[DestinationKey],
+        Grant { bytes, len, is_provisional }: Grant,
+    ) {
         let sends = &mut self.transactions[key].sends;
+        let stages = !sends.would_hold(sends.held_bytes + message.footprint(), &self.memory);
+        let (message, reserved) = (self.memory.hold(message), sends.reserved + bytes);
+        self.ledger.resize(&mut sends.reserved, reserved);
+        *if bytes > 0 { &mut sends.held_reserved } else { &mut sends.held_unreserved } += len;
+        if is_provisional {
+            sends.provisional += bytes + if stages { sends.held_unreserved } else { 0 };
+            sends.provisional_targets.extend(targets);
+        }
+        if sends.policy.is_none() {
+            sends.policy = targets.first().map(|target| self.destinations[*target].policy().clone());
+        }
+        sends.has_persistent |= message.persistent;
         sends.held_bytes += message.charge();
-        sends.copies_bytes += message.charge() * targets.saturating_sub(1);
         sends.held.push(message);
         if sends.stage.is_some() {
             self.write_held(key);
-        } else if !sends.would_hold(sends.held_bytes, &self.memory) {
+        } else if stages {
             self.stage(key, TransactionState::Open);
         }
     }
@@ -41,83 +69,166 @@ impl Broker {
         self.store.define(id, Metadata::Transaction { id: transaction.id.clone(), state });
         if staged.is_none() {
             self.store.open_reader(id, id, Some(id), None);
-            transaction.sends.stage = Some(Stage { id, seqs: SeqSet::default() });
+            transaction.sends.stage = Some(Stage::new(id, SeqSet::default()));
         }
         self.write_held(key);
     }
 
     fn write_held(&mut self, key: TransactionKey) {
-        let Sends { held, held_bytes, stage: Some(Stage { id, seqs }), .. } =
-            &mut self.transactions[key].sends
-        else {
-            return;
-        };
-        for message in held.drain(..) {
+        let sends = &mut self.transactions[key].sends;
+        let Some(Stage { id, seqs, bytes, producers, .. }) = &mut sends.stage else { return };
+        let before = self.store.usage().used_bytes;
+        for message in sends.held.drain(..) {
             let seq = seqs.len();
             self.store.append(*id, summary_of(seq, &message), &message, Durability::Persistent, &[*id]);
             seqs.insert(seq);
+            if !producers.contains_key(&message.producer_id) {
+                producers.insert(message.producer_id.clone(), ());
+            }
         }
-        *held_bytes = 0;
+        *bytes += self.store.usage().used_bytes - before;
+        // Moving a staged message frees it, so only its further copies still need a reservation.
+        let reserved = sends.reserved.saturating_sub(sends.held_reserved);
+        self.ledger.resize(&mut sends.reserved, reserved);
+        (sends.held_bytes, sends.held_reserved, sends.held_unreserved) = (0, 0, 0);
     }
 
-    pub(super) fn discard_sends(&mut self, sends: Sends) {
+    /// Rebuilds the sends of a recovered transaction, and reserves the room for their copies again.
+    pub(super) fn recover_sends(&mut self, log: Id, seqs: SeqSet) -> Sends {
+        let (mut stage, mut growth, mut from) = (Stage::new(log, seqs), 0, 0);
+        // A read that fails here fails again when the message is routed, and is reported then.
+        while let next @ [_, ..] = &stage.seqs.iter_from(from).take(SLICE_MESSAGES).collect::<Vec<Seq>>()[..]
+            && let Ok(messages) = self.store.read(log, next, SLICE_BYTES)
+        {
+            from = next[messages.len() - 1] + 1;
+            for message in messages {
+                growth += self.staged_growth(&message);
+                stage.producers.insert(message.producer_id, ());
+            }
+        }
+        let mut sends = Sends { stage: Some(stage), has_persistent: true, ..Sends::default() };
+        self.ledger.resize(&mut sends.reserved, growth);
+        sends
+    }
+
+    /// Returns the room that the copies of a staged message need beyond the first.
+    fn staged_growth(&mut self, message: &Message) -> u64 {
+        let targets = self.find_targets(message);
+        let is_wide = self.log_count(&targets) > 1 && !Timing::is_asked_for(message);
+        let growth = match is_wide {
+            true => self.stored_bytes(&targets, message).saturating_sub(self.store.len_of(message)),
+            false => 0,
+        };
+        self.reuse_targets(targets);
+        growth
+    }
+
+    pub(super) fn discard_sends(&mut self, mut sends: Sends) {
+        self.ledger.resize(&mut sends.reserved, 0);
         if let Some(Stage { id, .. }) = sends.stage {
             self.store.close_reader(id);
             self.store.forget(id);
-            self.note_room();
         }
     }
 
-    /// Starts to route the sends of a committed transaction. Returns whether that is done, and the transaction gone.
-    pub(super) fn deliver_sends(&mut self, key: TransactionKey, committer: PeerId) -> bool {
-        if self.transactions[key].sends.stage.is_none() {
-            let held = self.transactions.remove(key).map(|transaction| transaction.sends.held);
-            for message in held.into_iter().flatten() {
+    /// Starts to route the sends of a committed transaction. Returns whether the committer can be answered now.
+    pub(super) fn deliver_sends(&mut self, key: TransactionKey, committer: PeerId, routing: Routing) -> bool {
+        // No consumer may see one of the messages before the whole transaction is durable.
+        if self.transactions[key].sends.has_persistent {
+            self.output.ask_for_sync();
+        }
+        if routing == Routing::AtOnce {
+            let Some(mut transaction) = self.transactions.remove(key) else { return true };
+            self.ledger.resize(&mut transaction.sends.reserved, 0);
+            for message in transaction.sends.held {
                 self.accept(message.into_message(), Some(committer));
             }
             return true;
         }
         self.stage(key, TransactionState::Committed);
-        // A read that fails here fails again in the task, which can report it and stop the broker.
-        let is_done = self.deliver_slice(key).unwrap_or(false);
-        if !is_done {
-            self.tasks.plan(self.now, Task::Deliver(key));
+        self.transactions.delivering.push(key);
+        match self.deliver_slice(key) {
+            Ok(Progress::Done | Progress::Blocked) => true,
+            Ok(Progress::Unfinished) => false,
+            // A read that fails here fails again in the task, which can report it and stop the broker.
+            Err(_) => {
+                self.tasks.plan(self.now, Task::Deliver(key));
+                false
+            }
         }
-        is_done
     }
 
+    /// Routes the next slice. The commit is durable already, so a committer is answered as soon as the rest has to wait
+    /// for consumers: its own acks may be what makes the room.
     pub(in crate::broker) fn deliver_staged(&mut self, key: TransactionKey) -> Result<(), StoreError> {
         let Some(&Phase::Delivering(committer)) = self.transactions.open.get(key).map(|it| &it.phase) else {
             return Ok(());
         };
-        if !self.deliver_slice(key)? {
-            self.tasks.plan(self.now, Task::Deliver(key));
-        } else if let Some(peer) = committer {
+        if self.deliver_slice(key)? != Progress::Unfinished
+            && let Some(peer) = committer
+        {
+            if let Some(transaction) = self.transactions.open.get_mut(key) {
+                transaction.phase = Phase::Delivering(None);
+            }
             self.note_change(peer);
             self.resume(peer, Ok(Reply::Done));
         }
         Ok(())
     }
 
-    /// Routes one slice of staged sends. Returns whether it was the last, and the transaction is gone.
-    pub(super) fn deliver_slice(&mut self, key: TransactionKey) -> Result<bool, StoreError> {
-        if let Some(Stage { id, seqs }) = &mut self.transactions[key].sends.stage
-            && !seqs.is_empty()
-        {
-            let next: Vec<Seq> = seqs.iter_from(0).take(SLICE_MESSAGES).collect();
-            let messages = self.store.read(*id, &next, SLICE_BYTES)?;
-            let moved = next[0]..next[messages.len() - 1] + 1;
-            seqs.remove_run(moved.clone());
-            let is_last = seqs.is_empty();
-            self.store.release(*id, moved);
-            messages.into_iter().for_each(|message| self.accept(message, None));
-            if !is_last {
-                return Ok(false);
+    /// Routes one slice of staged sends, and arranges for the next.
+    fn deliver_slice(&mut self, key: TransactionKey) -> Result<Progress, StoreError> {
+        let sends = &self.transactions[key].sends;
+        let Some(Stage { id, seqs, last_slice, .. }) = &sends.stage else { return Ok(Progress::Done) };
+        let (log, count) = (*id, last_slice.saturating_mul(2).saturating_add(1).min(SLICE_MESSAGES));
+        let next: Vec<Seq> = seqs.iter_from(0).take(count).collect();
+        let messages = if next.is_empty() { Vec::new() } else { self.store.read(log, &next, SLICE_BYTES)? };
+        if sends.has_persistent {
+            self.output.ask_for_sync();
+        }
+        let (mut moved, mut units, mut shortage) = (0, 0, None);
+        for (&seq, message) in next.iter().zip(messages) {
+            let (growth, targets) = (self.staged_growth(&message), self.find_targets(&message));
+            let source = Source::Stage(self.transactions[key].sends.reserved);
+            shortage = match Timing::is_asked_for(&message) {
+                true => self.room_for_move(source, &[], 1, &message).err(),
+                false => self.room_for_move(source, &targets, 0, &message).err(),
+            };
+            units += self.routing_cost(&targets, &message);
+            self.reuse_targets(targets);
+            if shortage.is_some() {
+                break;
+            }
+            let sends = &mut self.transactions[key].sends;
+            let reserved = sends.reserved.saturating_sub(growth);
+            self.ledger.resize(&mut sends.reserved, reserved);
+            sends.stage.iter_mut().for_each(|stage| _ = stage.seqs.remove(seq));
+            self.store.release(log, seq..seq + 1);
+            self.accept(message, None);
+            moved += 1;
+            if self.is_slice_over(units) {
+                break;
             }
         }
+        let Some(stage) = self.transactions[key].sends.stage.as_mut().filter(|stage| !stage.seqs.is_empty())
+        else {
+            self.end_delivery(key);
+            return Ok(Progress::Done);
+        };
+        stage.last_slice = moved;
+        let Some(shortage) = shortage else {
+            self.tasks.plan(self.now, Task::Deliver(key));
+            return Ok(Progress::Unfinished);
+        };
+        self.wait_for_room(Waiter::Commit(key), &shortage, moved > 0);
+        Ok(if shortage.lack == Lack::Reclaim { Progress::Unfinished } else { Progress::Blocked })
+    }
+
+    fn end_delivery(&mut self, key: TransactionKey) {
+        self.transactions.delivering.retain(|other| *other != key);
         if let Some(transaction) = self.transactions.remove(key) {
             self.discard_sends(transaction.sends);
         }
-        Ok(true)
+        self.note_changed(Resource::Transaction(key));
     }
 }

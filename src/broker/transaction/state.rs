@@ -5,11 +5,11 @@ use std::ops::{Index, IndexMut};
 
 use super::sends::Sends;
 use crate::broker::backlog::InFlight;
-use crate::broker::memory::Memory;
+
 use crate::broker::peer::PeerId;
-use crate::broker::publish::Claim;
+
 use crate::broker::table::{ConsumerKey, OfTransaction, Table, TransactionKey};
-use crate::command::{Failure, FailureKind, Message, TransactionId};
+use crate::command::{Cacheable, Failure, FailureKind, ProducerId, TransactionId};
 
 /// Why a step of a transaction fails. The values are XA's error codes.
 #[derive(Clone, Copy)]
@@ -59,41 +59,28 @@ pub struct Transaction {
     pub(super) peers: Vec<PeerId>,
     pub(super) sends: Sends,
     pub(super) acks: Vec<Enlisted>,
-    /// An estimate of the footprint of the messages in `acks`.
-    acknowledged_weight: usize,
 }
 
 impl Transaction {
     pub(super) fn new(id: TransactionId, phase: Phase, sends: Sends) -> Self {
-        Self { id, phase, peers: Vec::new(), sends, acks: Vec::new(), acknowledged_weight: 0 }
+        Self { id, phase, peers: Vec::new(), sends, acks: Vec::new() }
     }
 
     pub fn is_rollback_only(&self) -> bool {
         matches!(self.phase, Phase::RollbackOnly(_))
     }
 
-    /// Returns what one more send asks of the store.
-    #[inline]
-    pub fn claim(&self, message: &Message, memory: &Memory) -> Claim {
-        let weight = self.sends.held_bytes + message.footprint();
-        let stored = Claim::Stored { beside: self.sends.unstored_bytes() };
-        if !self.sends.would_hold(weight, memory) {
-            stored
-        } else if weight <= self.acknowledged_weight {
-            Claim::Replacement
-        } else if message.persistent {
-            stored
-        } else {
-            Claim::AsTargetsNeed
-        }
+    pub(super) fn id_len(&self) -> u64 {
+        self.id.to_object().text_len() as u64
+    }
+
+    pub(super) fn ack_count(&self) -> u64 {
+        self.acks.iter().map(|acks| acks.entries.len() as u64).sum()
     }
 
     /// Adds a consumer's ack of `count` messages.
     pub fn enlist(&mut self, consumer: ConsumerKey, count: u64, entries: impl IntoIterator<Item = InFlight>) {
-        let weigh = |entry: &InFlight| {
-            self.acknowledged_weight += entry.slot.size as usize + 2 * size_of::<Message>()
-        };
-        let entries = entries.into_iter().inspect(weigh);
+        let entries = entries.into_iter();
         match self.acks.iter_mut().rfind(|acks| acks.consumer == Some(consumer)) {
             Some(acks) => {
                 acks.count = acks.count.saturating_add(count);
@@ -111,6 +98,8 @@ pub struct Transactions {
     /// The commands of one transaction come in runs, so this spares hashing the id for each.
     last_used: Option<TransactionKey>,
     pub(super) prepared: usize,
+    /// The committed transactions whose staged sends are still being routed.
+    pub(super) delivering: Vec<TransactionKey>,
 }
 
 impl Transactions {
@@ -154,12 +143,18 @@ impl Transactions {
         }
     }
 
-    pub fn set_rollback_only(&mut self, id: &TransactionId, peer: PeerId, cause: &Failure) {
-        if let Ok(key) = self.find(peer, id)
-            && let phase @ Phase::Active = &mut self.open[key].phase
-        {
-            *phase = Phase::RollbackOnly(cause.clone());
-        }
+    #[inline(always)]
+    pub fn is_delivering(&self) -> bool {
+        !self.delivering.is_empty()
+    }
+
+    /// Finds a committed transaction whose sends a producer's next one must not overtake.
+    #[inline]
+    pub fn delivering_for(&self, producer: &Option<ProducerId>) -> Option<TransactionKey> {
+        let has_sends = |key: &TransactionKey| {
+            self.open[*key].sends.stage.as_ref().is_some_and(|stage| stage.producers.contains_key(producer))
+        };
+        self.delivering.iter().copied().find(has_sends)
     }
 }
 

@@ -61,6 +61,9 @@ struct State {
     has_failed_sync: bool,
     is_lock_lost: bool,
     counts: Counts,
+    /// The most bytes that the files have held after one of them grew.
+    peak_bytes: u64,
+    has_had_reserve: bool,
 }
 
 impl SimulatedDisk {
@@ -121,7 +124,17 @@ impl SimulatedDisk {
     }
 
     pub fn used_bytes(&self) -> u64 {
-        self.files().values().map(|bytes| bytes.len() as u64).sum()
+        self.state().used_bytes()
+    }
+
+    /// Returns the most bytes that the files have grown to since the last call, or 0 if none has grown.
+    pub fn take_peak_bytes(&self) -> u64 {
+        std::mem::take(&mut self.state().peak_bytes)
+    }
+
+    /// Returns true if space for the reserve file has ever been allocated.
+    pub fn has_had_reserve(&self) -> bool {
+        self.state().has_had_reserve
     }
 
     pub fn files(&self) -> BTreeMap<FileName, Vec<u8>> {
@@ -186,6 +199,10 @@ fn resize(bytes: &mut Vec<u8>, len: usize) {
 }
 
 impl State {
+    fn used_bytes(&self) -> u64 {
+        self.names.values().map(|inode| self.inodes[inode].cached.len() as u64).sum()
+    }
+
     fn own_bytes(&self) -> u64 {
         self.names.values().map(|inode| (self.inodes[inode].cached.len() as u64).next_multiple_of(PAGE)).sum()
     }
@@ -225,6 +242,8 @@ impl State {
         }
         let possible = len.min(before.next_multiple_of(PAGE).saturating_add(self.free_bytes() / PAGE * PAGE));
         resize(&mut self.inode(name)?.cached, possible as usize);
+        self.peak_bytes = self.peak_bytes.max(self.used_bytes());
+        self.has_had_reserve |= name == FileName::Reserve && possible == len;
         if possible == len { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 

@@ -68,6 +68,14 @@ impl Catalog {
         self.metadata_bytes
     }
 
+    /// Estimates the length of a checkpoint, without the gaps in the readers' needs. Each entry and each reader takes
+    /// records of its own.
+    pub fn estimate_checkpoint_len(&self) -> u64 {
+        self.metadata_bytes
+            + 14 * self.metadata.len() as u64
+            + 40 * self.metadata.len().min(self.readers.len()) as u64
+    }
+
     pub fn metadata_from(&self, from: Id) -> impl Iterator<Item = (Id, &[u8])> {
         self.metadata.range(from..).map(|(&id, encoded)| (id, &encoded[..]))
     }

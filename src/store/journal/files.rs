@@ -95,7 +95,8 @@ impl Files {
     }
 
     pub fn grow_reserve(&mut self, len: u64) -> Result<(), StoreError> {
-        if self.reserve == 0 {
+        let is_new = self.reserve == 0;
+        if is_new {
             self.on_file("create", FileName::Reserve, |disk| disk.create(FileName::Reserve))?;
         }
         // A failed allocation may keep the space that it did get, so give that back.
@@ -104,7 +105,9 @@ impl Files {
             Err(error)
         })?;
         self.reserve = len;
-        Ok(())
+        // A reserve that a power loss takes away may be missing just when the device is full.
+        self.sync(FileName::Reserve)?;
+        if is_new { self.sync_directory() } else { Ok(()) }
     }
 
     pub fn shrink_reserve(&mut self, len: u64) -> Result<(), StoreError> {

@@ -123,6 +123,11 @@ impl IndexBuilder {
         self.entry_count
     }
 
+    /// Estimates the length of the finished index. Each log takes a block's header and a row of the directory.
+    pub fn estimate_len(&self) -> u64 {
+        (12 * self.entry_count + 36 * self.logs.len()) as u64
+    }
+
     /// Adds an entry. Entries must be added in the order of their offsets.
     #[inline]
     pub fn add(&mut self, log: Id, entry: Entry) {

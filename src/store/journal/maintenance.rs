@@ -5,7 +5,7 @@ use std::mem;
 
 use super::checkpoint::{CheckpointWriter, Position};
 use super::read::ReadBuffers;
-use super::reclaim::Reclaimer;
+use super::reclaim::{Pressure, Reclaimer};
 use super::record::Kind;
 use super::segment::Segment;
 use super::sizes::Sizes;
@@ -30,6 +30,8 @@ const LOCK_CHECK_PAUSE: Millis = 1000;
 const FULL_PAUSE: Millis = 250;
 /// For this long after a refusal, the store counts as under pressure and reclaims space faster.
 const PRESSURE: Millis = 1000;
+/// While a move waits, a segment that may hold garbage is sealed at this age.
+const STARVED_SEAL_PAUSE: Millis = 50;
 const FULL_WARNING_PAUSE: Millis = 60_000;
 
 /// The tasks of maintenance, in order of precedence.
@@ -87,6 +89,12 @@ pub struct Maintenance {
     idle_since: Option<Millis>,
     lock_checked: Millis,
     pressure_until: Millis,
+    /// The size of a move that waits for room, and when to stop working for it unless it is asked for again.
+    starved: Option<(u64, Millis)>,
+    /// True if a move waits, and there is nothing left to reclaim.
+    pub is_exhausted: bool,
+    /// For each volume, true if a message has been released since its active segment began.
+    has_released: [bool; 2],
     device_tried: Millis,
     next_full_warning: Millis,
     /// After a task runs out of space, all tasks that need space wait until this time.
@@ -113,7 +121,12 @@ pub struct Maintenance {
 
 impl Maintenance {
     pub fn new(checkpoint_len: u64, replayed_bytes: u64, leftovers: Vec<(FileName, u64)>) -> Self {
-        let mut maintenance = Self { checkpoint_len, checkpoint_gain: replayed_bytes, ..Self::default() };
+        let mut maintenance = Self {
+            checkpoint_len,
+            checkpoint_gain: replayed_bytes,
+            has_released: [true, false],
+            ..Self::default()
+        };
         maintenance.garbage.add(leftovers);
         maintenance
     }
@@ -124,7 +137,25 @@ impl Maintenance {
     }
 
     fn is_under_pressure(&self) -> bool {
-        self.clock < self.pressure_until
+        self.pressure() > Pressure::None
+    }
+
+    fn pressure(&self) -> Pressure {
+        match self.starved {
+            Some(_) => Pressure::Starved,
+            None if self.clock < self.pressure_until => Pressure::High,
+            None => Pressure::None,
+        }
+    }
+
+    #[inline]
+    pub fn note_release(&mut self, durability: Durability) {
+        (self.has_released[durability as usize], self.is_exhausted) = (true, false);
+    }
+
+    /// Returns the bytes that the compactions under way will have written when they end.
+    pub fn compaction_bytes(&self) -> u64 {
+        self.reclaimers.iter().map(Reclaimer::compaction_bytes).sum()
     }
 
     fn owe_removal(&mut self, bytes: u64) {
@@ -158,7 +189,9 @@ impl Journal {
             self.maintenance.lock_checked = now;
             self.files.check_lock()?;
         }
-        self.zero_ahead()?;
+        self.prealloc.zero_ahead(&mut self.files, &self.volumes[JOURNAL].active, self.sizes)?;
+        self.track_starvation()?;
+        self.fit_reserve(0)?;
         self.maintenance.owe_removal(2 * appended);
         let surplus =
             self.maintenance.garbage.bytes.saturating_sub(self.limit_bytes / GARBAGE_SHARE_OF_LIMIT);
@@ -178,18 +211,48 @@ impl Journal {
             });
         }
         let next_task = TASKS.into_iter().filter_map(|task| self.due(task)).min();
+        self.maintenance.is_exhausted =
+            self.maintenance.starved.is_some() && !TASKS.into_iter().any(|task| self.may_free(task));
         let next_try = self.revisit_refusals(self.used_bytes() < used_before);
         Ok(next_task.into_iter().chain(next_try).min().map(|due| (due - now).max(0)))
+    }
+
+    /// The store is starved from the refusal of a move until that move fits, or is no longer asked for.
+    fn track_starvation(&mut self) -> Result<(), StoreError> {
+        let now = self.maintenance.clock;
+        let refused = self.room.refused_move.take().map(|bytes| (bytes, now + PRESSURE));
+        self.maintenance.starved = refused.or(self.maintenance.starved).filter(|(_, until)| now < *until);
+        if let Some((bytes, _)) = self.maintenance.starved
+            && self.move_fits(bytes)?
+        {
+            self.maintenance.starved = None;
+        }
+        Ok(())
+    }
+
+    /// Returns true if a task has work to do that may free space.
+    fn may_free(&self, task: Task) -> bool {
+        match task {
+            Task::Idle => false,
+            Task::Reclaim(durability) => {
+                let at = durability as usize;
+                self.maintenance.reclaimers[at].may_free(&self.volumes[at], self.maintenance.pressure())
+            }
+            Task::Remove => self.due(task).is_some(),
+            _ => self.due(task).is_some() && self.maintenance.blocked_until <= self.maintenance.clock,
+        }
     }
 
     /// Notes what happened since maintenance last ran, and returns how many bytes of messages were appended.
     fn observe(&mut self, wall_clock: Millis) -> u64 {
         let is_device_full = mem::take(&mut self.files.drew_on_reserve);
         if is_device_full {
-            self.room.recheck_device();
+            self.room.recheck();
         }
-        let is_under_pressure =
-            mem::take(&mut self.room.has_refused) || is_device_full || !self.is_within_limit(0);
+        let is_under_pressure = mem::take(&mut self.room.has_refused)
+            || is_device_full
+            || self.room.refused_move.is_some()
+            || self.is_full();
         let maintenance = &mut self.maintenance;
         let before = maintenance.wall_clock.replace(wall_clock).unwrap_or(wall_clock);
         let seen = mem::replace(&mut maintenance.seen, (self.room.appended, self.mark));
@@ -233,7 +296,7 @@ impl Journal {
             Task::Remove => return maintenance.removal_due(),
             Task::Reclaim(durability) => {
                 let at = durability as usize;
-                return maintenance.reclaimers[at].due(&self.volumes[at], maintenance.is_under_pressure());
+                return maintenance.reclaimers[at].due(&self.volumes[at], maintenance.pressure());
             }
             Task::Idle => return maintenance.idle_since.map(|since| since + IDLE_DELAY),
         };
@@ -261,6 +324,13 @@ impl Journal {
         if len >= self.sizes.segment || volume.active.index.entry_count() >= Sizes::SEGMENT_MESSAGES_MAX {
             return Some(0);
         }
+        let maintenance = &self.maintenance;
+        if maintenance.starved.is_some()
+            && maintenance.has_released[durability as usize]
+            && volume.active.index.entry_count() > 0
+        {
+            return Some(maintenance.sealed_at[durability as usize] + STARVED_SEAL_PAUSE);
+        }
         let metadata_bytes =
             if durability == Durability::Persistent { self.catalog.metadata_bytes() } else { 0 };
         let pause = if self.maintenance.is_under_pressure() { 0 } else { SEAL_PAUSE };
@@ -282,11 +352,13 @@ impl Journal {
             self.maintenance.checkpoint_gain += self.volumes[JOURNAL].active.appender.len();
             self.sync()?;
             (self.synced_len, self.batch_end, self.sync_marker_len) = (0, 0, 0);
-            self.room.begin_segment();
+            self.prealloc.begin_segment();
         } else {
             self.volumes[durability as usize].active.appender.flush(&mut self.files)?;
         }
         self.volumes[durability as usize].roll(next);
+        self.maintenance.has_released[durability as usize] = false;
+        self.note_segments_changed();
         self.maintenance.sealed_at[durability as usize] = self.maintenance.clock;
         Ok(())
     }
@@ -319,7 +391,7 @@ impl Journal {
         garbage.bytes -= len - left;
         self.maintenance.removal_debt = self.maintenance.removal_debt.saturating_sub(len - left);
         self.maintenance.removed_at = self.maintenance.clock;
-        self.adjust_reserve(len - left)?;
+        self.adjust_reserve()?;
         Ok(READ_COST + (len - left) / 4)
     }
 
@@ -371,8 +443,12 @@ impl Journal {
     }
 
     fn reclaim(&mut self, durability: Durability) -> Result<u64, StoreError> {
-        let (now, is_under_pressure, mut retired) =
-            (self.maintenance.clock, self.maintenance.is_under_pressure(), Vec::new());
+        let (now, pressure, mut retired) = (self.maintenance.clock, self.maintenance.pressure(), Vec::new());
+        let reclaimer = &self.maintenance.reclaimers[durability as usize];
+        let room = match reclaimer.may_choose(now, pressure) {
+            true => self.room_for_compaction()?.saturating_sub(self.maintenance.compaction_bytes()),
+            false => 0,
+        };
         let mut context = ReclaimContext {
             files: &mut self.files,
             volume: &mut self.volumes[durability as usize],
@@ -381,8 +457,12 @@ impl Journal {
             retired: &mut retired,
         };
         let cost =
-            self.maintenance.reclaimers[durability as usize].step(&mut context, now, is_under_pressure)?;
+            self.maintenance.reclaimers[durability as usize].step(&mut context, now, pressure, room)?;
+        self.fit_reserve(0)?;
         retired.iter().for_each(|segment| self.maintenance.retire(segment));
+        if !retired.is_empty() {
+            self.note_segments_changed();
+        }
         if self.maintenance.reclaimers[durability as usize].is_copying() {
             self.maintenance.owe_removal(2 * cost);
         }
@@ -415,7 +495,7 @@ impl Journal {
         self.write_sync_marker()?;
         let appender = &self.volumes[JOURNAL].active.appender;
         self.files.truncate(appender.file(), appender.len())?;
-        self.room.begin_segment();
+        self.prealloc.begin_segment();
         self.sync()?;
         match self.write_last_checkpoint() {
             Err(error) if error.is_out_of_space() && self.failure.is_none() => {}

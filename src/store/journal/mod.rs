@@ -10,6 +10,7 @@ mod format;
 mod fuzz;
 mod index;
 mod maintenance;
+mod prealloc;
 mod read;
 mod reclaim;
 mod record;
@@ -36,6 +37,7 @@ use self::files::Files;
 #[cfg(any(test, fuzzing))]
 pub use self::fuzz::fuzz_recovery;
 use self::maintenance::Maintenance;
+use self::prealloc::Preallocation;
 use self::read::{ReadBuffers, for_prefix};
 use self::record::Kind;
 use self::recovery::Recovery;
@@ -45,7 +47,7 @@ pub use self::salvage::{Repair, Report, check, repair};
 use self::sizes::Sizes;
 use self::volume::{OpenSegment, Volume};
 use super::disk::{OsDisk, SegmentId};
-use super::encoding::encode_metadata;
+use super::encoding::{Splices, encode_message, encode_metadata};
 use super::{Durability, Id, Mark, Metadata, Recovered, Seq, Store, StoreError, Summary, Usage};
 use crate::command::{Message, Messages, Millis};
 
@@ -54,6 +56,10 @@ const JOURNAL: usize = Durability::Persistent as usize;
 
 /// The subdirectory in which a repair is under way.
 const REPAIR_DIR: &str = "repair";
+
+/// A message's record has about this much around the message itself: a header, and an entry in the index.
+const RECORD_OVERHEAD: u64 = 28;
+const INDEX_ENTRY_LEN: u64 = 10;
 
 pub struct Journal {
     files: Files,
@@ -74,6 +80,7 @@ pub struct Journal {
     failure: Option<Failure>,
 
     room: Room,
+    prealloc: Preallocation,
     maintenance: Maintenance,
     reading: ReadBuffers,
     scratch: Vec<u8>,
@@ -135,8 +142,9 @@ impl Journal {
         let spills = Volume::new(OpenSegment::new(&files, spill.successor()));
         let replayed_bytes = journal.sealed.range(replay_from..).map(|(_, segment)| segment.len).sum();
         let len = journal.active.appender.len();
-        Ok(Self {
-            sizes: Sizes::new(limit_bytes.min(files.space()?.total), segment_max),
+        let device_len = files.space()?.total;
+        let mut journal = Self {
+            sizes: Sizes::new(limit_bytes.min(device_len), segment_max),
             files,
             limit_bytes,
             catalog,
@@ -148,11 +156,14 @@ impl Journal {
             synced_len: len,
             sync_marker_len: 0,
             failure: None,
-            room: Room::default(),
+            room: Room::on_device_of(device_len),
+            prealloc: Preallocation::default(),
             maintenance: Maintenance::new(checkpoint_len, replayed_bytes, garbage),
             reading: ReadBuffers::default(),
             scratch: Vec::new(),
-        })
+        };
+        journal.note_opened();
+        Ok(journal)
     }
 
     /// Stops the store. The next commit reports why.
@@ -202,6 +213,7 @@ impl Journal {
     }
 
     fn flush(&mut self, durability: Durability) {
+        self.make_way_for(0);
         let appender = &mut self.volumes[durability as usize].active.appender;
         if self.failure.is_none()
             && let Err(error) = self.files.check_lock().and_then(|()| appender.flush(&mut self.files))
@@ -224,7 +236,7 @@ impl Journal {
         // covers.
         let outcome = self.files.sync(appender.file()).and_then(|()| self.files.check_lock());
         outcome.map_err(|error| self.stop(error))?;
-        self.room.note_sync(len - self.synced_len);
+        self.prealloc.note_sync(len - self.synced_len);
         (self.synced_len, self.durable) = (len, self.committed);
         Ok(())
     }
@@ -239,6 +251,8 @@ impl Store for Journal {
         self.scratch.clear();
         encode_metadata(&metadata, &mut self.scratch);
         self.catalog.define(id, &self.scratch);
+        // The entry goes into the journal, and into two checkpoints at once.
+        self.room.note_other(3 * (self.scratch.len() as u64 + RECORD_OVERHEAD));
         push_define(&mut self.volumes[JOURNAL].active.appender, id, &self.scratch);
         self.note_change();
     }
@@ -263,6 +277,7 @@ impl Store for Journal {
         let Some(reader) = self.catalog.close(id) else { return };
         for durability in Durability::ALL {
             self.volumes[durability as usize].note_released(reader.log, reader.span(durability).into_iter());
+            self.maintenance.note_release(durability);
         }
         if reader.owner.is_some() {
             push_numbers(&mut self.volumes[JOURNAL].active.appender, Kind::Close, &[id]);
@@ -282,6 +297,9 @@ impl Store for Journal {
         let survives = durability == Durability::Persistent && self.catalog.is_any_durable(readers);
         let durability = if survives { Durability::Persistent } else { Durability::Spilled };
         self.mark.0 += u64::from(survives);
+        if !self.room.was_checked_for(message.payload_len() as u64) {
+            self.make_way_for(message.footprint() as u64);
+        }
         if self.failure.is_some() {
             return;
         }
@@ -316,16 +334,44 @@ impl Store for Journal {
         })
     }
 
-    fn has_room(&mut self, bytes: usize) -> bool {
-        self.admits(bytes as u64)
+    fn has_room(&mut self, bytes: u64, reserved: u64) -> bool {
+        self.admits(bytes, reserved)
+    }
+
+    fn has_room_to_move(&mut self, bytes: u64, _frees: u64) -> bool {
+        self.admits_move(bytes)
+    }
+
+    fn could_hold(&self, bytes: u64, beside: u64) -> bool {
+        self.could_admit(bytes, beside)
     }
 
     fn free_bytes(&self) -> u64 {
-        self.limit_bytes.saturating_sub(self.used_bytes() + self.held_back())
+        self.room_for_sends()
     }
 
-    fn could_hold(&self, bytes: usize) -> bool {
-        self.held_back().saturating_add(bytes as u64) <= self.limit_bytes
+    fn growth_allowance(&self) -> u64 {
+        self.sizes.move_room().min(2 * self.sizes.segment.max(Sizes::SEGMENT_MIN)) / 8
+    }
+
+    fn is_reclaiming(&self) -> bool {
+        !self.maintenance.is_exhausted
+    }
+
+    fn reclaim_all(&mut self) {
+        self.room.refused_move = Some(u64::MAX);
+    }
+
+    fn len_of(&mut self, message: &Message) -> u64 {
+        let mut splices = Splices::new();
+        self.scratch.clear();
+        encode_message(message, &mut self.scratch, &mut splices);
+        let len = self.scratch.len() + splices.iter().map(|(_, body)| body.len()).sum::<usize>();
+        len as u64 + RECORD_OVERHEAD
+    }
+
+    fn len_at(&mut self, log: Id, seq: Seq) -> u64 {
+        self.locate(log, seq).map_or(0, |(_, entry)| u64::from(entry.len) + INDEX_ENTRY_LEN)
     }
 
     fn usage(&self) -> Usage {
@@ -340,7 +386,9 @@ impl Store for Journal {
         self.scratch.clear();
         self.catalog.settle(&mut self.scratch, |durability, log, released| {
             self.volumes[durability as usize].note_released(log, released.runs_from(0));
+            self.maintenance.note_release(durability);
         });
+        self.room.note_other(self.scratch.len() as u64);
         if self.committed < self.mark {
             if !self.scratch.is_empty() {
                 self.volumes[JOURNAL]

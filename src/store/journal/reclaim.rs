@@ -24,6 +24,18 @@ const PRESSURE_SPEEDUP: Millis = 20;
 const RETRY_PAUSE: Millis = 1000;
 const MERGED_SEGMENTS_MAX: usize = 32;
 
+/// How badly space is needed.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pressure {
+    #[default]
+    None,
+    /// Sends are being refused.
+    High,
+    /// A move is being refused. Nothing can leave the store that way until garbage is reclaimed, however thinly it is
+    /// spread.
+    Starved,
+}
+
 /// What the last survey of a segment found.
 #[derive(Clone, Copy)]
 struct SurveyResult {
@@ -49,36 +61,57 @@ pub struct Reclaimer {
     surveys: BTreeMap<u32, SurveyResult>,
     /// When to look for something to compact.
     next_choice: Option<Millis>,
-    was_under_pressure: bool,
+    last_pressure: Pressure,
+    /// The live bytes that the current compaction copies.
+    copied_bytes: u64,
+    /// True if the last choice found segments to compact, but no room for their copies.
+    lacks_room: bool,
 }
 
 impl Reclaimer {
     /// Returns when [`Self::step`] next has work to do.
-    pub fn due(&self, volume: &Volume, is_under_pressure: bool) -> Option<Millis> {
-        if self.job.is_some() || !self.pass.is_empty() || (is_under_pressure && !self.was_under_pressure) {
+    pub fn due(&self, volume: &Volume, pressure: Pressure) -> Option<Millis> {
+        if self.job.is_some() || !self.pass.is_empty() || pressure > self.last_pressure {
             return Some(0);
         }
-        self.pass_due(volume, is_under_pressure).into_iter().chain(self.next_choice).min()
+        self.pass_due(volume, pressure).into_iter().chain(self.next_choice).min()
     }
 
     pub fn is_copying(&self) -> bool {
         matches!(self.job, Some(Job::Compaction(_)))
     }
 
+    pub fn compaction_bytes(&self) -> u64 {
+        if self.is_copying() { self.copied_bytes } else { 0 }
+    }
+
+    /// Returns true if work is left that may free space.
+    pub fn may_free(&self, volume: &Volume, pressure: Pressure) -> bool {
+        let is_surveying = self.job.is_some() || !self.pass.is_empty() || !volume.stale.is_empty();
+        is_surveying || pressure > self.last_pressure || (self.next_choice.is_some() && !self.lacks_room)
+    }
+
+    /// Returns true if the next step may start a compaction, and so needs to know the room for one.
+    pub fn may_choose(&self, now: Millis, pressure: Pressure) -> bool {
+        let is_due = pressure != self.last_pressure || self.next_choice.is_some_and(|due| due <= now);
+        self.job.is_none() && self.pass.is_empty() && is_due
+    }
+
     /// Returns when the next pass is due. Passes are spaced so that they take at most a tenth of the time.
-    fn pass_due(&self, volume: &Volume, is_under_pressure: bool) -> Option<Millis> {
-        let pause = if is_under_pressure { PASS_PAUSE / PRESSURE_SPEEDUP } else { PASS_PAUSE };
+    fn pass_due(&self, volume: &Volume, pressure: Pressure) -> Option<Millis> {
+        let pause = if pressure > Pressure::None { PASS_PAUSE / PRESSURE_SPEEDUP } else { PASS_PAUSE };
         (!volume.stale.is_empty()).then_some(self.pass_ended + pause + 10 * (self.pass_cost >> 20) as Millis)
     }
 
-    /// Does one slice of reclaiming, and returns its cost.
+    /// Does one slice of reclaiming, and returns its cost. A compaction may write up to `room` bytes.
     pub fn step(
         &mut self,
         context: &mut ReclaimContext<'_>,
         now: Millis,
-        is_under_pressure: bool,
+        pressure: Pressure,
+        room: u64,
     ) -> Result<u64, StoreError> {
-        if mem::replace(&mut self.was_under_pressure, is_under_pressure) != is_under_pressure {
+        if mem::replace(&mut self.last_pressure, pressure) != pressure {
             self.next_choice = Some(now);
         }
         let mut cost = 1;
@@ -95,9 +128,9 @@ impl Reclaimer {
                 self.account_for_survey(outcome, now, cost)?;
             }
             None if self.next_choice.is_some_and(|due| due <= now) => {
-                self.choose(context, now, is_under_pressure)?
+                self.choose(context, now, pressure, room)
             }
-            None if self.pass_due(context.volume, is_under_pressure).is_some_and(|due| due <= now) => {
+            None if self.pass_due(context.volume, pressure).is_some_and(|due| due <= now) => {
                 (self.pass, self.pass_cost) = (context.volume.stale.iter().rev().copied().collect(), 0);
             }
             None => {}
@@ -151,32 +184,27 @@ impl Reclaimer {
     }
 
     /// Starts to compact the segment that is cheapest to copy, together with any neighbours that are tiny or
-    /// also due.
-    fn choose(
-        &mut self,
-        context: &mut ReclaimContext<'_>,
-        now: Millis,
-        is_under_pressure: bool,
-    ) -> Result<(), StoreError> {
+    /// also due. A starved store takes the segment with the largest share of garbage instead.
+    fn choose(&mut self, context: &mut ReclaimContext<'_>, now: Millis, pressure: Pressure, room: u64) {
         let candidates: Vec<_> = (context.volume.sealed.values())
             .map(|segment| {
-                Candidate::new(
-                    segment,
-                    self.surveys.get(&segment.id.number),
-                    context.sizes,
-                    is_under_pressure,
-                )
+                Candidate::new(segment, self.surveys.get(&segment.id.number), context.sizes, pressure)
             })
             .collect();
         let is_due = |at: usize| candidates[at].due.is_some_and(|due| due <= now);
         let is_second_tiny = |at: usize| at > 0 && candidates[at - 1].is_tiny && candidates[at].is_tiny;
         let chosen = (0..candidates.len()).filter(|&at| is_due(at) || is_second_tiny(at));
-        let Some(chosen) = chosen.min_by_key(|&at| candidates[at].live) else {
-            self.next_choice = candidates.iter().filter_map(|candidate| candidate.due).min();
-            return Ok(());
+        // The copy needs an index too.
+        let room = room - room / 16;
+        let cost = |&at: &usize| {
+            let Candidate { live, len, .. } = candidates[at];
+            (live > room, if pressure == Pressure::Starved { (live << 16) / len.max(1) } else { live })
         };
-        // Leave half of the reserve for acknowledgements.
-        let room = context.files.space()?.free.saturating_add(context.files.reserve() / 2);
+        self.lacks_room = false;
+        let Some(chosen) = chosen.min_by_key(cost) else {
+            self.next_choice = candidates.iter().filter_map(|candidate| candidate.due).min();
+            return;
+        };
         let (mut group, mut live) = (chosen..chosen + 1, candidates[chosen].live);
         while group.len() < MERGED_SEGMENTS_MAX {
             let joins = |&at: &usize| {
@@ -189,13 +217,14 @@ impl Reclaimer {
             (group, live) = (group.start.min(at)..group.end.max(at + 1), live + candidates[at].live);
         }
         if live > room || (group.len() == 1 && !is_due(chosen)) {
-            self.next_choice = Some(now + RETRY_PAUSE);
-            return Ok(());
+            let pause = if pressure > Pressure::None { RETRY_PAUSE / PRESSURE_SPEEDUP } else { RETRY_PAUSE };
+            (self.next_choice, self.lacks_room) = (Some(now + pause), true);
+            return;
         }
+        self.copied_bytes = live;
         let inputs =
             context.volume.sealed.values().skip(group.start).take(group.len()).map(|segment| segment.id);
         self.job = Compaction::begin(context.files, inputs.collect()).map(Box::new).map(Job::Compaction);
-        Ok(())
     }
 
     fn compact(
@@ -223,7 +252,7 @@ impl Reclaimer {
                 compaction.abandon(context.files)?;
             }
             Err(error) if error.is_out_of_space() => {
-                self.next_choice = Some(now + RETRY_PAUSE);
+                (self.next_choice, self.lacks_room) = (Some(now + RETRY_PAUSE), true);
                 compaction.abandon(context.files)?;
             }
             Err(error) => return Err(error),
@@ -234,23 +263,25 @@ impl Reclaimer {
 
 struct Candidate {
     live: u64,
+    len: u64,
     is_tiny: bool,
     /// The time from which the segment is worth compacting even without its neighbours.
     due: Option<Millis>,
 }
 
 impl Candidate {
-    fn new(segment: &Segment, survey: Option<&SurveyResult>, sizes: Sizes, is_under_pressure: bool) -> Self {
+    fn new(segment: &Segment, survey: Option<&SurveyResult>, sizes: Sizes, pressure: Pressure) -> Self {
         let Some(&SurveyResult { live, wasteful_since }) = survey else {
-            return Self { live: segment.len, is_tiny: false, due: None };
+            return Self { live: segment.len, len: segment.len, is_tiny: false, due: None };
         };
         let grace = match live {
             _ if segment.len.saturating_sub(live) < sizes.tiny() / 4 => None,
             _ if live <= segment.len / 32 => Some(0),
-            _ if is_under_pressure => Some(GRACE / PRESSURE_SPEEDUP),
+            _ if pressure > Pressure::None => Some(GRACE / PRESSURE_SPEEDUP),
             _ => (live <= segment.len / 2).then_some(GRACE),
         };
         let due = wasteful_since.zip(grace).map(|(since, grace)| since + grace);
-        Self { live, is_tiny: segment.len < sizes.tiny(), due }
+        let due = if pressure == Pressure::Starved && live < segment.len { Some(0) } else { due };
+        Self { live, len: segment.len, is_tiny: segment.len < sizes.tiny(), due }
     }
 }

@@ -106,7 +106,7 @@ impl Run {
         let mut readers: Vec<_> =
             self.model.readers.iter_mut().filter(|(_, reader)| reader.log == log).collect();
         readers.retain(|_| self.random.u8(..4) > 0);
-        if readers.is_empty() || !journal.has_room(len) {
+        if readers.is_empty() || !journal.has_room(len as u64, 0) {
             return;
         }
         let durability = if self.random.u8(..5) == 0 { Durability::Spilled } else { Durability::Persistent };

@@ -5,7 +5,7 @@ use super::*;
 /// Appends messages until the store is full, and returns how many it took.
 fn fill(journal: &mut Journal, first: Seq) -> u64 {
     let mut count = 0;
-    while journal.has_room(1200) {
+    while journal.has_room(1200, 0) {
         send_and_maintain(journal, first + count..first + count + 1, 1000);
         count += 1;
     }
@@ -61,7 +61,8 @@ fn the_limit_holds_and_room_returns_with_consumption() {
     let (disk, limit) = (SimulatedDisk::new(0, u64::MAX), 500_000);
     let mut journal = with_queue(Journal::simulate(&disk, limit, Sizes::SEGMENT_MAX).unwrap());
     let count = fill(&mut journal, 0);
-    assert!(disk.used_bytes() <= limit && count > 350, "{count} messages in {} bytes", disk.used_bytes());
+    // Over a fifth of so small a limit is held back for moves and for maintenance.
+    assert!(disk.used_bytes() <= limit && count > 325, "{count} messages in {} bytes", disk.used_bytes());
     journal.release(READER, 0..count / 2);
     settle(&mut journal, 0);
     assert!(fill(&mut journal, count) > count / 3);
@@ -74,7 +75,7 @@ fn a_disk_that_others_keep_full_can_still_be_drained() {
     let count = fill(&mut journal, 0);
     for seq in 0..count {
         disk.leave_free(0);
-        assert!(!journal.has_room(200_000));
+        assert!(!journal.has_room(200_000, 0));
         journal.read(LOG, &[seq], 1, &mut Vec::new()).unwrap();
         journal.release(READER, seq..seq + 1);
         journal.commit(true).unwrap();

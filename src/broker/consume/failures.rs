@@ -1,0 +1,121 @@
+//! The messages that have failed, and wait for room in a dead-letter queue or in the scheduler.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use crate::broker::peer::PeerId;
+use crate::broker::table::BacklogKey;
+use crate::command::Header;
+use crate::store::{Seq, SeqSet};
+
+/// Beyond this many bytes of causes, a waiting poison message gets the general cause.
+const CAUSE_BYTES_MAX: usize = 1 << 20;
+/// Beyond this many runs, the oldest ids of expired messages are forgotten.
+const EXPIRED_RUNS_MAX: usize = 1 << 17;
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Cause {
+    /// A consumer has given up on the message, perhaps with an exception.
+    Poison(Option<Arc<str>>),
+    Expired,
+    Duplicate,
+}
+
+/// A consumer's ack that is answered when the last of its messages has been moved.
+pub type Receipt = Arc<(PeerId, Header)>;
+
+/// Claimed messages of one backlog that have failed for the same cause.
+pub struct Batch {
+    pub(super) cause: Cause,
+    pub(super) seqs: SeqSet,
+    receipt: Option<Receipt>,
+}
+
+#[derive(Default)]
+pub struct Failures {
+    by_backlog: HashMap<BacklogKey, VecDeque<Batch>>,
+    cause_bytes: usize,
+    /// The broker's sequence ids of the topic messages that have expired in some subscription.
+    expired: SeqSet,
+}
+
+impl Cause {
+    fn len(&self) -> usize {
+        if let Self::Poison(Some(text)) = self { text.len() + size_of::<Batch>() } else { 0 }
+    }
+}
+
+impl Failures {
+    /// Adds a message, and returns whether it is the first of its backlog.
+    pub(super) fn add(
+        &mut self,
+        backlog: BacklogKey,
+        seq: Seq,
+        cause: &Cause,
+        receipt: Option<&Receipt>,
+    ) -> bool {
+        let batches = self.by_backlog.entry(backlog).or_default();
+        let is_first = batches.is_empty();
+        let is_too_long = self.cause_bytes + cause.len() > CAUSE_BYTES_MAX && cause.len() > 0;
+        let kept = if is_too_long { &Cause::Poison(None) } else { cause };
+        let fits =
+            |last: &Batch| (last.cause == *cause || last.cause == *kept) && last.receipt.as_ref() == receipt;
+        if !batches.back().is_some_and(fits) {
+            self.cause_bytes += kept.len();
+            batches.push_back(Batch {
+                cause: kept.clone(),
+                seqs: SeqSet::default(),
+                receipt: receipt.cloned(),
+            });
+        }
+        batches.back_mut().into_iter().for_each(|batch| _ = batch.seqs.insert(seq));
+        is_first
+    }
+
+    pub(super) fn first(&self, backlog: BacklogKey) -> Option<(Seq, Cause)> {
+        let batch = self.by_backlog.get(&backlog)?.front()?;
+        Some((batch.seqs.first()?, batch.cause.clone()))
+    }
+
+    #[cfg(feature = "admin")]
+    pub(super) fn has_any(&self, backlog: BacklogKey) -> bool {
+        self.by_backlog.contains_key(&backlog)
+    }
+
+    #[cfg(feature = "admin")]
+    pub fn contains(&self, backlog: BacklogKey, seq: Seq) -> bool {
+        self.by_backlog
+            .get(&backlog)
+            .is_some_and(|batches| batches.iter().any(|batch| batch.seqs.contains(seq)))
+    }
+
+    /// Removes a message. Returns `None` if it was not there, and otherwise the ack that can now be answered, if any.
+    pub(super) fn remove(&mut self, backlog: BacklogKey, seq: Seq) -> Option<Option<(PeerId, Header)>> {
+        let batches = self.by_backlog.get_mut(&backlog)?;
+        let index = batches.iter_mut().position(|batch| batch.seqs.remove(seq))?;
+        let ended = if batches[index].seqs.is_empty() { batches.remove(index) } else { None };
+        if batches.is_empty() {
+            self.by_backlog.remove(&backlog);
+        }
+        Some(ended.and_then(|batch| self.end(batch)))
+    }
+
+    /// Removes all messages of a backlog, and returns the acks that can now be answered.
+    pub(super) fn clear(&mut self, backlog: BacklogKey) -> Vec<(PeerId, Header)> {
+        self.by_backlog.remove(&backlog).into_iter().flatten().filter_map(|batch| self.end(batch)).collect()
+    }
+
+    fn end(&mut self, batch: Batch) -> Option<(PeerId, Header)> {
+        self.cause_bytes -= batch.cause.len();
+        batch.receipt.and_then(Arc::into_inner)
+    }
+
+    /// Records that a topic's message has expired in one subscription, and returns whether that is the first.
+    pub(super) fn is_first_expiry(&mut self, id: u64) -> bool {
+        if self.expired.run_count() >= EXPIRED_RUNS_MAX {
+            let oldest = self.expired.runs_from(0).next().unwrap_or_default();
+            self.expired.remove_run(oldest);
+        }
+        self.expired.insert(id)
+    }
+}
