@@ -166,8 +166,10 @@ impl Broker {
         if self.store.mark() != request.mark {
             self.note_change(request.peer);
         }
-        if request.header.response_required || outcome.is_err() {
-            self.respond(request, outcome);
+        match outcome {
+            Ok(reply) if request.header.response_required => self.respond(request, Ok(reply)),
+            Ok(reply) => drop(reply),
+            Err(failure) => self.respond(request, Err(failure)),
         }
     }
 

@@ -84,6 +84,12 @@ thread_local! {
     static SPARE_BOXES: RefCell<Messages> = const { RefCell::new(Vec::new()) };
 }
 
+/// This is `map_or(0, len)`, which the compiler does not inline into the path of every message.
+#[inline(always)]
+fn len_of<T>(field: Option<&T>, len: impl Fn(&T) -> usize) -> usize {
+    if let Some(value) = field { len(value) } else { 0 }
+}
+
 impl Message {
     /// Returns a box that the caller must overwrite: a [recycled](Self::recycle) one still has its old
     /// header.
@@ -151,10 +157,11 @@ impl Message {
     /// The length of the names in the message's ids, which a spare box may be the last to hold.
     #[inline(always)]
     pub fn ids_len(&self) -> usize {
-        let name = |id: Option<&ProducerId>| id.map_or(0, |id| id.connection().len());
-        name(self.producer_id.as_ref())
-            + name(self.message_id.as_ref().and_then(|id| id.producer_id.as_ref()))
-            + self.destination.as_ref().map_or(0, |to| to.name().len())
+        let origin = self.message_id.as_ref().and_then(|id| id.producer_id.as_ref());
+        let name = |id: &ProducerId| id.connection().len();
+        len_of(self.producer_id.as_ref(), name)
+            + len_of(origin, name)
+            + len_of(self.destination.as_ref(), |to| to.name().len())
     }
 
     /// Returns true if the message has none of the rare fields that hold memory.
@@ -172,11 +179,13 @@ impl Message {
     /// The memory that the common strings and names of the message's header take.
     #[inline(always)]
     fn names_len(&self) -> usize {
-        let text = |text: &Option<Text>| text.as_ref().map_or(0, |text| text.len() + 32);
-        let name = |to: &Option<Destination>| to.as_ref().map_or(0, |to| 2 * to.name().len() + 128);
-        let texts =
-            text(&self.group_id) + text(&self.correlation_id) + text(&self.jms_type) + text(&self.user_id);
-        texts + name(&self.reply_to) + name(&self.original_destination)
+        let (text, name) = (|text: &Text| text.len() + 32, |to: &Destination| 2 * to.name().len() + 128);
+        len_of(self.group_id.as_ref(), text)
+            + len_of(self.correlation_id.as_ref(), text)
+            + len_of(self.jms_type.as_ref(), text)
+            + len_of(self.user_id.as_ref(), text)
+            + len_of(self.reply_to.as_ref(), name)
+            + len_of(self.original_destination.as_ref(), name)
     }
 
     /// Returns the priority clamped to 0 to 9, as Java does.
