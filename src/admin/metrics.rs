@@ -26,6 +26,7 @@ const BROKER: &[Family<BrokerView>] = &[
     ("scheduled_jobs", "Messages that wait for their time", |view| view.jobs),
     ("messages", "Messages that are not acknowledged yet", |view| view.load.depth),
     ("in_flight_messages", "Messages that consumers hold", |view| view.load.in_flight),
+    ("blocked_messages", "Messages that wait for room in the store or in a destination", |view| view.blocked),
     ("enqueued_messages_total", "Messages that reached a destination", |view| view.load.counters.enqueued),
     ("dequeued_messages_total", "Messages acknowledged or removed", |view| view.load.counters.dequeued),
     ("memory_used_bytes", "Memory that messages take", |view| view.memory.used_bytes),

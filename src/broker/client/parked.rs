@@ -70,6 +70,11 @@ impl Parked {
         self.queues.values().map(|queue| queue.commands.len()).sum()
     }
 
+    #[cfg(feature = "admin")]
+    pub fn len_of(&self, queue: u64) -> usize {
+        self.queues.get(&queue).map_or(0, |queue| queue.commands.len())
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

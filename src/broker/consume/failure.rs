@@ -208,7 +208,7 @@ impl Broker {
     /// Makes those of `seqs` that wait to be dead-lettered ordinary messages again, so that an operator can take them.
     #[cfg(feature = "admin")]
     pub(in crate::broker) fn recall_failures(&mut self, key: BacklogKey, seqs: &[Seq]) {
-        if self.failures.has_any(key) {
+        if self.failures.first(key).is_some() {
             for summary in self.backlogs[key].summarize(seqs, &mut self.store).unwrap_or_default() {
                 if self.end_failure(key, summary.seq) {
                     let backlog = &mut self.backlogs[key];

@@ -78,8 +78,8 @@ impl Failures {
     }
 
     #[cfg(feature = "admin")]
-    pub(super) fn has_any(&self, backlog: BacklogKey) -> bool {
-        self.by_backlog.contains_key(&backlog)
+    pub fn count(&self, backlog: BacklogKey) -> u64 {
+        self.by_backlog.get(&backlog).into_iter().flatten().map(|batch| batch.seqs.len()).sum()
     }
 
     #[cfg(feature = "admin")]

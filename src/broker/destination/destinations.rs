@@ -58,6 +58,14 @@ impl Destinations {
         self.table.iter_from(index)
     }
 
+    /// Returns the keys of some destinations, and of the patterns that get copies of their messages.
+    pub fn logs_of<'a>(
+        &'a self,
+        targets: &'a [DestinationKey],
+    ) -> impl Iterator<Item = DestinationKey> + Clone {
+        targets.iter().flat_map(|target| std::iter::once(target).chain(self[*target].patterns())).copied()
+    }
+
     pub fn advisory_count(&self) -> usize {
         self.advisory_count
     }

@@ -63,8 +63,9 @@ impl Broker {
     /// A topic is judged by the subscription that is furthest behind.
     pub fn diagnose(&self, view: &DestinationView) -> Diagnosis {
         let destination = self.destinations.find(&view.destination).map(|key| &self.destinations[key]);
-        let backlogs =
-            destination.iter().flat_map(|destination| destination.backlogs()).map(|key| &self.backlogs[*key]);
+        let keys = || destination.iter().flat_map(|destination| destination.backlogs());
+        let (backlogs, failed) =
+            (keys().map(|key| &self.backlogs[*key]), keys().map(|key| self.failures.count(*key)).sum());
         let owing =
             backlogs.filter(|backlog| !matches!(backlog.role(), Role::History) && backlog.depth() > 0);
         let is_active = destination.is_some_and(|destination| {
@@ -74,6 +75,10 @@ impl Broker {
             _ if view.is_paused => {
                 State::Paused.because("It is paused: consumers get nothing until it is resumed.")
             }
+            Some(_) if failed > 0 => State::Unacknowledged.because(format!(
+                "The dead-letter queue or the store has no room yet for {} that failed or expired.",
+                messages(failed)
+            )),
             Some(backlog) => self.diagnose_backlog(backlog),
             None if is_active => State::Flowing.because("Consumers are keeping up."),
             None => State::Idle.because("No message is waiting."),

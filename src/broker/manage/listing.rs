@@ -40,6 +40,7 @@ impl Survey {
             topics: self.topics,
             subscriptions: broker.durables.subscriptions().len() as u64,
             jobs: broker.scheduler.len() as u64,
+            blocked: broker.blocked_count(),
             memory: Usage { used_bytes: load.memory_bytes, limit_bytes: broker.memory.limit() as u64 },
             store: broker.store.usage(),
             load,

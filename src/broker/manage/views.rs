@@ -17,6 +17,7 @@ pub struct BrokerView {
     pub topics: u64,
     pub subscriptions: u64,
     pub jobs: u64,
+    pub blocked: u64,
     pub memory: Usage,
     pub store: Usage,
     pub load: Load,

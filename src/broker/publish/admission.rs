@@ -207,7 +207,9 @@ impl Broker {
         targets: &[DestinationKey],
         Admitted { message, timing }: &Admitted,
     ) -> Result<Option<Grant>, Shortage> {
-        if let Some(earlier) = self.transactions.delivering_for(&message.producer_id) {
+        if let Some(earlier) =
+            self.transactions.delivering_for(&message.producer_id, self.destinations.logs_of(targets))
+        {
             return Err(self.shortage_at(Lack::Commit(earlier), targets));
         }
         let outcome = match (sender.peer().zip(transaction), timing) {

@@ -48,7 +48,7 @@ impl Broker {
                      bytes, or on the device, with all its copies"
                 )));
             }
-            (Lack::Capacity | Lack::Deadlock, ..) => {
+            (Lack::Capacity | Lack::Deadlock | Lack::LargeBatch, ..) => {
                 // Others may be waiting for the room that the transaction holds.
                 let failure = refusal(self);
                 pending.transaction().into_iter().for_each(|id| self.set_rollback_only(id, peer, &failure));
@@ -56,11 +56,9 @@ impl Broker {
             }
             _ => {}
         }
-        let is_full = !matches!(lack, Lack::Reclaim | Lack::Commit(_));
-        if let Some(key) = destination.filter(|key| is_full && self.destinations[*key].set_full(true)) {
-            if self.destinations[key].should_warn(self.now) {
-                log::warn!("{} takes no more messages for now: {lack}", name(self));
-            }
+        self.warn_of(&shortage);
+        if let Some(key) = destination.filter(|key| lack.is_full() && self.destinations[*key].set_full(true))
+        {
             self.advise_full(key, peer, pending.message());
         }
 

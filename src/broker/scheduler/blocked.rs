@@ -40,6 +40,11 @@ impl Blocked {
         line
     }
 
+    #[cfg(feature = "admin")]
+    pub fn len_of(&self, line: usize) -> usize {
+        self.lines.get(line).map_or(0, |(_, jobs)| jobs.len())
+    }
+
     pub fn first(&self, line: usize) -> Option<JobKey> {
         self.lines.get(line)?.1.first().copied()
     }

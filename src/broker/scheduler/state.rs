@@ -41,6 +41,11 @@ impl Scheduler {
         self.jobs.len() + self.blocked.len()
     }
 
+    #[cfg(feature = "admin")]
+    pub fn blocked_in(&self, line: usize) -> usize {
+        self.blocked.len_of(line)
+    }
+
     /// Returns the jobs within two bounds, the soonest first.
     pub fn jobs_in(&self, bounds: (Bound<JobKey>, Bound<JobKey>)) -> impl Iterator<Item = JobKey> {
         let (mut timed, mut blocked) =

@@ -23,10 +23,23 @@ pub enum Lack {
     Capacity,
     /// The room is held by transactions that wait for room themselves.
     Deadlock,
+    /// A worker's staged sends have used up the room for moves, so waiting would stop all other moves.
+    LargeBatch,
     MaxMessages,
     MaxBytes,
     /// The producer's earlier messages are in a committed transaction that is still being routed.
     Commit(TransactionKey),
+}
+
+impl Lack {
+    pub fn is_quota(self) -> bool {
+        matches!(self, Self::MaxMessages | Self::MaxBytes)
+    }
+
+    /// Whether only consumers can help. The other waits end by themselves.
+    pub fn is_full(self) -> bool {
+        !matches!(self, Self::Reclaim | Self::Commit(_))
+    }
 }
 
 impl Shortage {
@@ -40,7 +53,9 @@ impl Shortage {
         match self.lack {
             Lack::MaxMessages | Lack::MaxBytes => [backlog, None],
             Lack::Commit(transaction) => [Some(Resource::Transaction(transaction)), None],
-            Lack::Store | Lack::Reclaim | Lack::Capacity | Lack::Deadlock => [Some(Resource::Store), backlog],
+            Lack::Store | Lack::Reclaim | Lack::Capacity | Lack::Deadlock | Lack::LargeBatch => {
+                [Some(Resource::Store), backlog]
+            }
         }
     }
 }
@@ -52,6 +67,7 @@ impl fmt::Display for Lack {
             Self::Reclaim => "the store is full, and is reclaiming space",
             Self::Capacity => "it can never fit in the store",
             Self::Deadlock => "the store is full, and its room is held by transactions that wait for more",
+            Self::LargeBatch => "the store is full, and has room only for smaller transactions",
             Self::MaxMessages => "it has reached max_messages",
             Self::MaxBytes => "it has reached max_bytes",
             Self::Commit(_) => "an earlier transaction of the producer is still waiting for room",

@@ -54,6 +54,11 @@ impl Waiters {
         self.entries.is_empty()
     }
 
+    #[cfg(feature = "admin")]
+    pub(super) fn all(&self) -> impl Iterator<Item = Waiter> {
+        self.entries.keys().copied()
+    }
+
     /// Returns the waiters for a resource, the longest waiting first.
     pub fn line(&self, resource: Resource) -> impl Iterator<Item = (Ticket, Waiter)> {
         let line = self.lines.range((resource, 0)..=(resource, Ticket::MAX));

@@ -22,7 +22,32 @@ impl Broker {
         shortage: &Shortage,
         has_progressed: bool,
     ) {
+        self.warn_of(shortage);
         self.wait_for(waiter, shortage.resources(), has_progressed);
+    }
+
+    /// Logs that a destination is full, unless that has been logged recently.
+    pub(in crate::broker) fn warn_of(&mut self, shortage: &Shortage) {
+        let key = shortage.destination.or(shortage.backlog.map(|key| self.backlogs[key].destination()));
+        if let Some(key) =
+            key.filter(|key| shortage.lack.is_full() && self.destinations[*key].should_warn(self.now))
+        {
+            log::warn!("{} takes no more messages for now: {}", self.destinations[key].name(), shortage.lack);
+        }
+    }
+
+    /// Counts the commands, due jobs, dead letters and committed sends that wait for room.
+    #[cfg(feature = "admin")]
+    pub(in crate::broker) fn blocked_count(&self) -> u64 {
+        let count = |waiter| match waiter {
+            Waiter::Parked(peer, queue) => {
+                self.clients.get(peer).and_then(|it| it.parked()).map_or(0, |it| it.len_of(queue) as u64)
+            }
+            Waiter::Jobs(line) => self.scheduler.blocked_in(line) as u64,
+            Waiter::Commit(transaction) => self.transactions.staged_count(transaction),
+            Waiter::DeadLetters(backlog) => self.failures.count(backlog),
+        };
+        self.waiters.all().map(count).sum()
     }
 
     pub(in crate::broker) fn wait_for(

@@ -119,6 +119,19 @@ fn a_commit_beyond_a_cap_is_routed_as_room_comes_and_is_not_overtaken() {
 }
 
 #[test]
+fn a_commit_that_waits_for_one_queue_holds_up_no_other() {
+    let mut rig = Rig::new("[[policy]]\nqueue = 'capped'\nmax_messages = 3");
+    let client = rig.client();
+    let id = rig.begin(client);
+    let send = |to, n| Message { transaction_id: Some(id.clone()), ..text(to, n) };
+    rig.send_all(client, (0..10).flat_map(|n| [send("capped", n), send("free", n)]));
+    rig.transact(client, &id, TransactionInfo::COMMIT_ONE_PHASE).unwrap();
+    rig.send(client, text("free", 10));
+    assert_eq!((bodies(&rig.empty("free")), rig.broker.blocked_count()), (numbers(0..11), 7));
+    assert_eq!(bodies(&rig.restart().empty("capped")), numbers(0..10));
+}
+
+#[test]
 fn no_copy_reaches_a_subscriber_before_the_sync_of_a_later_copy() {
     let cases: [(&[&str], &str); 4] = [
         (&["topic://t,queue://q"], "topic://t"),

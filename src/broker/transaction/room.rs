@@ -112,7 +112,7 @@ impl Broker {
             return lack;
         }
         if transaction.is_some_and(|key| self.transactions[key].sends.takes_room_for_moves()) {
-            return Lack::Deadlock;
+            return Lack::LargeBatch;
         }
         // A client that waits for room commits none of its transactions until it gets it.
         let waiters = self.waiters.line(Resource::Store);
@@ -145,7 +145,7 @@ impl Broker {
             Err(Shortage { lack: Lack::Store, .. })
                 if self.transactions[key].sends.takes_room_for_moves() =>
             {
-                Err(Shortage::of(Lack::Deadlock))
+                Err(Shortage::of(Lack::LargeBatch))
             }
             outcome => outcome,
         }

@@ -10,7 +10,7 @@ use crate::broker::memory::{ChargedMessage, Memory};
 use crate::broker::table::DestinationKey;
 use crate::command::{IdMap, ProducerId};
 use crate::config::Policy;
-use crate::store::{Id, SeqSet};
+use crate::store::{Id, Seq, SeqSet};
 
 /// Routing this much in one turn takes a few milliseconds.
 const HELD_BYTES_MAX: usize = 4 << 20;
@@ -42,8 +42,19 @@ pub struct Stage {
     pub(super) bytes: u64,
     /// Later sends of these producers must not overtake the staged ones.
     pub(super) producers: IdMap<Option<ProducerId>, ()>,
-    /// How many messages the last slice of the commit has routed. The next reads about twice as many.
+    /// How many messages the last slice of the commit has handled. The next reads about twice as many.
     pub(super) last_slice: usize,
+    pub(super) bypass: Bypass,
+    /// The destinations and patterns of the messages that the bypass has skipped.
+    pub(super) held_up: BTreeSet<DestinationKey>,
+}
+
+/// When a commit first meets a destination's quota, one pass over the rest routes the messages for other destinations.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bypass {
+    NotNeeded,
+    From(Seq),
+    Done,
 }
 
 /// The room that one send of a transaction has been given.
@@ -57,7 +68,18 @@ pub struct Grant {
 
 impl Stage {
     pub fn new(id: Id, seqs: SeqSet) -> Self {
-        Self { id, seqs, bytes: 0, producers: IdMap::default(), last_slice: usize::MAX }
+        let (producers, held_up) = Default::default();
+        Self { id, seqs, bytes: 0, producers, last_slice: usize::MAX, bypass: Bypass::NotNeeded, held_up }
+    }
+
+    /// Whether a producer's send to these destinations and patterns would overtake a staged one.
+    pub fn holds_up(
+        &self,
+        producer: &Option<ProducerId>,
+        mut logs: impl Iterator<Item = DestinationKey>,
+    ) -> bool {
+        self.producers.contains_key(producer)
+            && (self.bypass != Bypass::Done || logs.any(|log| self.held_up.contains(&log)))
     }
 }
 

@@ -4,14 +4,14 @@
 //! and quotas allow, and a restart continues the move.
 
 use super::room::Routing;
-use super::sends::{Grant, Sends, Stage};
+use super::sends::{Bypass, Grant, Sends, Stage};
 use super::state::Phase;
 use crate::broker::Broker;
 use crate::broker::client::Reply;
 use crate::broker::commit::summary_of;
 use crate::broker::peer::PeerId;
 use crate::broker::scheduler::Timing;
-use crate::broker::space::{Lack, Resource, Source, Waiter};
+use crate::broker::space::{Lack, Resource, Shortage, Source, Waiter};
 use crate::broker::table::{DestinationKey, TransactionKey};
 use crate::broker::tasks::Task;
 use crate::command::Message;
@@ -179,34 +179,21 @@ impl Broker {
     /// Routes one slice of staged sends, and arranges for the next.
     fn deliver_slice(&mut self, key: TransactionKey) -> Result<Progress, StoreError> {
         let sends = &self.transactions[key].sends;
-        let Some(Stage { id, seqs, last_slice, .. }) = &sends.stage else { return Ok(Progress::Done) };
+        let Some(Stage { id, seqs, last_slice, bypass, .. }) = &sends.stage else {
+            return Ok(Progress::Done);
+        };
         let (log, count) = (*id, last_slice.saturating_mul(2).saturating_add(1).min(SLICE_MESSAGES));
-        let next: Vec<Seq> = seqs.iter_from(0).take(count).collect();
+        let from = if let Bypass::From(seq) = bypass { *seq } else { 0 };
+        let next: Vec<Seq> = seqs.iter_from(from).take(count).collect();
         let messages = if next.is_empty() { Vec::new() } else { self.store.read(log, &next, SLICE_BYTES)? };
         if sends.has_persistent {
             self.output.ask_for_sync();
         }
-        let (mut moved, mut units, mut shortage) = (0, 0, None);
+        let (mut handled, mut units, mut shortage) = (0, 0, None);
         for (&seq, message) in next.iter().zip(messages) {
-            let (growth, targets) = (self.staged_growth(&message), self.find_targets(&message));
-            let source = Source::Stage(self.transactions[key].sends.reserved);
-            shortage = match Timing::is_asked_for(&message) {
-                true => self.room_for_move(source, &[], 1, &message).err(),
-                false => self.room_for_move(source, &targets, 0, &message).err(),
-            };
-            units += self.routing_cost(&targets, &message);
-            self.reuse_targets(targets);
-            if shortage.is_some() {
-                break;
-            }
-            let sends = &mut self.transactions[key].sends;
-            let reserved = sends.reserved.saturating_sub(growth);
-            self.ledger.resize(&mut sends.reserved, reserved);
-            sends.stage.iter_mut().for_each(|stage| _ = stage.seqs.remove(seq));
-            self.store.release(log, seq..seq + 1);
-            self.accept(message, None);
-            moved += 1;
-            if self.is_slice_over(units) {
+            shortage = self.route_staged(key, seq, message, &mut units).err();
+            handled += usize::from(shortage.is_none());
+            if shortage.is_some() || self.is_slice_over(units) {
                 break;
             }
         }
@@ -215,13 +202,60 @@ impl Broker {
             self.end_delivery(key);
             return Ok(Progress::Done);
         };
-        stage.last_slice = moved;
+        stage.last_slice = handled;
+        if next.is_empty() {
+            (stage.bypass, stage.last_slice) = (Bypass::Done, 0);
+            self.note_changed(Resource::Transaction(key));
+        }
         let Some(shortage) = shortage else {
             self.tasks.plan(self.now, Task::Deliver(key));
             return Ok(Progress::Unfinished);
         };
-        self.wait_for_room(Waiter::Commit(key), &shortage, moved > 0);
+        self.wait_for_room(Waiter::Commit(key), &shortage, handled > 0);
         Ok(if shortage.lack == Lack::Reclaim { Progress::Unfinished } else { Progress::Blocked })
+    }
+
+    /// Routes one staged send, or skips it in the bypass. Adds the work to `units`.
+    fn route_staged(
+        &mut self,
+        key: TransactionKey,
+        seq: Seq,
+        message: Box<Message>,
+        units: &mut usize,
+    ) -> Result<(), Shortage> {
+        let (growth, mut targets) = (self.staged_growth(&message), self.find_targets(&message));
+        *units += self.routing_cost(&targets, &message);
+        let is_job = Timing::is_asked_for(&message);
+        if is_job {
+            targets.clear();
+        }
+        let Sends { stage: Some(stage), reserved, .. } = &self.transactions[key].sends else { return Ok(()) };
+        let (log, bypass, reserved) = (stage.id, stage.bypass, *reserved);
+        let is_bypassing = matches!(bypass, Bypass::From(_));
+        let is_held_up =
+            is_bypassing && self.destinations.logs_of(&targets).any(|it| stage.held_up.contains(&it));
+        let room = (!is_held_up)
+            .then(|| self.room_for_move(Source::Stage(reserved), &targets, is_job.into(), &message));
+        let sends = &mut self.transactions[key].sends;
+        let Some(stage) = &mut sends.stage else { return Ok(()) };
+        match room {
+            Some(Ok(())) => {
+                stage.seqs.remove(seq);
+                self.ledger.resize(&mut sends.reserved, reserved.saturating_sub(growth));
+                self.store.release(log, seq..seq + 1);
+                self.reuse_targets(targets);
+                self.accept(message, None);
+            }
+            Some(Err(shortage)) if !is_bypassing && (bypass == Bypass::Done || !shortage.lack.is_quota()) => {
+                return Err(shortage);
+            }
+            _ => {
+                stage.held_up.extend(self.destinations.logs_of(&targets));
+                stage.bypass = Bypass::From(seq + 1);
+                self.reuse_targets(targets);
+            }
+        }
+        Ok(())
     }
 
     fn end_delivery(&mut self, key: TransactionKey) {

@@ -8,7 +8,7 @@ use crate::broker::backlog::InFlight;
 
 use crate::broker::peer::PeerId;
 
-use crate::broker::table::{ConsumerKey, OfTransaction, Table, TransactionKey};
+use crate::broker::table::{ConsumerKey, DestinationKey, OfTransaction, Table, TransactionKey};
 use crate::command::{Cacheable, Failure, FailureKind, ProducerId, TransactionId};
 
 /// Why a step of a transaction fails. The values are XA's error codes.
@@ -150,11 +150,22 @@ impl Transactions {
 
     /// Finds a committed transaction whose sends a producer's next one must not overtake.
     #[inline]
-    pub fn delivering_for(&self, producer: &Option<ProducerId>) -> Option<TransactionKey> {
-        let has_sends = |key: &TransactionKey| {
-            self.open[*key].sends.stage.as_ref().is_some_and(|stage| stage.producers.contains_key(producer))
-        };
-        self.delivering.iter().copied().find(has_sends)
+    pub fn delivering_for(
+        &self,
+        producer: &Option<ProducerId>,
+        logs: impl Iterator<Item = DestinationKey> + Clone,
+    ) -> Option<TransactionKey> {
+        let stage = |key: &TransactionKey| self.open[*key].sends.stage.as_ref();
+        self.delivering
+            .iter()
+            .copied()
+            .find(|key| stage(key).is_some_and(|it| it.holds_up(producer, logs.clone())))
+    }
+
+    /// Counts the sends that a transaction has staged and not routed yet.
+    #[cfg(feature = "admin")]
+    pub fn staged_count(&self, key: TransactionKey) -> u64 {
+        self.open.get(key).and_then(|it| it.sends.stage.as_ref()).map_or(0, |stage| stage.seqs.len())
     }
 }
 
