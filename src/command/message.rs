@@ -151,7 +151,10 @@ impl Message {
             cold_path();
             return Described::footprint(self);
         }
-        size_of::<Self>() + ALLOCATOR_OVERHEAD + self.payload_len() + self.names_len()
+        size_of::<Self>()
+            + ALLOCATOR_OVERHEAD
+            + self.payload_len()
+            + if self.has_names() { self.names_len() } else { 0 }
     }
 
     /// The length of the names in the message's ids, which a spare box may be the last to hold.
@@ -176,8 +179,18 @@ impl Message {
             && self.message_id.as_ref().is_none_or(|id| id.text_view.is_none())
     }
 
-    /// The memory that the common strings and names of the message's header take.
     #[inline(always)]
+    fn has_names(&self) -> bool {
+        self.group_id.is_some()
+            || self.correlation_id.is_some()
+            || self.jms_type.is_some()
+            || self.user_id.is_some()
+            || self.reply_to.is_some()
+            || self.original_destination.is_some()
+    }
+
+    /// The memory that the common strings and names of the message's header take.
+    #[inline(never)]
     fn names_len(&self) -> usize {
         let (text, name) = (|text: &Text| text.len() + 32, |to: &Destination| 2 * to.name().len() + 128);
         len_of(self.group_id.as_ref(), text)

@@ -21,7 +21,7 @@ pub struct Network {
     pub transcript: Vec<(PeerId, Command)>,
     disk: SimulatedDisk,
     /// The consumer that last got a message of each group.
-    owners: BTreeMap<(Inbox, Text), ConsumerId>,
+    owners: BTreeMap<(Inbox, Text), (ConsumerId, CopyId)>,
 }
 
 impl Network {
@@ -49,14 +49,12 @@ impl Network {
     }
 
     /// A group stays with its owner for as long as that consumer is open. A broker that is short of memory may forget
-    /// the owner, but not while the owner holds a message of the group.
+    /// the owner, but not while the owner holds the group's last delivery.
     fn check_owner(&mut self, copy: CopyId, group: &Text, consumer: &ConsumerId) {
-        let former = self.owners.insert((copy.inbox, group.clone()), consumer.clone());
-        let Some(former) = former.filter(|former| former != consumer) else { return };
-        let is_of_group =
-            |copy: CopyId| self.ledger.sent[copy.number].message.group_id.as_ref() == Some(group);
+        let former = self.owners.insert((copy.inbox, group.clone()), (consumer.clone(), copy));
+        let Some((former, last)) = former.filter(|(former, _)| former != consumer) else { return };
         let still_owns = |client: &Client| match self.ledger.scenario.may_evict_groups() {
-            true => client.held.iter().any(|held| held.consumer == former && is_of_group(held.copy)),
+            true => client.held.iter().any(|held| held.consumer == former && held.copy == last),
             false => client.consumers.get(&copy.inbox) == Some(&former),
         };
         assert!(

@@ -184,10 +184,12 @@ impl InFlightList {
     pub fn remove(&mut self, range: Range<usize>) {
         self.work += range.len() * LOOK;
         self.searched = self.searched.saturating_sub(range.len() * SEARCH_PER_REMOVAL);
-        if range.start == 0 && self.holes == 0 && self.index.is_none() {
-            self.entries.drain(range);
-        } else {
+        if range.start > 0 || self.holes > 0 || self.index.is_some() {
             self.make_holes(range);
+        } else if range.end == 1 {
+            self.entries.pop_front();
+        } else {
+            self.entries.drain(range);
         }
         shrink_if_sparse(&mut self.entries);
     }

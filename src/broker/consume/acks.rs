@@ -148,12 +148,13 @@ impl Broker {
             let (destination, mut waits, mut advised) = (backlog.destination(), Waits::default(), Vec::new());
             let wants_advisories = backlog.policy().advisory_for_consumed;
             if wants_advisories || !fast_path::is_on() {
+                let run: Vec<InFlight> = run.collect();
+                let read = |entry: &InFlight| backlog.read_one(entry.slot.seq, &mut self.store);
+                advised.extend(run.iter().filter(|_| wants_advisories).flat_map(read));
+                let mut releases = self.store.releases();
                 for entry in run {
-                    if wants_advisories {
-                        advised.extend(backlog.read_one(entry.slot.seq, &mut self.store));
-                    }
                     waits.add(self.now - entry.arrived_at);
-                    backlog.settle(entry.slot, &mut self.store.releases());
+                    backlog.settle(entry.slot, &mut releases);
                 }
             } else {
                 // The fast path settles consecutive messages as one run.

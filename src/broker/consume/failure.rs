@@ -187,11 +187,8 @@ impl Broker {
         self.end_wait(waiter);
     }
 
-    /// Returns whether the message was waiting to be dead-lettered.
-    fn end_failure(&mut self, key: BacklogKey, seq: Seq) -> bool {
-        let Some(ack) = self.failures.remove(key, seq) else { return false };
-        ack.into_iter().for_each(|ack| self.answer_late_ack(ack));
-        true
+    fn end_failure(&mut self, key: BacklogKey, seq: Seq) {
+        self.failures.remove(key, seq).into_iter().for_each(|ack| self.answer_late_ack(ack));
     }
 
     fn answer_late_ack(&mut self, (peer, header): (PeerId, Header)) {
@@ -205,17 +202,15 @@ impl Broker {
         self.failures.clear(key).into_iter().for_each(|ack| self.answer_late_ack(ack));
     }
 
-    /// Makes those of `seqs` that wait to be dead-lettered ordinary messages again, so that an operator can take them.
+    /// Settles a message that an operator takes: a waiting one, or one that waits to be dead-lettered.
     #[cfg(feature = "admin")]
-    pub(in crate::broker) fn recall_failures(&mut self, key: BacklogKey, seqs: &[Seq]) {
-        if self.failures.first(key).is_some() {
-            for summary in self.backlogs[key].summarize(seqs, &mut self.store).unwrap_or_default() {
-                if self.end_failure(key, summary.seq) {
-                    let backlog = &mut self.backlogs[key];
-                    backlog.put_back(backlog.slot_of(&summary), 0);
-                    backlog.watch_returned_expiry(key, self.now, &mut self.tasks);
-                }
-            }
+    pub(in crate::broker) fn take_out(&mut self, key: BacklogKey, slot: Slot) {
+        if self.backlogs[key].is_waiting(slot.seq) {
+            return self.backlogs[key].discard(slot, &mut self.store.releases());
         }
+        self.backlogs[key].settle(slot, &mut self.store.releases());
+        self.end_failure(key, slot.seq);
+        // The next dead letter may be smaller, and the wait must end if there is none.
+        self.wake_waiter(Waiter::DeadLetters(key));
     }
 }

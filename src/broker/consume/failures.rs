@@ -89,15 +89,15 @@ impl Failures {
             .is_some_and(|batches| batches.iter().any(|batch| batch.seqs.contains(seq)))
     }
 
-    /// Removes a message. Returns `None` if it was not there, and otherwise the ack that can now be answered, if any.
-    pub(super) fn remove(&mut self, backlog: BacklogKey, seq: Seq) -> Option<Option<(PeerId, Header)>> {
+    /// Removes a message, and returns the ack that can now be answered, if any.
+    pub(super) fn remove(&mut self, backlog: BacklogKey, seq: Seq) -> Option<(PeerId, Header)> {
         let batches = self.by_backlog.get_mut(&backlog)?;
         let index = batches.iter_mut().position(|batch| batch.seqs.remove(seq))?;
         let ended = if batches[index].seqs.is_empty() { batches.remove(index) } else { None };
         if batches.is_empty() {
             self.by_backlog.remove(&backlog);
         }
-        Some(ended.and_then(|batch| self.end(batch)))
+        ended.and_then(|batch| self.end(batch))
     }
 
     /// Removes all messages of a backlog, and returns the acks that can now be answered.

@@ -121,7 +121,7 @@ impl Sweep {
         let is_blind = matches!(self.fate, Fate::Delete) && !matches!(self.pass.choice, Choice::Matching(_));
         let seqs = self.pass.ahead(broker, if is_blind { DELETIONS_PER_SLICE } else { READS_PER_SLICE })?;
         let Some(&last) = seqs.last() else { return Ok(true) };
-        broker.recall_failures(self.pass.backlog, &seqs);
+
         let backlog = &mut broker.backlogs[self.pass.backlog];
         let destination = backlog.destination();
         if backlog.reserved() > 0 && !seqs.iter().all(|seq| backlog.is_waiting(*seq)) {
@@ -142,11 +142,11 @@ impl Sweep {
     }
 
     fn delete_unread(&mut self, broker: &mut Broker, mut seqs: Vec<Seq>) -> Result<(), Failure> {
-        let (backlog, chosen) = (&mut broker.backlogs[self.pass.backlog], seqs.len());
-        seqs.retain(|seq| backlog.is_waiting(*seq));
-        let summaries = backlog.summarize(&seqs, &mut broker.store).map_err(unreadable)?;
-        let mut releases = broker.store.releases();
-        summaries.iter().for_each(|summary| backlog.discard(backlog.slot_of(summary), &mut releases));
+        let (key, chosen) = (self.pass.backlog, seqs.len());
+        seqs.retain(|seq| broker.is_unheld(key, *seq));
+        for summary in broker.backlogs[key].summarize(&seqs, &mut broker.store).map_err(unreadable)? {
+            broker.take_out(key, broker.backlogs[key].slot_of(&summary));
+        }
         self.count += seqs.len() as u64;
         self.skipped += (chosen - seqs.len()) as u64;
         Ok(())
@@ -176,7 +176,7 @@ impl Sweep {
         let backlog = &broker.backlogs[self.pass.backlog];
         let slot = backlog.slot_of(&summary_of(seq, &message));
         let targets = match &self.fate {
-            _ if !backlog.is_waiting(seq) => None,
+            _ if !broker.is_unheld(self.pass.backlog, seq) => None,
             Fate::Delete => Some(Vec::new()),
             Fate::Move(to) => {
                 let from = message.destination.replace(to.clone());
@@ -200,7 +200,7 @@ impl Sweep {
             self.skipped += 1;
             return Ok(());
         };
-        broker.backlogs[self.pass.backlog].discard(slot, &mut broker.store.releases());
+        broker.take_out(self.pass.backlog, slot);
         (message.redelivery_counter, message.transaction_id) = (0, None);
         let id = broker.next_id();
         broker.route_to(targets, id, Box::new(message));
@@ -238,14 +238,19 @@ impl Broker {
         }
     }
 
-    /// A message that is not waiting is in flight, is reserved for the owner of its group, or has failed.
+    /// Whether a message waits for a consumer, or to be dead-lettered.
+    fn is_unheld(&self, key: BacklogKey, seq: Seq) -> bool {
+        self.backlogs[key].is_waiting(seq) || self.failures.contains(key, seq)
+    }
+
+    /// A message that is held is either in flight, or reserved for the owner of its group.
     fn is_in_flight(&self, key: BacklogKey, seq: Seq, message: &Message) -> bool {
         let backlog = &self.backlogs[key];
         let owner = message.group_id.as_ref().and_then(|group| backlog.bindings().busy_owner(group));
         let holds = |owner| {
             self.consumers[owner].in_flight().iter().any(|it| (it.backlog, it.slot.seq) == (key, seq))
         };
-        !backlog.is_waiting(seq) && owner.is_none_or(holds) && !self.failures.contains(key, seq)
+        !self.is_unheld(key, seq) && owner.is_none_or(holds)
     }
 }
 

@@ -98,7 +98,7 @@ impl Broker {
 
     /// Decides whether the fast path applies: a client sends outside a transaction, to one destination that it is
     /// known to have the right to, that has no quota and for which the store has room. This refuses nothing.
-    #[inline(never)]
+    #[inline(always)]
     fn sole_target(&mut self, sender: Sender, message: &mut Message) -> Option<(PeerId, DestinationKey)> {
         let peer = sender.peer().filter(|_| fast_path::is_on())?;
         let name = message.destination.as_ref().filter(|it| self.clients[peer].is_known_to_write_to(it))?;
