@@ -302,6 +302,17 @@ fn a_send_whose_copies_can_never_fit_is_refused_at_once() {
 }
 
 #[test]
+fn a_message_that_could_be_stored_but_never_moved_is_refused_in_a_transaction_and_as_a_job() {
+    let mut rig = Small::new(Bound::Setting, "");
+    let (client, message) = (rig.client(), sized("q", 2_200_000));
+    let transacted = Message { transaction_id: Some(rig.begin(client)), ..message.clone() };
+    for message in [transacted, with(message.clone(), &[("AMQ_SCHEDULED_DELAY", Primitive::Long(1))])] {
+        assert!(rig.try_send(client, message).unwrap_err().message.contains("can never fit"));
+    }
+    rig.send(client, message);
+}
+
+#[test]
 fn a_stalled_subscriber_leaves_room_on_a_device_that_is_smaller_than_the_limit() {
     let mut rig = Small::new(Bound::Device, "");
     let client = rig.client();

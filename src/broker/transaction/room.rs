@@ -44,14 +44,18 @@ impl Broker {
         let sends = &self.transactions[key].sends;
         let stages = !sends.would_hold(sends.held_bytes + message.footprint(), &self.memory);
         let (size, unreserved) = (size_max(message), if stages { sends.held_unreserved } else { 0 });
-        if self.log_count(targets) == 1 && self.ledger.has_room(&mut self.store, size + unreserved, 0) {
+        // Any send may get staged in the end, and must then fit beside its own copy.
+        if self.log_count(targets) == 1
+            && self.store.could_hold(size, 1)
+            && self.ledger.has_room(&mut self.store, size + unreserved, 0)
+        {
             return Ok(Grant { bytes: size, len: size, is_provisional: false });
         }
         let len = self.store.len_of(message);
         let copies = if is_job { len } else { self.stored_bytes(targets, message) };
         let bytes = if stages { copies.max(len) } else { copies };
         let sends = &self.transactions[key].sends;
-        if bytes > 0 && !self.store.could_hold(bytes + unreserved, sends.room_taken().max(stages.into())) {
+        if bytes > 0 && !self.store.could_hold(bytes + unreserved, sends.room_taken().max(1)) {
             return Err(self.shortage_at(Lack::Capacity, targets));
         }
         if bytes == 0 || self.ledger.has_room(&mut self.store, bytes + unreserved, 0) {

@@ -138,7 +138,7 @@ impl Journal {
     pub(super) fn could_admit(&self, bytes: u64, beside: u64) -> bool {
         // A message that is alone needs no room to be moved, since there is nothing to make room for.
         let to_move =
-            if beside == 0 { 0 } else { self.room.overshoot.max(bytes).min(self.sizes.capacity / 4) };
+            if beside == 0 { 0 } else { self.room.overshoot.min(self.sizes.capacity / 4).max(bytes) };
         bytes.saturating_add(beside).saturating_add(to_move) <= self.room_when_empty()
     }
 
