@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::in_flight::InFlight;
+use super::unacknowledged::InFlight;
 use crate::broker::budget::{LOOK, PUSH};
 use crate::command::{MessageId, MessageKey};
 

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use super::bindings::Interest;
 use super::browse::Browse;
-use super::in_flight::{InFlight, InFlightList};
+use super::in_flight::InFlightList;
 use super::share::Share;
 use super::state::Backlogs;
+use super::unacknowledged::InFlight;
 use crate::broker::memory::{Charge, Memory};
 use crate::broker::peer::PeerId;
 use crate::broker::table::{BacklogKey, BindingKey};

@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::ack_index::AckIndex;
-use super::lane::Slot;
+use super::unacknowledged::InFlight;
 use crate::broker::budget::LOOK;
 use crate::broker::memory::shrink_if_sparse;
-use crate::broker::table::BacklogKey;
-use crate::command::{Message, MessageId, MessageKey, Millis};
+use crate::command::MessageId;
 
 /// The list is indexed once searches have passed over it this often, beyond what its removals make up for.
 const SEARCHES_BEFORE_INDEX: usize = 8;
@@ -16,30 +15,6 @@ const SEARCHES_BEFORE_INDEX: usize = 8;
 const SEARCH_PER_REMOVAL: usize = 16;
 /// The units of work for a look-up in the index, and for the removal from the middle that follows it.
 const INDEXED_LOOKUP: usize = 32 * LOOK;
-
-/// One delivered message. Its body stays with the backlog, or only in the store.
-#[derive(Clone, Copy)]
-pub struct InFlight {
-    pub backlog: BacklogKey,
-    pub slot: Slot,
-    pub key: MessageKey,
-    pub broker_sequence: i64,
-    pub arrived_at: Millis,
-    pub redeliveries: u32,
-    /// The number of this delivery among those of its consumer.
-    pub number: u64,
-    /// Whether the entry only keeps the place of a message that has left the list.
-    is_hole: bool,
-}
-
-impl InFlight {
-    #[inline]
-    pub fn new(backlog: BacklogKey, slot: Slot, message: &Message, redeliveries: u32, number: u64) -> Self {
-        let key = message.message_id.as_ref().map(MessageId::key).unwrap_or_default();
-        let (broker_sequence, arrived_at) = (message.broker_sequence(), message.broker_in_time);
-        Self { backlog, slot, key, broker_sequence, arrived_at, redeliveries, number, is_hole: false }
-    }
-}
 
 /// One consumer's messages in flight, in the order of their delivery. A removal from the middle leaves a hole, so
 /// that no other entry has to move. A *position* counts the holes too, and holds until the list changes.

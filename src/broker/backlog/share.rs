@@ -1,6 +1,7 @@
 //! A consumer's share of memory for its messages in flight, which a prefetch window alone does not bound.
 
-use super::in_flight::{InFlight, InFlightList};
+use super::in_flight::InFlightList;
+use super::unacknowledged::InFlight;
 use crate::broker::memory::{Charge, Memory};
 
 /// This many entries count as part of the consumer itself.

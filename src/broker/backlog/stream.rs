@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::dispatch::Dispatching;
-use super::in_flight::InFlight;
 use super::lane::Slot;
 use super::state::Backlog;
+use super::unacknowledged::InFlight;
 use crate::broker::fast_path;
 use crate::broker::peer::{Flow, OutputSink};
 use crate::broker::table::BindingKey;

@@ -2,6 +2,8 @@
 
 use super::shortage::Lack;
 use crate::broker::commit::StoreHandle;
+use crate::broker::table::BacklogKey;
+use crate::store::{Id, Seq};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -13,6 +15,18 @@ pub struct Ledger {
     /// How much moves and new metadata have added since sends last had room.
     growth: u64,
     metadata_growth: u64,
+}
+
+/// Where the message of a move comes from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// The message has been admitted, and is not stored yet.
+    Arrival,
+    Backlog(BacklogKey, Seq),
+    /// The message is at this sequence of the scheduler's log.
+    Job(Id, Seq),
+    /// The message is staged, and its transaction has reserved this much for the copies that it will still make.
+    Stage(u64),
 }
 
 /// What a move does to the store.

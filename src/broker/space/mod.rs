@@ -10,7 +10,7 @@ mod shortage;
 mod waiters;
 mod wake;
 
-pub use ledger::{Ledger, Step};
-pub use room::{Source, size_max};
+pub use ledger::{Ledger, Source, Step};
+pub use room::size_max;
 pub use shortage::{Lack, Shortage};
 pub use waiters::{Resource, Waiter, Waiters};

@@ -1,30 +1,18 @@
 //! Works out what a message will take, with all its copies, and decides whether that fits.
 
-use super::ledger::Step;
+use super::ledger::{Source, Step};
 use super::shortage::{Lack, Shortage};
 use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Role};
 use crate::broker::budget::{BYTES_PER_UNIT, COPY, LOOK, MATCH, PUSH};
 use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::command::{Failure, FailureKind, Message};
-use crate::store::{Id, Seq};
+use crate::store::Seq;
 
 /// The broker adds its time and its sequence id to a message that it routes for the first time.
 const STAMP_LEN: u64 = 12;
 /// An entry of metadata takes about this much besides its names.
 const METADATA_OVERHEAD: usize = 64;
-
-/// Where the message of a move comes from.
-#[derive(Clone, Copy)]
-pub enum Source {
-    /// The message has been admitted, and is not stored yet.
-    Arrival,
-    Backlog(BacklogKey, Seq),
-    /// The message is at this sequence of the scheduler's log.
-    Job(Id, Seq),
-    /// The message is staged, and its transaction has reserved this much for the copies that it will still make.
-    Stage(u64),
-}
 
 /// Returns an upper bound of the room that one copy of a message takes. It is much cheaper than the exact figure.
 #[inline(always)]

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::room::Routing;
-use super::sends::{Sends, Stage};
+use super::sends::{Routing, Sends, Stage};
 use super::state::{Enlisted, Phase, Refusal, Transaction};
 use crate::broker::Broker;
 use crate::broker::backlog::InFlight;

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::sends::Grant;
+use super::sends::{Grant, Routing};
 use crate::broker::Broker;
 use crate::broker::budget::UNITS_PER_TURN;
 use crate::broker::memory::ChargedMessage;
@@ -22,13 +22,6 @@ const COMMIT_UNITS_MAX: usize = 2 * UNITS_PER_TURN;
 const HEADER_LEN_GUESS: u64 = 256;
 /// A staged transaction's own record takes this much besides its id, in the journal and in two checkpoints.
 const METADATA_LEN: u64 = 3 * 64;
-
-/// How the sends of a committing transaction reach their destinations.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Routing {
-    AtOnce,
-    Staged,
-}
 
 impl Broker {
     /// Admits one more send to a transaction. `is_job` says whether the commit will only schedule it.

@@ -66,6 +66,13 @@ pub struct Grant {
     pub(super) is_provisional: bool,
 }
 
+/// How the sends of a committing transaction reach their destinations.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Routing {
+    AtOnce,
+    Staged,
+}
+
 impl Stage {
     pub fn new(id: Id, seqs: SeqSet) -> Self {
         let (producers, held_up) = Default::default();

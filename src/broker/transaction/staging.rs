@@ -3,8 +3,7 @@
 //! The commit of a staged transaction is one small record. Its sends then move to their destinations in slices, as room
 //! and quotas allow, and a restart continues the move.
 
-use super::room::Routing;
-use super::sends::{Bypass, Grant, Sends, Stage};
+use super::sends::{Bypass, Grant, Routing, Sends, Stage};
 use super::state::Phase;
 use crate::broker::Broker;
 use crate::broker::client::Reply;
