@@ -19,6 +19,8 @@ pub const COPY: usize = 32;
 pub const BYTES_PER_UNIT: usize = 32;
 /// Handing one message to a consumer's connection.
 pub const DELIVER: usize = 6;
+/// Creating a destination or a consumer, with its policy, its indexes and its advisory.
+pub const CREATE: usize = 400;
 /// One backlog is dispatched for about this long, and then the others have their turn.
 pub const UNITS_PER_DISPATCH: usize = UNITS_PER_TURN / 4;
 /// The least that a command costs a client once the turn's budget is spent.

@@ -36,17 +36,14 @@ impl Broker {
     }
 
     #[inline]
-    pub fn handle_message(&mut self, peer: PeerId, message: Box<Message>) {
-        let may_send = |client: &Client| {
-            client.is_logged_in() && !client.parked().is_some_and(|parked| parked.holds_up_send(&message))
-        };
-        if !self.clients.get(peer).is_some_and(may_send) {
+    pub fn handle_message(&mut self, peer: PeerId, mut message: Box<Message>) {
+        let Some(target) = self.sole_target(peer, &mut message) else {
             return self.handle_any(peer, Command::Message(message));
-        }
+        };
         self.commands_handled += 1;
-        let request = Request::for_send(peer, &message, self.store.mark());
-        let outcome = self.send(peer, message);
-        self.answer(&request, outcome);
+        let request = Request { peer, header: message.header, transaction: None, mark: self.store.mark() };
+        self.send_to(target, peer, message);
+        self.answer(&request, Ok(Reply::Done));
         self.yield_if_spent(peer);
     }
 
@@ -93,7 +90,7 @@ impl Broker {
     fn apply(&mut self, peer: PeerId, command: Command) -> Result<Reply, Failure> {
         match command {
             Command::TransactionInfo(info) => return self.control_transaction(peer, &info),
-            Command::Message(message) => return self.send_and_credit(peer, message),
+            Command::Message(message) => return self.send(peer, message),
             Command::MessagePull(pull) => self.pull(peer, &pull),
             Command::ConsumerControl(control) => self.set_prefetch(peer, &control),
             Command::SessionInfo(info) => self.add_session(peer, &info),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::broker::Broker;
 use crate::broker::backlog::{Browse, Consumer, Filter, Interest, Reading, Role};
-use crate::broker::budget::LOOK;
+use crate::broker::budget::{CREATE, LOOK};
 use crate::broker::checks::{check_limit, required};
 use crate::broker::destination::checked_members;
 use crate::broker::peer::PeerId;
@@ -31,6 +31,7 @@ impl Broker {
         if client.consumer(&id).is_some() {
             return Ok(());
         }
+        self.budget.charge(CREATE + info.selector.as_ref().map_or(0, Text::len));
         let limit = self.settings.limits.consumers_per_connection;
         check_limit(client.consumers().len(), limit, "consumers_per_connection")?;
         let name = required(&info.destination, "destination")?.normalized().into_owned();

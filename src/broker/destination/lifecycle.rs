@@ -3,6 +3,7 @@
 use super::state::{DestinationState, is_pattern, is_virtual_topic};
 use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Role};
+use crate::broker::budget::CREATE;
 use crate::broker::checks::check_limit;
 use crate::broker::peer::PeerId;
 use crate::broker::table::{BacklogKey, DestinationKey};
@@ -80,6 +81,7 @@ impl Broker {
     }
 
     pub(super) fn create_destination(&mut self, name: &Destination, owner: Option<PeerId>) -> DestinationKey {
+        self.budget.charge(CREATE);
         let log = self.next_id();
         let key = self.insert_destination(name, log, owner);
         if self.destinations[key].is_listed() && owner.is_none() {

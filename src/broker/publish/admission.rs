@@ -5,7 +5,7 @@ use std::hint::cold_path;
 
 use super::send::{Admitted, Sender};
 use crate::broker::checks::{check_name, required};
-use crate::broker::client::{Pending, Reply};
+use crate::broker::client::{Client, Pending, Reply};
 use crate::broker::destination::checked_members;
 use crate::broker::peer::PeerId;
 use crate::broker::scheduler::{Timing, is_management_topic};
@@ -23,29 +23,8 @@ enum Sent {
     Parked,
 }
 
-impl Sent {
-    #[inline(always)]
-    fn into_reply(self) -> Reply {
-        if let Self::Now(reply) = self { reply } else { Reply::Later }
-    }
-}
-
 impl Broker {
-    #[inline(always)]
     pub(in crate::broker) fn send(&mut self, peer: PeerId, message: Box<Message>) -> Result<Reply, Failure> {
-        match self.clients[peer].has_windows() {
-            true => self.send_and_credit(peer, message),
-            false => self.admit(Sender::Client(peer), message).map(Sent::into_reply),
-        }
-    }
-
-    /// Sends, and reopens the producer's window if it has one.
-    #[inline(never)]
-    pub(in crate::broker) fn send_and_credit(
-        &mut self,
-        peer: PeerId,
-        message: Box<Message>,
-    ) -> Result<Reply, Failure> {
         let credit = self.clients[peer].window_credit(&message);
         let sent = self.admit(Sender::Client(peer), message);
         self.reply_to_send(peer, credit, sent)
@@ -60,7 +39,7 @@ impl Broker {
     /// destination may have gone.
     pub(super) fn retry_send(&mut self, peer: PeerId, mut send: Admitted) -> Result<Reply, Failure> {
         let credit = self.clients[peer].window_credit(&send.message);
-        let known = (self.check_ids(peer, &mut send.message))
+        let known = (self.check_ids(&self.clients[peer], &mut send.message))
             .and_then(|()| self.check_destination(Sender::Client(peer), &mut send.message));
         let sent = known.and_then(|known| {
             send.timing.iter().try_for_each(|_| self.check_job_limit())?;
@@ -79,30 +58,24 @@ impl Broker {
         if let Some(credit) = credit.filter(|_| !matches!(sent, Ok(Sent::Parked))) {
             self.output.send(peer, credit);
         }
-        sent.map(Sent::into_reply)
-    }
-
-    /// Every send from outside the broker comes through here.
-    #[inline(always)]
-    fn admit(&mut self, sender: Sender, mut message: Box<Message>) -> Result<Sent, Failure> {
-        self.check_message(sender, &mut message)?;
-        if let Some((peer, target)) = self.sole_target(sender, &mut message) {
-            let id = self.next_id();
-            if self.passes_audit(&[target], id, &message, Some(peer), message.persistent) {
-                self.publish_as(target, id, message);
-            }
-            return Ok(Sent::Now(Reply::Done));
-        }
-        self.admit_generally(sender, message)
+        sent.map(|sent| if let Sent::Now(reply) = sent { reply } else { Reply::Later })
     }
 
     /// Decides whether the fast path applies: a client sends outside a transaction, to one destination that it is
     /// known to have the right to, that has no quota and for which the store has room. This refuses nothing.
     #[inline(always)]
-    fn sole_target(&mut self, sender: Sender, message: &mut Message) -> Option<(PeerId, DestinationKey)> {
-        let peer = sender.peer().filter(|_| fast_path::is_on())?;
-        let name = message.destination.as_ref().filter(|it| self.clients[peer].is_known_to_write_to(it))?;
+    pub(in crate::broker) fn sole_target(
+        &mut self,
+        peer: PeerId,
+        message: &mut Message,
+    ) -> Option<DestinationKey> {
+        let client = self
+            .clients
+            .get(peer)
+            .filter(|client| fast_path::is_on() && client.is_logged_in() && client.parked().is_none())?;
+        let name = message.destination.as_ref().filter(|name| client.is_known_to_write_to(name))?;
         let is_special = message.transaction_id.is_some()
+            || (client.has_windows() && !message.header.response_required)
             || self.transactions.is_delivering()
             || (message.reply_to.is_some() && manage::is_statistics(name))
             || (message.marshalled_properties.is_some()
@@ -114,12 +87,23 @@ impl Broker {
             return None;
         }
         message.destination.as_mut()?.share_with(destination.name());
+        self.check_message(Some(client), message).ok()?;
         let bytes = size_max(message) * (1 + destination.patterns().len() as u64);
-        self.ledger.has_room(&mut self.store, bytes, 0).then_some((peer, key))
+        self.ledger.has_room(&mut self.store, bytes, 0).then_some(key)
     }
 
-    #[inline(never)]
-    fn admit_generally(&mut self, sender: Sender, mut message: Box<Message>) -> Result<Sent, Failure> {
+    /// Accepts a send for which [`Self::sole_target`] has found `target`.
+    #[inline(always)]
+    pub(in crate::broker) fn send_to(&mut self, target: DestinationKey, peer: PeerId, message: Box<Message>) {
+        let id = self.next_id();
+        if self.passes_audit(&[target], id, &message, Some(peer), message.persistent) {
+            self.publish_as(target, id, message);
+        }
+    }
+
+    /// Every send from outside the broker comes through here, unless the fast path has found nothing to decide.
+    fn admit(&mut self, sender: Sender, mut message: Box<Message>) -> Result<Sent, Failure> {
+        self.check_message(sender.peer().map(|peer| &self.clients[peer]), &mut message)?;
         let (known, timing) = match sender {
             Sender::Client(peer) => {
                 if self.answer_statistics(peer, &message)? {
@@ -231,9 +215,9 @@ impl Broker {
 
     /// Checks a message's own fields, and resets those that only the broker may set.
     #[inline(always)]
-    fn check_message(&self, sender: Sender, message: &mut Message) -> Result<(), Failure> {
-        if let Some(peer) = sender.peer() {
-            self.check_ids(peer, message)?;
+    fn check_message(&self, sender: Option<&Client>, message: &mut Message) -> Result<(), Failure> {
+        if let Some(client) = sender {
+            self.check_ids(client, message)?;
         }
         if let Some(group) = &message.group_id {
             cold_path();
@@ -249,8 +233,7 @@ impl Broker {
 
     /// Checks that the message's ids are the client's own, and stamps the message with the client's user.
     #[inline(always)]
-    fn check_ids(&self, peer: PeerId, message: &mut Message) -> Result<(), Failure> {
-        let client = &self.clients[peer];
+    fn check_ids(&self, client: &Client, message: &mut Message) -> Result<(), Failure> {
         let origin = required(&required(&message.message_id, "message id")?.producer_id, "producer id")?;
         client.check_owns(message.producer_id.get_or_insert_with(|| origin.clone()).connection())?;
         if message.producer_id.as_ref() != Some(origin) {
