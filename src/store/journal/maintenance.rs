@@ -136,7 +136,7 @@ impl Maintenance {
         self.checkpoint_len + self.retired.bytes + self.superseded.bytes + self.garbage.bytes
     }
 
-    fn is_under_pressure(&self) -> bool {
+    pub fn is_under_pressure(&self) -> bool {
         self.pressure() > Pressure::None
     }
 

@@ -290,9 +290,11 @@ impl Journal {
         let (reserve, wanted) = (self.files.reserve(), self.reserve_wanted(0));
         let allowed = wanted.min(self.reserve_allowed(0));
         let possible = allowed.min((reserve + self.measure_device()?) / PAGE_LEN * PAGE_LEN);
+        // The first send makes the reserve. One that has been used up comes back while space is short.
+        let is_in_use = reserve > 0 || self.maintenance.is_under_pressure();
         if reserve > 2 * wanted {
             self.files.shrink_reserve(wanted)?;
-        } else if possible >= reserve + self.sizes.slice().max(PAGE_LEN) {
+        } else if is_in_use && possible >= reserve + self.sizes.slice().max(PAGE_LEN) {
             self.files.grow_reserve(possible)?;
         }
         self.measure_device().map(drop)
