@@ -12,12 +12,12 @@ use crate::command::Message;
 /// A peer that reads a message that was sent ahead within this time does not need to be kept apart.
 const BRISK_TIME: Tick = 2_000;
 /// A peer that may be working on an earlier message can stall for this many sweeps at first.
-const PATIENCE_MIN: u16 = 6;
-/// The patience grows by this factor whenever it has run out, so that slow consumers are not closed in a loop.
-const PATIENCE_FACTOR: u16 = 4;
-const PATIENCE_MAX: u16 = PATIENCE_MIN * PATIENCE_FACTOR.pow(4);
-/// The patience starts afresh if it has not run out for this long.
-const PATIENCE_MEMORY: Tick = 24 * 60 * 60 * 1000;
+const STALL_TIMEOUT_MIN: u16 = 6;
+/// The stall timeout grows by this factor whenever it has run out, so that slow consumers are not closed in a loop.
+const STALL_TIMEOUT_FACTOR: u16 = 4;
+const STALL_TIMEOUT_MAX: u16 = STALL_TIMEOUT_MIN * STALL_TIMEOUT_FACTOR.pow(4);
+/// The stall timeout starts afresh if it has not run out for this long.
+const STALL_TIMEOUT_MEMORY: Tick = 24 * 60 * 60 * 1000;
 
 /// Identifies a body by the address of its end, which is the same in a slice without the length prefix.
 type BodyKey = usize;
@@ -72,8 +72,8 @@ pub struct LargeOutput {
     bodies: HashMap<BodyKey, Body>,
     copied: usize,
     tickets: u64,
-    patience: u16,
-    lost_patience_at: Option<ActiveTime>,
+    stall_timeout: u16,
+    timed_out_at: Option<ActiveTime>,
 }
 
 impl Claim {
@@ -112,8 +112,8 @@ impl LargeOutput {
             bodies: HashMap::new(),
             copied: 0,
             tickets: 0,
-            patience: PATIENCE_MIN,
-            lost_patience_at: None,
+            stall_timeout: STALL_TIMEOUT_MIN,
+            timed_out_at: None,
         }
     }
 
@@ -222,21 +222,21 @@ impl LargeOutput {
     }
 
     /// Returns how many sweeps a peer may stall for, if it may be working on an earlier message.
-    pub fn patience(&self) -> u16 {
-        self.patience
+    pub fn stall_timeout(&self) -> u16 {
+        self.stall_timeout
     }
 
-    /// Notes that a peer was closed because the patience had run out.
-    pub fn note_lost_patience(&mut self, now: ActiveTime) {
-        self.lost_patience_at = Some(now);
+    /// Notes that a peer was closed because the stall timeout had run out.
+    pub fn note_timed_out(&mut self, now: ActiveTime) {
+        self.timed_out_at = Some(now);
     }
 
-    /// Adapts the patience after a sweep of all connections.
+    /// Adapts the stall timeout after a sweep of all connections.
     pub fn end_sweep(&mut self, now: ActiveTime) {
-        if self.lost_patience_at == Some(now) {
-            self.patience = (self.patience * PATIENCE_FACTOR).min(PATIENCE_MAX);
-        } else if self.lost_patience_at.take_if(|at| at.plus(PATIENCE_MEMORY) < now).is_some() {
-            self.patience = PATIENCE_MIN;
+        if self.timed_out_at == Some(now) {
+            self.stall_timeout = (self.stall_timeout * STALL_TIMEOUT_FACTOR).min(STALL_TIMEOUT_MAX);
+        } else if self.timed_out_at.take_if(|at| at.plus(STALL_TIMEOUT_MEMORY) < now).is_some() {
+            self.stall_timeout = STALL_TIMEOUT_MIN;
         }
     }
 }

@@ -196,9 +196,9 @@ impl Connection {
             timeouts.stalled_sweeps = 0;
         }
         timeouts.stalled_sweeps = timeouts.stalled_sweeps.saturating_add(holds_output.into());
-        let has_stalled = timeouts.stalled_sweeps > if may_be_working { cx.large.patience() } else { 1 };
+        let has_stalled = timeouts.stalled_sweeps > if may_be_working { cx.large.stall_timeout() } else { 1 };
         if has_stalled && may_be_working {
-            cx.large.note_lost_patience(cx.clock.active_time());
+            cx.large.note_timed_out(cx.clock.active_time());
         }
         has_stalled
     }

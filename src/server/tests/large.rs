@@ -70,7 +70,7 @@ fn slow_workers_are_not_sent_ahead_what_the_budget_cannot_hold_and_stay_open() {
 }
 
 #[test]
-fn workers_that_outlast_the_patience_are_not_closed_a_second_time() {
+fn workers_that_outlast_the_stall_timeout_are_not_closed_a_second_time() {
     let ((mut rig, _directory), queue) = (on_disk(), Destination::queue("q"));
     fill(&mut rig, &queue, 14);
     assert_eq!([(); 2].map(|()| work(&mut rig, &queue, MINUTE)), [1, 0]);
