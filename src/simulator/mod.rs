@@ -46,7 +46,7 @@ fn a_full_store_moves_a_large_dead_letter_rests_while_it_waits_and_counts_every_
 
 #[test]
 fn workers_that_feed_their_own_full_queue_do_not_wait_for_each_other() {
-    [683, 4261, 4384].into_iter().for_each(|seed| drop(world::World::new(seed).run()));
+    [683, 4261, 4384, 20_196].into_iter().for_each(|seed| drop(world::World::new(seed).run()));
 }
 
 #[test]

@@ -226,10 +226,11 @@ impl Broker {
         if let Some(earlier) =
             self.transactions.delivering_for(&message.producer_id, self.destinations.logs_of(targets))
         {
-            let is_stuck = transaction.is_some_and(|key| self.holds_up_full_queue(key, targets, message));
-            return Err(
-                self.shortage_at(if is_stuck { Lack::Deadlock } else { Lack::Commit(earlier) }, targets)
-            );
+            let passed = match sender.peer().zip(transaction) {
+                Some(owner) => self.pass_earlier_commit(owner, earlier, message),
+                None => Err(Lack::Commit(earlier)),
+            };
+            passed.map_err(|lack| self.shortage_at(lack, targets))?;
         }
         let outcome = match (sender.peer().zip(transaction), timing) {
             (Some(owner), _) => {

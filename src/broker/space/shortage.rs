@@ -36,6 +36,11 @@ impl Lack {
         matches!(self, Self::MaxMessages | Self::MaxBytes)
     }
 
+    /// Whether the lack concerns some destinations only, so that sends to others can go ahead.
+    pub fn is_local(self) -> bool {
+        self.is_quota() || matches!(self, Self::Commit(_))
+    }
+
     /// Whether only consumers can help. The other waits end by themselves.
     pub fn is_full(self) -> bool {
         !matches!(self, Self::Reclaim | Self::Commit(_))

@@ -319,3 +319,26 @@ fn a_worker_that_holds_all_of_a_full_queue_can_send_to_it() {
     rig.transact(client, &id, TransactionInfo::COMMIT_ONE_PHASE).unwrap();
     assert_eq!((rig.texts(&reader), rig.depth("q")), (vec!["2".to_owned()], 1));
 }
+
+#[test]
+fn a_worker_whose_last_commit_waits_for_its_own_queue_goes_on_in_order() {
+    let mut rig = Rig::new("[[policy]]\nqueue = 'work'\nmax_messages = 4");
+    let worker = rig.client();
+    rig.send_all(worker, (0..4).map(|n| text("work", n)));
+    let reader = rig.reader_with(worker, "work", prefetch(1));
+    let (mut seen, mut sent) = (Vec::new(), 4);
+    for sends in [3, 1, 1, 1] {
+        let (taken, id) = (rig.take(&reader), rig.begin(worker));
+        for _ in 0..sends {
+            rig.send(worker, Message { transaction_id: Some(id.clone()), ..text("work", sent) });
+            sent += 1;
+        }
+        let ack = Rig::ack_of(&reader, MessageAck::STANDARD, &taken);
+        rig.call(worker, MessageAck { transaction_id: Some(id.clone()), ..ack }).unwrap();
+        rig.transact(worker, &id, TransactionInfo::COMMIT_ONE_PHASE).unwrap();
+        assert_eq!(rig.depth("work"), 4);
+        seen.extend(taken);
+    }
+    seen.extend(rig.drain(&reader));
+    assert_eq!(bodies(&seen), numbers(0..sent));
+}

@@ -19,6 +19,8 @@ use crate::command::Message;
 
 /// A commit that would take more work than this is staged, and routed in slices.
 const COMMIT_UNITS_MAX: usize = 2 * UNITS_PER_TURN;
+/// A producer has at most this many commits whose sends wait for room.
+const QUEUED_COMMITS_MAX: usize = 64;
 /// A stored message is assumed to take this much more than its payload, until its commit looks it up.
 const HEADER_LEN_GUESS: u64 = 256;
 /// A staged transaction's own record takes this much besides its id, in the journal and in two checkpoints.
@@ -86,19 +88,23 @@ impl Broker {
         }
     }
 
-    /// Whether a target is full, has no message left for other consumers, and gets room only when this transaction ends.
-    pub(in crate::broker) fn holds_up_full_queue(
+    /// Decides whether a transaction's send may pass `earlier`, a commit of the same producer that is still being routed.
+    /// A worker's may, because its commit can be what makes the room. That commit then queues behind `earlier`.
+    pub(in crate::broker) fn pass_earlier_commit(
         &self,
-        key: TransactionKey,
-        targets: &[DestinationKey],
+        (peer, key): (PeerId, TransactionKey),
+        earlier: TransactionKey,
         message: &Message,
-    ) -> bool {
-        let mut full =
-            targets.chunks(1).filter_map(|target| self.check_quotas(target, message, None).err()?.backlog);
-        let acknowledged = || self.transactions[key].acks.iter().flat_map(|acks| &acks.entries);
-        full.any(|backlog| {
-            self.backlogs[backlog].waiting() == 0 && acknowledged().any(|entry| entry.backlog == backlog)
-        })
+    ) -> Result<(), Lack> {
+        if self.in_flight_of(peer, key).next().is_some()
+            && self.transactions.delivering_count(&message.producer_id) < QUEUED_COMMITS_MAX
+        {
+            return Ok(());
+        }
+        let cause = self.waiters.cause_of(Waiter::Commit(earlier));
+        let mut acknowledged = self.transactions[key].acks.iter().flat_map(|acks| &acks.entries);
+        let holds_the_room = acknowledged.any(|entry| cause == Some(Resource::Backlog(entry.backlog)));
+        Err(if holds_the_room { Lack::Deadlock } else { Lack::Commit(earlier) })
     }
 
     /// Returns the messages that a transaction has acknowledged or may yet.
@@ -213,7 +219,7 @@ impl Broker {
     }
 
     /// Returns an upper bound of what routing the held messages would write. Returns `None` if they must be routed in
-    /// slices instead, because that is too much work for one turn or because a quota cannot take them all now.
+    /// slices instead, because that is too much work for one turn, or a quota or an earlier commit holds them up.
     fn bound_if_routed_at_once(&mut self, held: &[ChargedMessage]) -> Option<u64> {
         let (mut bound, mut units, mut capped) = (0, 0, BTreeMap::<DestinationKey, (u64, u64)>::new());
         for message in held {
@@ -229,8 +235,10 @@ impl Broker {
                 let (count, bytes) = capped.entry(*target).or_default();
                 (*count, *bytes) = (*count + 1, *bytes + message.payload_len() as u64);
             }
+            let logs = self.destinations.logs_of(&targets);
+            let is_behind = self.transactions.delivering_for(&message.producer_id, logs).is_some();
             self.reuse_targets(targets);
-            if units > COMMIT_UNITS_MAX && held.len() > 1 {
+            if is_behind || (units > COMMIT_UNITS_MAX && held.len() > 1) {
                 return None;
             }
         }

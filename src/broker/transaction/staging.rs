@@ -233,8 +233,13 @@ impl Broker {
         let is_bypassing = matches!(bypass, Bypass::From(_));
         let is_held_up =
             is_bypassing && self.destinations.logs_of(&targets).any(|it| stage.held_up.contains(&it));
-        let room = (!is_held_up)
-            .then(|| self.room_for_move(Source::Stage(reserved), &targets, is_job.into(), &message));
+        let first =
+            self.transactions.delivering_for(&message.producer_id, self.destinations.logs_of(&targets));
+        let room =
+            (!is_held_up).then(|| match first.filter(|first| self.transactions.precedes(*first, key)) {
+                Some(earlier) => Err(self.shortage_at(Lack::Commit(earlier), &targets)),
+                None => self.room_for_move(Source::Stage(reserved), &targets, is_job.into(), &message),
+            });
         let sends = &mut self.transactions[key].sends;
         let Some(stage) = &mut sends.stage else { return Ok(()) };
         match room {
@@ -245,7 +250,7 @@ impl Broker {
                 self.reuse_targets(targets);
                 self.accept(message, None);
             }
-            Some(Err(shortage)) if !is_bypassing && (bypass == Bypass::Done || !shortage.lack.is_quota()) => {
+            Some(Err(shortage)) if !is_bypassing && (bypass == Bypass::Done || !shortage.lack.is_local()) => {
                 return Err(shortage);
             }
             _ => {

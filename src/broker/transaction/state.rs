@@ -180,6 +180,17 @@ impl Transactions {
             .find(|key| stage(key).is_some_and(|it| it.holds_up(producer, logs.clone())))
     }
 
+    /// Whether one transaction that is being routed committed before another.
+    pub fn precedes(&self, one: TransactionKey, other: TransactionKey) -> bool {
+        self.delivering.iter().take_while(|key| **key != other).any(|key| *key == one)
+    }
+
+    /// Counts the committed transactions of a producer that are still being routed.
+    pub fn delivering_count(&self, producer: &Option<ProducerId>) -> usize {
+        let stages = self.delivering.iter().filter_map(|key| self.open[*key].sends.stage.as_ref());
+        stages.filter(|stage| stage.producers.contains_key(producer)).count()
+    }
+
     /// Counts the sends that a transaction has staged and not routed yet.
     #[cfg(feature = "admin")]
     pub fn staged_count(&self, key: TransactionKey) -> u64 {
