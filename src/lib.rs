@@ -35,6 +35,8 @@ pub mod fuzz;
 mod hooks;
 mod message;
 mod openwire;
+#[cfg(feature = "postgres")]
+mod postgres;
 pub mod pull;
 mod selector;
 mod server;
@@ -42,6 +44,8 @@ mod server;
 mod simulator;
 mod stomp;
 mod store;
+#[cfg(feature = "tls")]
+mod tls;
 
 pub use config::exports::*;
 pub use hooks::{Login, User};

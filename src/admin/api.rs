@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::compose::compose;
 use super::destination::destination_of;
+use super::group::Group;
 use super::guard::{Caller, Guard};
 use super::job::{Budget, Job, Step, after_survey, answer, put_json};
 use super::operation::{Change, Read};
@@ -20,13 +21,13 @@ pub fn read(
     read: &Read,
     request: &Request,
     caller: &Caller,
-    guard: &Guard,
+    (guard, group): (&Guard, Option<&Group>),
     broker: &mut Broker,
 ) -> Result<Job, Problem> {
     match read {
         Read::Broker => {
-            let caller = caller.clone();
-            Ok(after_survey(move |view| answer(overview(&view, &caller))))
+            let (caller, group) = (caller.clone(), group.map(Group::to_json));
+            Ok(after_survey(move |view| answer(overview(&view, &caller, group.as_ref()))))
         }
         Read::Listing(start) => start(request),
         Read::Destination(destination) => {
@@ -183,7 +184,7 @@ fn parse_rank(cursor: &str) -> Option<JobKey> {
     due.parse().ok().zip(sequence.parse().ok())
 }
 
-fn overview(view: &BrokerView, caller: &Caller) -> Value {
+fn overview(view: &BrokerView, caller: &Caller, group: Option<&Value>) -> Value {
     let usage = |usage: Usage| json!({ "used": usage.used_bytes, "limit": usage.limit_bytes });
     json!({
         "name": view.name.to_str(),
@@ -207,6 +208,7 @@ fn overview(view: &BrokerView, caller: &Caller) -> Value {
         "dead_lettered": view.load.counters.dead_lettered,
         "memory": usage(view.memory),
         "store": usage(view.store),
+        "group": group,
         "user": caller.user.as_ref().map(|user| &user.name),
         "may_change": caller.may_change,
     })

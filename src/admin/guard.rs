@@ -8,12 +8,15 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::request::Request;
 use super::response::{Problem, Status};
-use crate::broker::{Broker, Login};
-use crate::command::Destination;
+use crate::broker::{Broker, DenialLog, Login, Logins};
+use crate::command::{Destination, Millis};
 use crate::config::{Access, Right, Settings, User};
 
 pub struct Guard {
     pub access: Access,
+    /// These two stand in for the broker's own on a standby.
+    logins: Logins,
+    pub denials: DenialLog,
     has_receive_filter: bool,
     is_loopback: bool,
     allowed_hosts: Vec<String>,
@@ -30,16 +33,29 @@ impl Guard {
     pub fn new(settings: &Settings, is_loopback: bool) -> Self {
         let allowed_hosts = settings.admin.iter().flat_map(|admin| admin.allowed_hosts.clone()).collect();
         let has_receive_filter = settings.hooks.receive_filter.is_some();
-        Self { access: settings.access.clone(), has_receive_filter, is_loopback, allowed_hosts }
+        let (logins, denials) = Default::default();
+        Self {
+            access: settings.access.clone(),
+            logins,
+            denials,
+            has_receive_filter,
+            is_loopback,
+            allowed_hosts,
+        }
+    }
+
+    pub fn set_access(&mut self, access: Access) {
+        (self.access, self.logins) = (access, Logins::default());
     }
 
     /// Authenticates and authorises a request. Returns `None` if the caller should try again soon, because
     /// costly password checks are rate-limited.
     pub fn admit(
-        &self,
+        &mut self,
         request: &Request,
         changes: bool,
-        broker: &mut Broker,
+        broker: Option<&mut Broker>,
+        now: Millis,
     ) -> Result<Option<Caller>, Problem> {
         self.check_host(request)?;
         if changes {
@@ -48,7 +64,11 @@ impl Guard {
         let caller = if self.access.console_needs_login() {
             let (name, password) =
                 credentials(request).ok_or_else(|| Status::Unauthorized.because("this needs a login"))?;
-            match broker.check_login(&name, &password) {
+            let login = match broker {
+                Some(broker) => broker.check_login(&name, &password),
+                None => self.logins.check(self.access.console_user(&name), &password, now),
+            };
+            match login {
                 Login::Accepted(user) => Caller { may_change: user.is_admin(), user: Some(user) },
                 Login::Refused => return Err(Status::Unauthorized.because("wrong user name or password")),
                 Login::Busy => return Ok(None),

@@ -1,6 +1,7 @@
 //! `/metrics`, in Prometheus's text format.
 
 use super::destination::kind_name;
+use super::group::Group;
 use super::job::{Budget, Job, Step, after_survey};
 use crate::broker::Broker;
 use crate::broker::manage::{BrokerView, DestinationView, Listed, SubscriptionView, Walk};
@@ -62,17 +63,39 @@ const SUBSCRIPTION: &[Family<SubscriptionView>] = &[
     ("subscription_active", "1 while a durable subscription has its consumer", |view| view.is_active.into()),
 ];
 
-pub fn start() -> Job {
-    after_survey(write)
+const GROUP: &[Family<Group>] = &[
+    ("epoch", "How often a broker has become the master of the database", |group| group.epoch),
+    ("replication_lag_bytes", "What a standby has yet to fetch, or a master to commit", |group| {
+        group.lag_bytes
+    }),
+    ("database_up", "0 while requests to the database fail", |group| group.trouble.is_none().into()),
+    ("database_full", "1 while the database lacks space", |group| group.is_full.into()),
+];
+
+pub fn start(group: Option<&Group>) -> Job {
+    let role = of_role(false, group);
+    after_survey(move |view| write(view, role.clone()))
 }
 
-fn write(view: BrokerView) -> Job {
+/// Returns the metrics that need no broker.
+pub fn of_role(is_standby: bool, group: Option<&Group>) -> Vec<u8> {
+    let mut out = Vec::new();
+    put_heading(&mut out, "standby", "1 while the broker serves no clients, and waits to take over");
+    put_sample(&mut out, "standby", "", is_standby.into());
+    if let Some(group) = group {
+        put_families(GROUP, group, &mut out);
+    }
+    out
+}
+
+fn write(view: BrokerView, role: Vec<u8>) -> Job {
     let mut view = Some(view);
     let mut destinations = Passes { families: DESTINATION, walk: None, label: label_destination };
     let mut subscriptions = Passes { families: SUBSCRIPTION, walk: None, label: label_subscription };
     Box::new(move |broker, out| {
         if let Some(view) = view.take() {
             put_broker(&view, out);
+            out.extend_from_slice(&role);
         }
         let mut budget = Budget::new();
         let is_done =
@@ -89,7 +112,11 @@ fn put_broker(view: &BrokerView, out: &mut Vec<u8>) {
         &labels([("broker", &view.name.to_str()), ("version", env!("CARGO_PKG_VERSION"))]),
         1,
     );
-    for (name, help, value) in BROKER {
+    put_families(BROKER, view, out);
+}
+
+fn put_families<T>(families: &[Family<T>], view: &T, out: &mut Vec<u8>) {
+    for (name, help, value) in families {
         put_heading(out, name, help);
         put_sample(out, name, "", value(view));
     }

@@ -8,6 +8,7 @@ mod compose;
 mod console;
 mod destination;
 mod fields;
+mod group;
 mod guard;
 mod job;
 mod jolokia;
@@ -27,6 +28,7 @@ mod tests;
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 
+pub use self::group::Group;
 use self::guard::Guard;
 #[cfg(any(test, fuzzing))]
 pub use self::request::Request;
@@ -42,6 +44,8 @@ const CONNECTIONS_KEPT: usize = Admin::CONNECTIONS_MAX - 32;
 
 pub struct Admin {
     guard: Guard,
+    /// A broker with a database keeps this current.
+    pub group: Option<Group>,
     sessions: HashMap<PeerId, Session>,
     /// The sessions that can make progress, each listed once.
     ready: VecDeque<PeerId>,
@@ -60,6 +64,7 @@ impl Admin {
     pub fn new(settings: &Settings, bound: SocketAddr, now: Millis) -> Self {
         Self {
             guard: Guard::new(settings, bound.ip().to_canonical().is_loopback()),
+            group: None,
             sessions: HashMap::new(),
             ready: VecDeque::new(),
             confirming: VecDeque::new(),
@@ -70,7 +75,19 @@ impl Admin {
     }
 
     pub fn reload(&mut self, settings: &Settings) {
-        self.guard.access = settings.access.clone();
+        self.guard.set_access(settings.access.clone());
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn has_work(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// Closes all connections, because their work belongs to a broker that has gone.
+    #[cfg(feature = "postgres")]
+    pub fn forget_broker(&mut self) {
+        self.output.extend(self.sessions.drain().map(|(peer, _)| (peer, Output::Abort)));
+        self.confirming.clear();
     }
 
     pub fn open(&mut self, peer: PeerId, peer_address: SocketAddr, now: Millis) {
@@ -127,7 +144,7 @@ impl Admin {
         let Some(peer) = self.ready.pop_front() else { return };
         let Some(session) = self.sessions.get_mut(&peer) else { return };
         let was_full = !session.wants_input();
-        let need = session.advance(now, &self.guard, broker, &mut self.output);
+        let need = session.advance(now, (&mut self.guard, self.group.as_ref()), broker, &mut self.output);
         if was_full && session.wants_input() {
             self.output.push_back((peer, Output::Resume));
         }

@@ -2,6 +2,7 @@
 
 use super::console::Asset;
 use super::destination::parse_destination;
+use super::group::Group;
 use super::guard::{Caller, Guard};
 use super::job::{Job, Step};
 use super::operation::{Change, Read};
@@ -109,12 +110,21 @@ impl Target {
         }
     }
 
+    /// Whether a standby can answer too.
+    pub fn needs_no_broker(&self) -> bool {
+        matches!(self, Self::Asset(_) | Self::Metrics)
+    }
+
+    pub fn answer_without_broker(&self, group: Option<&Group>) -> Vec<u8> {
+        if let Self::Asset(asset) = self { asset.content.into() } else { metrics::of_role(true, group) }
+    }
+
     pub fn start(
         &self,
         request: &Request,
         body: &[u8],
         caller: &Caller,
-        guard: &Guard,
+        (guard, group): (&Guard, Option<&Group>),
         broker: &mut Broker,
     ) -> Result<Job, Problem> {
         match self {
@@ -122,9 +132,9 @@ impl Target {
                 out.extend_from_slice(asset.content.as_bytes());
                 Ok(Step::Done)
             })),
-            Self::Metrics => Ok(metrics::start()),
+            Self::Metrics => Ok(metrics::start(group)),
             Self::Jolokia(path) => jolokia::start(request, path, body),
-            Self::Read(read) => api::read(read, request, caller, guard, broker),
+            Self::Read(read) => api::read(read, request, caller, (guard, group), broker),
             Self::Change(change) => api::change(change, request, body, broker),
         }
     }

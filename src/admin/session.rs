@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use super::group::Group;
 use super::guard::{Caller, Guard};
 use super::job::{Job, Step};
 use super::request::{HEAD_LEN_MAX, Request};
@@ -145,7 +146,7 @@ impl Session {
     pub fn advance(
         &mut self,
         now: Millis,
-        guard: &Guard,
+        (guard, group): (&mut Guard, Option<&Group>),
         mut broker: Result<&mut Broker, &str>,
         output: &mut VecDeque<(PeerId, Output)>,
     ) -> Need {
@@ -154,7 +155,7 @@ impl Session {
             return if now < until { Need::Event { until } } else { Need::Abort };
         }
         let need = loop {
-            match self.step(now, guard, broker.as_deref_mut().map_err(|reason| *reason)) {
+            match self.step(now, guard, group, broker.as_deref_mut().map_err(|reason| *reason)) {
                 Ok(None) => {}
                 Ok(Some(need)) => break need,
                 Err(problem) => break self.respond(now, problem.status, JSON, &problem.to_json()),
@@ -174,10 +175,11 @@ impl Session {
     fn step(
         &mut self,
         now: Millis,
-        guard: &Guard,
+        guard: &mut Guard,
+        group: Option<&Group>,
         broker: Result<&mut Broker, &str>,
     ) -> Result<Option<Need>, Problem> {
-        let unavailable = broker.as_ref().err().map(|reason| Status::Unavailable.because(reason));
+        let absence = broker.as_ref().err().map(|reason| group.map_or(reason.to_string(), Group::to_string));
         let (phase, need) = match (mem::replace(&mut self.phase, Phase::Finished), broker) {
             (Phase::Finished, _) => (Phase::Finished, Some(Need::Close)),
             (Phase::Idle, _) if self.input.is_empty() => {
@@ -195,18 +197,26 @@ impl Session {
                 (self.since, self.mode) = (now, ResponseMode::default());
                 (Phase::Head, None)
             }
-            (Phase::Head, _) => return self.read_head(now, unavailable),
+            (Phase::Head, _) => return self.read_head(now, absence, group),
             (Phase::Working(Work { has_begun_response: true, .. }), Err(_)) => {
                 (Phase::Finished, Some(Need::Abort))
             }
-            (_, Err(reason)) => return Err(Status::Unavailable.because(reason)),
-            (Phase::Login(request, target), Ok(broker)) => {
-                self.log_in(now, request, target, guard, broker)?
+            (Phase::Login(request, target), broker) if broker.is_ok() || target.needs_no_broker() => {
+                self.log_in(now, request, target, guard, broker.ok())?
+            }
+            (Phase::Body { request, target, .. }, Err(_))
+                if target.needs_no_broker() && !request.has_body() =>
+            {
+                let body = target.answer_without_broker(group);
+                return Ok(Some(self.respond(now, Status::Ok, target.content_type(), &body)));
+            }
+            (_, Err(_)) | (Phase::Login(..), _) => {
+                return Err(Status::Unavailable.because(absence.unwrap_or_default()));
             }
             (Phase::Body { mut request, target, caller, mut body }, Ok(broker)) => {
                 if request.framing.take(&mut self.input, &mut body, target.body_len_max())? {
                     self.mode.keeps_alive = request.keeps_alive();
-                    let job = target.start(&request, &body, &caller, guard, broker)?;
+                    let job = target.start(&request, &body, &caller, (guard, group), broker)?;
                     if target.changes() {
                         let user = caller.user.as_ref().map_or("anonymous", |user| &user.name);
                         let path = request.path.escape_debug();
@@ -237,7 +247,12 @@ impl Session {
         Ok(need)
     }
 
-    fn read_head(&mut self, now: Millis, unavailable: Option<Problem>) -> Result<Option<Need>, Problem> {
+    fn read_head(
+        &mut self,
+        now: Millis,
+        absence: Option<String>,
+        group: Option<&Group>,
+    ) -> Result<Option<Need>, Problem> {
         let Some((request, len)) = Request::parse(&self.input)? else {
             self.phase = Phase::Head;
             // A peer that has said nothing, such as a probe of the port, is owed no answer.
@@ -254,10 +269,12 @@ impl Session {
             supports_chunks: !request.is_http_1_0,
             omits_body: request.method == "HEAD",
         };
-        let (status, words) = match (Route::of(&request)?, unavailable) {
+        let (status, words) = match (Route::of(&request)?, absence) {
             (Route::Live, _) => (Status::Ok, "live".to_owned()),
-            (Route::Ready, None) => (Status::Ok, "ready".to_owned()),
-            (Route::Ready, Some(problem)) => (problem.status, problem.reason),
+            (Route::Ready, None) => {
+                (Status::Ok, group.map_or("ready".into(), |group| format!("ready\n{group}")))
+            }
+            (Route::Ready, Some(reason)) => (Status::Unavailable, reason),
             (Route::Guarded(target), _) => {
                 self.phase = Phase::Login(request, target);
                 return Ok(None);
@@ -273,19 +290,23 @@ impl Session {
         now: Millis,
         request: Request,
         target: Target,
-        guard: &Guard,
-        broker: &mut Broker,
+        guard: &mut Guard,
+        mut broker: Option<&mut Broker>,
     ) -> Result<(Phase, Option<Need>), Problem> {
-        let admitted = guard.admit(&request, target.changes(), broker).inspect_err(|problem| {
-            if problem.status == Status::Unauthorized && request.header("authorization").is_some() {
-                let (name, _) = super::guard::credentials(&request).unwrap_or_default();
-                let name: String = name.chars().take(100).collect();
-                let peer = &self.peer_address;
-                broker
-                    .log_denial(format_args!("admin: a login from {peer} was refused for the user {name:?}"));
-                self.mode.keeps_alive = false;
-            }
-        });
+        let admitted =
+            guard.admit(&request, target.changes(), broker.as_deref_mut(), now).inspect_err(|problem| {
+                if problem.status == Status::Unauthorized && request.header("authorization").is_some() {
+                    let (name, _) = super::guard::credentials(&request).unwrap_or_default();
+                    let name: String = name.chars().take(100).collect();
+                    let peer = &self.peer_address;
+                    let line = format_args!("admin: a login from {peer} was refused for the user {name:?}");
+                    match broker {
+                        Some(broker) => broker.log_denial(line),
+                        None => guard.denials.log_line(line, now),
+                    }
+                    self.mode.keeps_alive = false;
+                }
+            });
         Ok(match admitted? {
             None if now >= self.since + REQUEST_MILLIS_MAX => {
                 return Err(Status::Unavailable.because("too many logins are waiting to be checked"));

@@ -35,7 +35,7 @@ mod transaction;
 
 pub use client::InFlightId;
 #[cfg(feature = "admin")]
-pub use client::Login;
+pub use client::{DenialLog, Login, Logins};
 #[cfg(test)]
 pub use fast_path::assert_no_drift;
 pub use host::{AwaitedRoom, Handled};

@@ -8,8 +8,8 @@ use anyhow::{Context, ensure};
 use crate::config::{Settings, Storage};
 
 const EXAMPLES: &str = "\
-The check fails if the file is empty, or if `wireloop serve` would refuse it in this environment. It opens no port and
-no data directory.
+The check fails if the file is empty, or if `wireloop serve` would refuse it in this environment. It opens no port,
+no data directory and no database.
 
 Example:
   wireloop check --config wireloop.toml";
@@ -62,6 +62,7 @@ fn summarize(args: &Args, settings: &Settings, out: &mut impl Write) -> io::Resu
         Storage::Directory(path) => writeln!(out, "  data    {}", path.display())?,
         Storage::Memory => writeln!(out, "  data    in memory only")?,
     }
+    settings.store.iter().try_for_each(|url| writeln!(out, "  store   {url}"))?;
     let anonymous = if settings.access.anonymous().is_some() { "allowed" } else { "refused" };
     writeln!(out, "  users   {}, and anonymous clients are {anonymous}", settings.access.users().count())
 }

@@ -56,7 +56,7 @@ enum Command {
     Check(check::Args),
     /// Translates an activemq.xml into settings
     Import(import::Args),
-    /// Checks or repairs a data directory
+    /// Checks or repairs a data directory, or copies it to or from a database
     Store(store::Args),
     /// Hashes a password for the settings file
     HashPassword(hash_password::Args),

@@ -23,6 +23,7 @@ WIRELOOP_LOG sets the level of the log: error, warn, info (the default) or debug
 Examples:
   wireloop serve --memory
   wireloop serve --data /var/lib/wireloop --config wireloop.toml
+  wireloop serve --store postgres://mq@db.example.com/mq --data /var/cache/wireloop
   wireloop serve --listen tcp://127.0.0.1:61616 --listen ws://127.0.0.1:61614 --admin 127.0.0.1:8161
   wireloop serve --listen 'tcp://0.0.0.0:61616?maximumConnections=1000' --allow-anonymous";
 
@@ -45,8 +46,11 @@ pub struct Args {
     /// Keeps messages in this directory [default: ./wireloop-data]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
+    /// Keeps messages in this PostgreSQL database, for fail-over; the directory is then a cache [password: PGPASSWORD]
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
     /// Uses no disk, so that nothing survives a restart
-    #[arg(long, conflicts_with = "data")]
+    #[arg(long, conflicts_with_all = ["data", "store"])]
     memory: bool,
     /// Reads settings from this TOML file; flags override it
     #[arg(long, short, value_name = "FILE")]
@@ -94,8 +98,11 @@ impl Args {
         if let Some(directory) = &self.data {
             settings.storage = Storage::Directory(directory.clone());
         }
+        if let Some(url) = &self.store {
+            settings = settings.store(url, environment)?;
+        }
         if self.memory {
-            settings.storage = Storage::Memory;
+            (settings.storage, settings.store) = (Storage::Memory, None);
         }
         settings.access.allow_anonymous |= self.allow_anonymous;
         settings.fill_default_endpoints();
@@ -109,6 +116,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let (args, environment) = (args.resolve_image(), |name: &str| env::var(name).ok());
     let settings = args.settings(&environment)?;
     let storage = match &settings.storage {
+        Storage::Directory(cache) if let Some(url) = &settings.store => {
+            format!("data in {url}, cache in {}", cache.display())
+        }
         Storage::Directory(directory) => format!("data in {}", directory.display()),
         Storage::Memory => "in memory only".to_owned(),
     };

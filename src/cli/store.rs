@@ -1,16 +1,21 @@
 //! `wireloop store`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 
+use crate::config::StoreUrl;
+use crate::postgres::open_mirror;
+use crate::store::mirror::Purpose;
 use crate::store::{self, Repair, Report};
 
 const EXAMPLES: &str = "\
 Examples:
   wireloop store check wireloop-data     verify every record, and change nothing
   wireloop store repair wireloop-data    save what can be saved, and keep the original
+  wireloop store push wireloop-data --store postgres://mq@db/mq
+  wireloop store pull wireloop-data --store postgres://mq@db/mq
 
 Stop the broker first.";
 
@@ -36,6 +41,25 @@ enum Action {
         #[arg(long, value_name = "DIR")]
         to: Option<PathBuf>,
     },
+    /// Copies a data directory into a database that holds no store yet, and makes the directory its cache
+    Push(Transfer),
+    /// Copies a database's store into an empty directory or its own cache, and makes that a data directory
+    Pull(Transfer),
+}
+
+#[derive(Debug, clap::Args)]
+struct Transfer {
+    #[command(flatten)]
+    directory: Directory,
+    /// The database, as `wireloop serve` takes it [password: PGPASSWORD]
+    #[arg(long, value_name = "URL")]
+    store: String,
+}
+
+impl Transfer {
+    fn resolve(self) -> anyhow::Result<(PathBuf, StoreUrl)> {
+        Ok((self.directory.path(), StoreUrl::parse(&self.store, &|name| std::env::var(name).ok())?))
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -59,16 +83,38 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     match args.action {
         Action::Check(directory) => check(directory.path(), out),
         Action::Repair { directory, to } => repair(directory.path(), to, out),
+        Action::Push(transfer) => push(transfer, out),
+        Action::Pull(transfer) => pull(transfer, out),
     }
 }
 
+fn push(transfer: Transfer, out: &mut impl Write) -> anyhow::Result<()> {
+    let (path, url) = transfer.resolve()?;
+    let messages = verify(&path, out)?.messages;
+    open_mirror(&url, &path, Purpose::Push)?.0.push()?;
+    Ok(writeln!(out, "copied {messages} message(s) to {url}; {} is now its cache", path.display())?)
+}
+
+fn pull(transfer: Transfer, out: &mut impl Write) -> anyhow::Result<()> {
+    let (path, url) = transfer.resolve()?;
+    open_mirror(&url, &path, Purpose::Pull)?.0.pull()?;
+    let messages = verify(&path, out)?.messages;
+    Ok(writeln!(out, "copied {messages} message(s) to {}; {url} still holds them too", path.display())?)
+}
+
 fn check(path: PathBuf, out: &mut impl Write) -> anyhow::Result<()> {
-    let (report, path) = (store::check(&path)?, path.display());
+    let Report { messages, segments, .. } = verify(&path, out)?;
+    Ok(writeln!(out, "{} is sound: {messages} message(s) in {segments} segment(s)", path.display())?)
+}
+
+/// Prints what a check finds, and fails unless the store is sound.
+fn verify(path: &Path, out: &mut impl Write) -> anyhow::Result<Report> {
+    let (report, path) = (store::check(path)?, path.display());
     print_findings(&report, out)?;
     if !report.is_sound() {
         bail!("{path} is damaged; `wireloop store repair {path}` would save {} message(s)", report.messages);
     }
-    Ok(writeln!(out, "{path} is sound: {} message(s) in {} segment(s)", report.messages, report.segments)?)
+    Ok(report)
 }
 
 fn repair(path: PathBuf, to: Option<PathBuf>, out: &mut impl Write) -> anyhow::Result<()> {

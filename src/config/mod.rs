@@ -23,6 +23,8 @@ mod policy_keys;
 mod redelivery;
 mod routing;
 mod settings;
+#[cfg(feature = "postgres")]
+mod store_url;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -52,6 +54,8 @@ pub use settings::Admin;
 #[cfg(feature = "tls")]
 pub use settings::Tls;
 pub use settings::{Settings, Storage};
+#[cfg(feature = "postgres")]
+pub use store_url::{SslMode, StoreUrl};
 pub use subject::Subject;
 #[cfg(feature = "tls")]
 pub use tls_advice::explain_tls;

@@ -42,6 +42,9 @@ pub struct Settings {
     pub(crate) listen: Vec<ListenerUri>,
     pub(crate) admin: Option<Admin>,
     pub(crate) storage: Storage,
+    /// With a database, the directory of `storage` is only its cache.
+    #[cfg(feature = "postgres")]
+    pub(crate) store: Option<super::StoreUrl>,
     pub(crate) tls: Option<Tls>,
     pub(crate) limits: Limits,
     pub(crate) options: Options,
@@ -114,6 +117,8 @@ impl Default for Settings {
             listen: Vec::new(),
             admin: None,
             storage: Storage::Directory("wireloop-data".into()),
+            #[cfg(feature = "postgres")]
+            store: None,
             tls: None,
             limits: Limits::default(),
             options: Options::default(),
@@ -154,6 +159,21 @@ impl Settings {
     pub fn data_directory(mut self, path: impl Into<PathBuf>) -> Self {
         self.storage = Storage::Directory(path.into());
         self
+    }
+
+    /// Keeps the messages in a PostgreSQL database, as in `postgres://user@host/db`, so that a broker on another machine
+    /// can take over. The data directory is then only a cache. `docs/high-availability.md` has the URL's options.
+    ///
+    /// `environment` looks up `PGPASSWORD` and libpq's other variables: pass `|name| std::env::var(name).ok()`, or
+    /// `|_| None`. It needs the feature `postgres`.
+    #[cfg(feature = "postgres")]
+    pub fn store(
+        mut self,
+        url: &str,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, SettingsError> {
+        self.store = Some(super::StoreUrl::parse(url, &environment)?);
+        Ok(self)
     }
 
     /// Keeps nothing on disk, so every message ends with the broker.
@@ -304,6 +324,12 @@ impl Settings {
 
     /// Checks the rules that involve more than one setting.
     pub(crate) fn validate(&self) -> Result<(), SettingsError> {
+        #[cfg(feature = "postgres")]
+        if self.store.is_some() && self.storage == Storage::Memory {
+            return Err(SettingsError::new(
+                "`store` needs a data directory for its cache, so it cannot be in memory only",
+            ));
+        }
         let checks = [self.limits.check(), self.check_tls(), self.check_ports(), self.check_exposure()];
         checks.into_iter().collect::<Result<(), _>>().map_err(SettingsError::new)
     }
@@ -315,6 +341,10 @@ impl Settings {
         let of_listeners = self.listen.iter().flat_map(of_listener);
         let mut warnings: Vec<_> =
             self.file_warnings.iter().cloned().chain(of_listeners).chain(self.access.warnings()).collect();
+        #[cfg(feature = "postgres")]
+        warnings.extend(
+            self.store.iter().flat_map(|url| &url.warnings).map(|warning| format!("store: {warning}")),
+        );
         if !self.access.subjects.is_empty() && self.listen.iter().all(|it| it.client_auth == ClientAuth::None)
         {
             let text =
@@ -332,6 +362,7 @@ impl Settings {
             ("admin", self.admin != new.admin),
             ("broker_name", self.broker_name != new.broker_name),
             ("data or persistent", self.storage != new.storage),
+            ("store", self.store != new.store),
             ("queues or topics", self.destinations != new.destinations),
             ("the options of the whole broker", self.options != new.options),
             ("limits", self.limits != new.limits || self.policies.defaults != new.policies.defaults),

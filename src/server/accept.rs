@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use mio::Interest;
-use mio::net::TcpStream;
+use mio::net::{TcpListener, TcpStream};
 use rustix::process::{Resource, getrlimit};
 
 use super::Server;
@@ -45,7 +45,7 @@ impl Server {
         let cx = &mut self.peers.cx;
         let listener = &mut cx.listeners[number];
         let url = listener.url.clone();
-        match listener.socket.accept() {
+        match listener.socket.as_ref().map_or(Err(ErrorKind::WouldBlock.into()), TcpListener::accept) {
             Ok((stream, peer_address)) => {
                 listener.is_failing = false;
                 // A dual-stack socket shows its IPv4 peers as mapped addresses.

@@ -6,6 +6,8 @@ use crate::admin::Output;
 
 impl Server {
     pub(super) fn serve_admin(&mut self) {
+        #[cfg(feature = "postgres")]
+        self.show_role();
         let Some(admin) = &mut self.core.admin else { return };
         match &mut self.core.broker {
             Some(broker) => admin.turn(self.peers.cx.clock.wall(), Ok(broker)),

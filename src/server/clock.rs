@@ -100,6 +100,9 @@ pub enum Timer {
     FailureLog,
     /// The buffers are over their budget.
     Sweep,
+    /// A suspended master has kept its last clients for long enough.
+    #[cfg(feature = "postgres")]
+    Suspension,
     TakeOver,
 }
 
@@ -115,6 +118,11 @@ impl Timers {
 
     pub fn cancel(&mut self, at: Tick, timer: Timer) {
         self.0.remove(&(at, timer));
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn cancel_all(&mut self, is_cancelled: impl Fn(Timer) -> bool) {
+        self.0.retain(|(_, timer)| !is_cancelled(*timer));
     }
 
     pub fn next(&self) -> Tick {

@@ -34,6 +34,8 @@ pub struct Context {
 
     pub listeners: Vec<Listener>,
     pub needs_login: bool,
+    /// While this is set, nothing is written to a messaging connection.
+    pub is_suspended: bool,
     pub clock: Clock,
     pub timers: Timers,
     pub pacer: Pacer,
@@ -57,6 +59,7 @@ impl Context {
             spare_reads: 0,
             listeners: Vec::new(),
             needs_login: settings.access.checks_logins(),
+            is_suspended: false,
             clock: Clock::new(),
             timers: Timers::default(),
             pacer: Pacer::default(),

@@ -10,6 +10,8 @@ use crate::command::Millis;
 pub struct Core {
     /// The broker is `None` on standby, and after a stop.
     pub broker: Option<Broker>,
+    /// A master without a lease keeps its broker here, where it learns only which peers have gone.
+    pub suspended: Option<Broker>,
     #[cfg(feature = "admin")]
     pub admin: Option<Admin>,
 }
@@ -27,7 +29,7 @@ impl Core {
     }
 
     pub fn decongest(&mut self, peer: PeerId) {
-        if let Some(broker) = &mut self.broker {
+        if let Some(broker) = self.broker.as_mut().or(self.suspended.as_mut()) {
             broker.decongest(peer);
         }
     }
@@ -43,7 +45,7 @@ impl Core {
     }
 
     pub fn disconnect(&mut self, peer: PeerId) {
-        if let Some(broker) = &mut self.broker {
+        if let Some(broker) = self.broker.as_mut().or(self.suspended.as_mut()) {
             broker.disconnect(peer);
         }
         #[cfg(feature = "admin")]

@@ -33,9 +33,9 @@ pub enum ServerErrorKind {
     Settings,
     /// An address could not be bound, or the system refused something else that the loop needs.
     System,
-    /// Another broker has locked the data directory.
+    /// Another broker has locked the data directory, or holds the lease of the database.
     Locked,
-    /// The data directory is unusable. A server that was running has stopped.
+    /// The data directory or the database is unusable. A server that was running has stopped.
     Storage,
     /// There is no room, or a limit was reached. The same request may succeed later.
     Full,
@@ -69,6 +69,8 @@ impl ServerError {
     pub(super) fn of_store(error: StoreError) -> Self {
         match error {
             StoreError::Locked { .. } => ServerErrorKind::Locked.because(error),
+            #[cfg(feature = "postgres")]
+            StoreError::Leased { .. } => ServerErrorKind::Locked.because(error),
             StoreError::Damaged { .. } => ServerErrorKind::Storage
                 .because(format_args!("{error}; `wireloop store check` tells what a repair would save")),
             _ => ServerErrorKind::Storage.because(error),

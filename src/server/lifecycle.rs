@@ -3,7 +3,6 @@
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
-use std::{fmt, io, thread};
 
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
@@ -12,10 +11,11 @@ use super::accept::sockets_max;
 use super::clock::{Tick, Timer, wall_time};
 use super::connection::SCRATCH_LEN;
 use super::context::Context;
-use super::discovery::Announcer;
-use super::listener::Listener;
 use super::logins::Verdicts;
-use super::peers::{Peers, STORE, listener_token};
+use super::peers::{Peers, STORE};
+use super::ports::system_error;
+#[cfg(feature = "tls")]
+use super::ports::tls_of;
 use super::transport::CloseReason;
 use super::{Core, Server, ServerError, ServerErrorKind, Stage};
 use crate::broker::Broker;
@@ -26,8 +26,6 @@ use crate::store::{Journal, MemoryStore, Store, StoreError};
 const EVENTS_PER_TURN_MAX: usize = 1024;
 /// How often a standby tries the lock.
 const TAKE_OVER_PERIOD: Tick = 200;
-/// A broker that is killed may lose its lock a moment before its ports.
-const PORT_RELEASE_TIME: Duration = Duration::from_secs(5);
 /// The most turns that are spent on input that has already arrived: at a stop, and at each step of a
 /// recovery.
 const SPARE_TURNS_MAX: usize = 16;
@@ -56,7 +54,8 @@ impl Server {
     /// # Errors
     ///
     /// Fails if the settings are faulty, a port is taken, or the data directory is unusable or locked by
-    /// another broker.
+    /// another broker. With a [database](Settings::store), this first waits for the lease, and fails if another broker
+    /// renews that.
     pub fn new(settings: Settings) -> Result<Self, ServerError> {
         Self::start(settings, false)
     }
@@ -64,6 +63,7 @@ impl Server {
     /// Like [`Self::new`], but if another broker has locked the data directory, waits to take over from it.
     ///
     /// The waiting happens in [`Self::turn`]. Meanwhile the listeners are closed and the admin port answers.
+    /// With a [database](Settings::store), every server starts on standby.
     pub fn standby(settings: Settings) -> Result<Self, ServerError> {
         Self::start(settings, true)
     }
@@ -86,6 +86,8 @@ impl Server {
             next_sweep: None,
             announcers: Vec::new(),
             core: Core::default(),
+            #[cfg(feature = "postgres")]
+            failover: None,
             host: Default::default(),
             ids: Ids::new(),
             stage: Stage::Standby,
@@ -93,6 +95,14 @@ impl Server {
         };
         // A standby on the same machine shares the admin address with the broker that it waits for.
         let admin_port = server.open_admin_port(Instant::now());
+        #[cfg(feature = "postgres")]
+        if let (Some(url), Storage::Directory(cache)) =
+            (server.settings.store.clone(), server.settings.storage.clone())
+        {
+            server.join_group(&url, &cache, may_stand_by)?;
+            admin_port.unwrap_or_else(|error| log::warn!("{error}; it will be opened at the take-over"));
+            return Ok(server);
+        }
         match server.open_broker() {
             Ok(()) => admin_port.and_then(|()| server.open_listeners(Instant::now()))?,
             Err(locked @ StoreError::Locked { .. }) if may_stand_by => {
@@ -115,19 +125,18 @@ impl Server {
             }
             Err(error) => return Err(ServerError::of_store(error)),
         }
-        let retry_until = Instant::now() + PORT_RELEASE_TIME;
-        self.open_listeners(retry_until)?;
-        // Only log a failure: messaging matters more than the admin port.
-        self.open_admin_port(retry_until).unwrap_or_else(|error| log::error!("{error}"));
-        self.peers.cx.clock.advance(0);
-        Ok(())
+        self.open_ports_after_standby()
     }
 
-    fn open_broker(&mut self) -> Result<(), StoreError> {
+    pub(super) fn open_broker(&mut self) -> Result<(), StoreError> {
+        let limit = self.settings.limits.disk;
         let store: Box<dyn Store> = match self.settings.storage.clone() {
+            #[cfg(feature = "postgres")]
+            _ if let Some(mirror) = self.failover.as_ref().map(|failover| failover.mirror.clone()) => {
+                Box::new(Journal::open_mirrored(&mirror, limit, &mut |percent| self.serve_health(percent))?)
+            }
             Storage::Memory => Box::new(MemoryStore::new(self.settings.limits.memory)),
             Storage::Directory(directory) => {
-                let limit = self.settings.limits.disk;
                 Box::new(Journal::open_with(&directory, limit, &mut |percent| self.serve_health(percent))?)
             }
         };
@@ -159,64 +168,6 @@ impl Server {
         }
     }
 
-    fn open_listeners(&mut self, retry_until: Instant) -> Result<(), ServerError> {
-        for uri in self.settings.listen.clone() {
-            let listener = self.add_listener(&uri, retry_until, || Listener::bind(&uri))?;
-            log::info!("listening on {}", listener.url);
-            if let (Some(discovery), address) = (&uri.discovery, listener.address) {
-                let announcer = Announcer::new(discovery, uri.scheme, address);
-                self.announcers
-                    .push(announcer.map_err(|error| system_error(format_args!("announce {uri}"), error))?);
-                self.peers.cx.timers.set(0, Timer::Announce(self.announcers.len() - 1));
-                log::info!("announcing it at {} in the group {}", discovery.address, discovery.group);
-            }
-        }
-        Ok(())
-    }
-
-    #[cfg(feature = "admin")]
-    fn open_admin_port(&mut self, retry_until: Instant) -> Result<(), ServerError> {
-        let Some(admin) = self.settings.admin.clone().filter(|_| self.core.admin.is_none()) else {
-            return Ok(());
-        };
-        let name = format!("the admin port {}", admin.address);
-        let listener = self.add_listener(&name, retry_until, || Listener::bind_admin(&admin))?;
-        log::info!("admin on {}", listener.url);
-        let address = listener.address;
-        self.core.admin = Some(crate::admin::Admin::new(&self.settings, address, wall_time()));
-        Ok(())
-    }
-
-    #[cfg(not(feature = "admin"))]
-    fn open_admin_port(&mut self, _: Instant) -> Result<(), ServerError> {
-        Ok(())
-    }
-
-    fn add_listener(
-        &mut self,
-        name: &dyn fmt::Display,
-        retry_until: Instant,
-        bind: impl Fn() -> io::Result<Listener>,
-    ) -> Result<&Listener, ServerError> {
-        let failed = |error| system_error(format_args!("listen on {name}"), error);
-        let mut listener = loop {
-            match bind() {
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse && Instant::now() < retry_until => {
-                    thread::sleep(Duration::from_millis(10));
-                }
-                bound => break bound.map_err(failed)?,
-            }
-        };
-        #[cfg(feature = "tls")]
-        {
-            listener.tls = tls_of(&self.settings, listener.uri.as_ref())?;
-        }
-        let listeners = &mut self.peers.cx.listeners;
-        let token = listener_token(listeners.len());
-        self.poll.registry().register(&mut listener.socket, token, Interest::READABLE).map_err(failed)?;
-        Ok(listeners.push_mut(listener))
-    }
-
     /// Adopts the users, permissions and certificates of `settings`, and ignores the rest.
     ///
     /// Certificate files are read again, and used for new connections.
@@ -243,7 +194,7 @@ impl Server {
             let configs: Vec<_> = configs.collect::<Result<_, _>>()?;
             listeners.iter_mut().zip(configs).for_each(|(listener, config)| listener.tls = config);
         }
-        if let Some(broker) = &mut self.core.broker {
+        if let Some(broker) = self.core.broker.as_mut().or(self.core.suspended.as_mut()) {
             broker.set_access(merged.access.clone());
         }
         #[cfg(feature = "admin")]
@@ -284,8 +235,13 @@ impl Server {
         self.peers.for_each_connection(|connection, cx| connection.end(CloseReason::Finished, cx));
         self.peers.reap(&mut self.core, self.poll.registry());
         // Free the ports before the lock, so that a standby on this machine can bind them.
+        #[cfg(feature = "postgres")]
+        let failover = self.failover.take();
         self.abort(ServerErrorKind::Closed.because("the server has stopped"));
-        broker.map_or(Ok(()), Broker::close).map_err(ServerError::of_store).and(unstored)
+        let closed = broker.map_or(Ok(()), Broker::close);
+        #[cfg(feature = "postgres")]
+        failover.into_iter().for_each(|failover| failover.mirror.release());
+        closed.map_err(ServerError::of_store).and(unstored)
     }
 
     /// Releases the sockets and the store, and writes nothing more.
@@ -293,16 +249,11 @@ impl Server {
         self.announcers.clear();
         self.peers.clear();
         self.core = Core::default();
+        #[cfg(feature = "postgres")]
+        self.failover.take();
         self.host.fail(&why);
         self.stage = Stage::Stopped(why);
     }
-}
-
-fn system_error(action: impl fmt::Display, error: io::Error) -> ServerError {
-    ServerErrorKind::System.because(match error.kind() {
-        io::ErrorKind::AddrInUse => format!("cannot {action}: the port is in use by another program"),
-        _ => format!("cannot {action}: {error}"),
-    })
 }
 
 /// Checks the settings up front, so that a standby does not find a fault only when it takes over.
@@ -311,6 +262,11 @@ pub fn check_settings(settings: &Settings) -> Result<(), ServerError> {
     #[cfg(feature = "tls")]
     for uri in settings.listen.iter().map(Some).chain([None]) {
         tls_of(settings, uri)?;
+    }
+    #[cfg(feature = "postgres")]
+    if let Some(url) = &settings.store {
+        crate::postgres::configure_tls(url)
+            .map_err(|cause| ServerErrorKind::Settings.because(format_args!("store: {cause}")))?;
     }
     let uses_websocket = settings.listen.iter().any(|uri| uri.protocol == crate::config::Protocol::WebSocket);
     let uses_tls =
@@ -325,19 +281,4 @@ pub fn check_settings(settings: &Settings) -> Result<(), ServerError> {
             .because(format_args!("the settings need wireloop's feature `{name}`, which this build lacks"))),
         None => Ok(()),
     }
-}
-
-/// Returns the TLS configuration for a listener, if it uses TLS. `uri` is `None` for the admin port.
-#[cfg(feature = "tls")]
-fn tls_of(
-    settings: &Settings,
-    uri: Option<&crate::config::ListenerUri>,
-) -> Result<Option<std::sync::Arc<rustls::ServerConfig>>, ServerError> {
-    if !uri.map_or(settings.admin.as_ref().is_some_and(|admin| admin.tls), |uri| uri.tls) {
-        return Ok(None);
-    }
-    let files =
-        settings.tls.as_ref().ok_or_else(|| "TLS needs `certificate` and `key` under [tls]".to_owned());
-    let config = files.and_then(|files| super::certificates::configure(files, uri));
-    config.map(Some).map_err(|cause| ServerErrorKind::Settings.because(cause))
 }

@@ -25,7 +25,8 @@ const TCP_KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
 
 pub struct Listener {
-    pub socket: TcpListener,
+    /// The socket is `None` while a former master has the port closed.
+    pub socket: Option<TcpListener>,
     pub address: SocketAddr,
     /// The listener's URL, with the port that was bound and without options.
     pub url: Text,
@@ -83,7 +84,7 @@ impl Listener {
         let socket = TcpListener::from_std(socket.into());
         let address = socket.local_addr()?;
         Ok(Self {
-            socket,
+            socket: Some(socket),
             address,
             url: format!("{scheme}://{address}").into(),
             uri: None,

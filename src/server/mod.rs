@@ -12,6 +12,8 @@ mod context;
 mod core;
 mod discovery;
 mod error;
+#[cfg(feature = "postgres")]
+mod failover;
 mod failure_log;
 mod host;
 mod large_output;
@@ -21,6 +23,7 @@ mod local;
 mod logins;
 mod pacer;
 mod peers;
+mod ports;
 mod protocol;
 mod service;
 mod test_broker;
@@ -99,6 +102,8 @@ pub struct Server {
     next_sweep: Option<clock::ActiveTime>,
     announcers: Vec<discovery::Announcer>,
     core: Core,
+    #[cfg(feature = "postgres")]
+    failover: Option<failover::Failover>,
     host: host::Host,
     /// There are verdicts only if the settings have an authenticator.
     verdicts: Option<Arc<logins::Verdicts>>,
@@ -109,8 +114,12 @@ pub struct Server {
 
 enum Stage {
     Standby,
-    Recovering { percent: u8 },
+    Recovering {
+        percent: u8,
+    },
     Serving,
+    #[cfg(feature = "postgres")]
+    Suspended,
     Stopped(ServerError),
 }
 
@@ -120,6 +129,8 @@ impl fmt::Display for Stage {
             Self::Standby => f.write_str("standby: another broker has the data directory"),
             Self::Recovering { percent } => write!(f, "recovering: {percent}%"),
             Self::Serving => f.write_str("serving"),
+            #[cfg(feature = "postgres")]
+            Self::Suspended => f.write_str("suspended: the lease has run out"),
             Self::Stopped(why) => write!(f, "stopped: {why}"),
         }
     }
@@ -146,13 +157,13 @@ impl Server {
             .map(|listener| listener.address)
     }
 
-    /// Returns true while the server waits for another broker to release the data directory.
+    /// Returns true while the server waits for another broker to release the data directory, or for its database's lease.
     pub fn is_standby(&self) -> bool {
-        matches!(self.stage, Stage::Standby)
+        !matches!(self.stage, Stage::Serving | Stage::Stopped(_))
     }
 
     fn listeners(&self) -> impl Iterator<Item = &listener::Listener> {
-        self.peers.cx.listeners.iter().filter(|listener| listener.uri.is_some())
+        self.peers.cx.listeners.iter().filter(|listener| listener.uri.is_some() && listener.socket.is_some())
     }
 
     /// Returns the registry and token for a source whose events end the wait in [`Self::turn`], which saves a

@@ -105,6 +105,17 @@ impl Peers {
         }
     }
 
+    /// Closes the peers without a socket, whose broker has gone. Those that the host watches are reported once more.
+    #[cfg(feature = "postgres")]
+    pub fn close_locals(&mut self) {
+        for (_, peer) in &mut self.slots {
+            if let Peer::Local(local) = peer {
+                local.list(&mut self.cx.readable);
+                local.close();
+            }
+        }
+    }
+
     /// Has a local peer listed under `token` whenever it gets output.
     pub fn watch(&mut self, id: PeerId, token: usize) {
         self.local(id).into_iter().for_each(|local| local.token = Some(token));

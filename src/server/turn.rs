@@ -44,6 +44,8 @@ impl Server {
 
     pub(super) fn run_turn(&mut self, timeout: Option<Duration>, may_block: bool) -> Result<(), ServerError> {
         self.wait(timeout)?;
+        #[cfg(feature = "postgres")]
+        self.follow_role()?;
         self.core.broker.iter_mut().for_each(|broker| broker.allow_blocking(may_block));
 
         for _ in 0..self.peers.cx.scheduled.len() {
@@ -64,13 +66,18 @@ impl Server {
 
         // What does not depend on the disk leaves before the commit, and what a sync has released, right after it.
         self.dispatch_and_write();
-        let is_host_alone = timeout.is_none() && self.host.awaits_sync() && !self.peers.has_connections();
+        let is_host_alone = timeout.is_none()
+            && self.host.awaits_sync()
+            && !self.peers.has_connections()
+            && !self.has_database();
         self.with_broker(if is_host_alone { Broker::commit_and_wait } else { Broker::commit })?;
         self.dispatch_and_write();
 
         self.peers.reap(&mut self.core, self.poll.registry());
         self.check_budgets();
         self.with_broker(Broker::maintain)?;
+        #[cfg(feature = "postgres")]
+        self.flush_mirror()?;
         self.settle_receipts();
         self.note_stall();
         Ok(())
@@ -92,8 +99,21 @@ impl Server {
         let timer =
             Some(cx.timers.next()).filter(|at| *at != NEVER).map(|at| at.saturating_sub(cx.clock.peek()));
         let deadline = self.core.next_deadline().map(|at| at.saturating_sub(wall_time()).max(0) as u64);
-        let of_host = self.host.next_deadline().map(|at| at.saturating_duration_since(Instant::now()));
+        let of_host = self
+            .host
+            .next_deadline()
+            .filter(|_| !cx.is_suspended)
+            .map(|at| at.saturating_duration_since(Instant::now()));
+        #[cfg(feature = "postgres")]
+        let of_host = of_host.into_iter().chain(self.failover_timeout());
         timer.into_iter().chain(deadline).map(Duration::from_millis).chain(of_host).min()
+    }
+
+    fn has_database(&self) -> bool {
+        #[cfg(feature = "postgres")]
+        return self.failover.is_some();
+        #[cfg(not(feature = "postgres"))]
+        false
     }
 
     /// Polls, and notes what is ready.
@@ -122,6 +142,10 @@ impl Server {
         let mut count = 0;
         for event in &self.events {
             self.is_interrupted |= event.token() == INTERRUPT;
+            #[cfg(feature = "postgres")]
+            if let Some(failover) = &mut self.failover {
+                failover.has_event |= event.token() == super::peers::STORE;
+            }
             self.peers.note(event);
             count += 1;
         }
@@ -135,7 +159,11 @@ impl Server {
         &mut self,
         step: impl FnOnce(&mut Broker) -> Result<(), StoreError>,
     ) -> Result<(), ServerError> {
-        self.core.broker.as_mut().map_or(Ok(()), step).map_err(ServerError::of_store)
+        let outcome = self.core.broker.as_mut().map_or(Ok(()), step);
+        #[cfg(feature = "postgres")]
+        return outcome.or_else(|error| self.survive(error));
+        #[cfg(not(feature = "postgres"))]
+        outcome.map_err(ServerError::of_store)
     }
 
     /// Waits for the disk, and sends all that has waited for it.
@@ -148,6 +176,8 @@ impl Server {
 
     fn dispatch_and_write(&mut self) {
         self.dispatch();
+        #[cfg(feature = "postgres")]
+        self.check_lease();
         self.peers.write_dirty(&mut self.core);
     }
 
@@ -161,6 +191,8 @@ impl Server {
                 }
                 Timer::Announce(number) => self.announcers[number].announce(number, &mut self.peers.cx),
                 Timer::FailureLog => self.peers.cx.failure_log.sum_up(now),
+                #[cfg(feature = "postgres")]
+                Timer::Suspension => self.drop_clients(|_| true),
                 Timer::Sweep => self.sweep(),
                 Timer::TakeOver => self.try_to_take_over()?,
             }

@@ -15,6 +15,8 @@ mod names;
 mod network;
 #[cfg(feature = "admin")]
 mod operator;
+#[cfg(feature = "postgres")]
+mod pair;
 mod producer;
 mod scenario;
 mod transaction;
@@ -36,6 +38,12 @@ fn trace(event: std::fmt::Arguments<'_>) {
 #[test]
 fn the_promises_hold_whatever_fails() {
     crate::store::for_seeds(200, |seed| crate::broker::assert_no_drift(|| world::World::new(seed).run()));
+}
+
+#[cfg(feature = "postgres")]
+#[test]
+fn two_brokers_on_a_database_act_as_one_through_lost_answers_pauses_and_partitions() {
+    crate::store::for_seeds(100, |seed| world::World::on_database(seed).run_pair());
 }
 
 /// These seeds reach states that are too rare for the usual run.

@@ -8,6 +8,8 @@ use super::limits::Limits;
 use super::network::{CLIENTS, Network};
 #[cfg(feature = "admin")]
 use super::operator::Operator;
+#[cfg(feature = "postgres")]
+use super::pair::Pair;
 use super::producer::DELAY_MAX;
 use super::scenario::{AMPLE, Feature, Scenario};
 use super::trace;
@@ -36,6 +38,9 @@ pub struct World {
     limits: Limits,
     #[cfg(feature = "admin")]
     operator: Operator,
+    /// With a pair, the store is in its database, and `disk` is not used.
+    #[cfg(feature = "postgres")]
+    pair: Option<Pair>,
 }
 
 impl World {
@@ -54,7 +59,29 @@ impl World {
             is_disk_squeezed: false,
             #[cfg(feature = "admin")]
             operator: Operator::default(),
+            #[cfg(feature = "postgres")]
+            pair: None,
         }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn on_database(seed: u64) -> Self {
+        Self { pair: Some(Pair::new(seed)), ..Self::new(seed) }
+    }
+
+    /// Runs the lives of the brokers of a pair, each until its machine is lost, paused or cut off.
+    #[cfg(feature = "postgres")]
+    pub fn run_pair(mut self) {
+        for _ in 0..CRASHES {
+            let outcome = self.live();
+            trace(format_args!("-- the master's life ends: {:?}", outcome.as_ref().err()));
+            assert!(!outcome.as_ref().is_err_and(StoreError::is_damage), "stop: {:?}", outcome.err());
+            self.pair.as_mut().unwrap().lose_master(outcome.ok().flatten());
+            self.crash();
+        }
+        self.pair.as_mut().unwrap().end_faults();
+        self.live_without_faults().unwrap_or_else(|error| panic!("stop: the broker stopped: {error}"));
+        self.network.ledger.close();
     }
 
     /// Returns all that the broker has sent.
@@ -101,6 +128,9 @@ impl World {
     fn crash(&mut self) {
         self.limits.check_files();
         let (is_power_lost, bytes_before) = (self.random.u8(..4) > 0, self.disk.used_bytes());
+        // What the database has not confirmed is lost with any master.
+        #[cfg(feature = "postgres")]
+        let is_power_lost = self.pair.as_mut().map(|pair| pair.lose_master(None)).is_some() || is_power_lost;
         if is_power_lost {
             self.disk.lose_power()
         } else {
@@ -112,8 +142,16 @@ impl World {
         self.network.now += self.random.i64(1..3000);
     }
 
+    fn open_journal(&mut self) -> Result<Journal, StoreError> {
+        #[cfg(feature = "postgres")]
+        if let Some(pair) = &mut self.pair {
+            return pair.elect(&self.scenario);
+        }
+        Journal::simulate(&self.disk, self.scenario.disk_limit, self.scenario.segment_max)
+    }
+
     fn start(&mut self) -> Result<Broker, StoreError> {
-        let journal = Journal::simulate(&self.disk, self.scenario.disk_limit, self.scenario.segment_max)?;
+        let journal = self.open_journal()?;
         let fresh_id = format!("ID:broker-{}", self.random.u64(..)).into();
         let mut broker =
             Broker::open(&self.scenario.settings(), Box::new(journal), self.network.now, fresh_id)?;
@@ -124,24 +162,24 @@ impl World {
         Ok(broker)
     }
 
-    /// Runs the broker from a start to a crash, or to a clean stop.
-    fn live(&mut self) -> Result<(), StoreError> {
+    /// Runs the broker from a start to a crash, and returns it, or to a clean stop.
+    fn live(&mut self) -> Result<Option<Broker>, StoreError> {
         let mut broker = self.start()?;
         let turns = self.random.u32(..TURNS_PER_LIFE_MAX);
         for turn in 0..=turns {
             if turn > 0 && !self.let_operator_act(&mut broker) {
-                return Ok(());
+                return Ok(Some(broker));
             }
             self.let_clients_act(&mut broker);
             if turn == turns && self.random.bool() {
                 self.dispatch(&mut broker);
-                return Ok(());
+                return Ok(Some(broker));
             }
             self.finish_turn(&mut broker)?;
             self.begin_busy_turn(&mut broker);
             self.squeeze_disk();
         }
-        if self.random.u8(..3) == 0 { broker.close() } else { Ok(()) }
+        if self.random.u8(..3) == 0 { broker.close().map(|()| None) } else { Ok(Some(broker)) }
     }
 
     /// Runs the broker's last life, in which the clients go on for a while and then take all there is.
@@ -187,6 +225,12 @@ impl World {
             }
             // As in the real loop, time passes only until the broker's next deadline.
             let deadline = broker.next_deadline().unwrap_or(Millis::MAX).max(now);
+            #[cfg(feature = "postgres")]
+            let deadline = if self.pair.as_ref().is_some_and(Pair::is_committing) {
+                deadline.min(now + 1)
+            } else {
+                deadline
+            };
             self.begin_turn(broker, deadline.min(next_try) - now);
             let is_at_rest = deadline >= now + REST && now >= self.network.last_heard + SILENCE;
             if is_at_rest {
@@ -288,6 +332,8 @@ impl World {
         self.dispatch(broker);
         broker.maintain()?;
         self.limits.check(broker, &self.network.ledger);
+        #[cfg(feature = "postgres")]
+        self.pair.iter_mut().try_for_each(Pair::serve)?;
         Ok(())
     }
 

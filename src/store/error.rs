@@ -21,6 +21,14 @@ pub enum StoreError {
     Locked {
         path: PathBuf,
     },
+    /// Another broker holds the lease of the database.
+    #[cfg(feature = "postgres")]
+    Leased {
+        database: String,
+        holder: String,
+    },
+    /// The database cannot be used, or does not go with the directory. The text is a whole sentence.
+    Database(String),
     /// The lock file was removed, replaced or taken over, so another broker may be using the directory.
     LockLost {
         path: PathBuf,
@@ -74,6 +82,9 @@ impl fmt::Display for StoreError {
             Self::Io { action, path, source } => write!(f, "cannot {action} {}: {source}", path.display()),
             Self::Sync { path, source } => write!(f, "cannot sync {}: {source}", path.display()),
             Self::Locked { path } => write!(f, "{} is in use by another broker", path.display()),
+            #[cfg(feature = "postgres")]
+            Self::Leased { database, holder } => write!(f, "{database} is in use by the broker {holder:?}"),
+            Self::Database(sentence) => f.write_str(sentence),
             Self::LockLost { path } => write!(
                 f,
                 "the lock file {} was removed, replaced or taken over by another broker",

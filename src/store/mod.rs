@@ -12,6 +12,8 @@ mod error;
 mod journal;
 mod memory;
 mod metadata;
+#[cfg(feature = "postgres")]
+pub mod mirror;
 #[cfg(any(test, fuzzing))]
 mod samples;
 #[cfg(test)]
@@ -21,6 +23,8 @@ mod seq_set;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
+#[cfg(feature = "postgres")]
+pub use disk::FileName;
 #[cfg(test)]
 pub use disk::SimulatedDisk;
 pub use error::StoreError;

@@ -6,11 +6,12 @@
  */
 /** @typedef {{enqueued: number, dequeued: number, expired: number, dead_lettered: number}} Counters */
 /** @typedef {Counters & {depth: number, in_flight: number, producers: number, consumers: number}} Load */
+/** @typedef {{role: string, epoch: number, lag: number, database_error: string | null, database_full: boolean}} Group */
 /** @typedef {{used: number, limit: number}} Usage */
 /**
  * @typedef {Load & {name: string, version: string, time: number, started: number, connections: number,
  *   queues: number, topics: number, subscriptions: number, jobs: number, memory: Usage, store: Usage,
- *   user: string | null, may_change: boolean}} Broker
+ *   group: Group | null, user: string | null, may_change: boolean}} Broker
  */
 /** @typedef {Load & {name: string, kind: string, paused: boolean, state: string, reason: string}} Destination */
 /** @typedef {{name?: string, type: string, value: unknown}} Typed */

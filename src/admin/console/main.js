@@ -23,6 +23,12 @@ const REFRESH_MILLIS = 1000;
 const SILENCE_MILLIS_MAX = 4000;
 const history = new History();
 
+/** @type {(group: Broker["group"]) => [string, string, string][]} */
+const groupTiles = (group) => group ? [
+  ["Role", group.role, `epoch ${group.epoch}`],
+  ["Database", group.database_full ? "full" : group.database_error ? "failing" : "up", `lag ${bytes(group.lag)}`],
+] : [];
+
 /** @returns {Page} */
 function overview() {
   const tiles = html("dl", { class: "tiles" });
@@ -43,6 +49,7 @@ function overview() {
         ["Connections", count(broker.connections), `${counted(broker.queues, "queue")}, ${counted(broker.topics, "topic")}`],
         ["Memory", bytes(broker.memory.used), `of ${bytes(broker.memory.limit)}`],
         ["Store", bytes(broker.store.used), `of ${bytes(broker.store.limit)}`],
+        ...groupTiles(broker.group),
       ]);
       graphs.draw();
       return Promise.all([stalled.refresh(), busiest.refresh()]);

@@ -49,6 +49,12 @@ impl Broker {
         }
     }
 
+    /// Whether a peer has said that it reconnects by itself, or has nothing to lose because it has not logged in yet.
+    #[cfg(feature = "postgres")]
+    pub fn may_fail_over(&self, peer: PeerId) -> bool {
+        self.clients.get(peer).and_then(|client| client.info()).is_none_or(|info| info.fault_tolerant)
+    }
+
     /// Removes a peer that sends no more. Returns whether answers for it still wait for the disk, in which case the
     /// broker closes it after them.
     pub fn hang_up(&mut self, peer: PeerId) -> bool {

@@ -40,7 +40,7 @@ pub struct Logins {
 }
 
 impl Logins {
-    pub(super) fn check(&mut self, user: Option<&Arc<User>>, password: &[u8], now: Millis) -> Login {
+    pub fn check(&mut self, user: Option<&Arc<User>>, password: &[u8], now: Millis) -> Login {
         let Some(user) = user else { return Login::Refused };
         let verdict = |is_right| if is_right { Login::Accepted(user.clone()) } else { Login::Refused };
         if !user.password.is_costly() {

@@ -26,6 +26,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("broker_name", broker_name),
     ("data data_directory data_dir", data),
     ("persistent", persistent),
+    ("store", store),
     ("limits", limits),
     ("force_delivery_mode", options),
     ("time_stamping", options),
@@ -175,6 +176,20 @@ fn data(reader: &mut Reader, node: &Node) -> Outcome {
 
 fn persistent(reader: &mut Reader, node: &Node) -> Outcome {
     if node.read(value::switch)? { Ok(()) } else { reader.choose_storage(node, Storage::Memory) }
+}
+
+#[cfg(feature = "postgres")]
+fn store(reader: &mut Reader, node: &Node) -> Outcome {
+    let mut url =
+        super::StoreUrl::parse(node.text()?, reader.environment).map_err(|error| node.problem(error))?;
+    url.rebase(reader.path.parent().unwrap_or(Path::new("")));
+    reader.settings.store = Some(url);
+    Ok(())
+}
+
+#[cfg(not(feature = "postgres"))]
+fn store(_: &mut Reader, node: &Node) -> Outcome {
+    Err(node.problem("`store` needs wireloop's feature `postgres`, which this build lacks"))
 }
 
 fn limits(reader: &mut Reader, node: &Node) -> Outcome {

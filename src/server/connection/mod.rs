@@ -136,6 +136,10 @@ impl Connection {
         }
     }
 
+    pub fn is_messaging(&self) -> bool {
+        matches!(self.protocol, Protocol::OpenWire(_) | Protocol::Stomp(_))
+    }
+
     pub fn admit(&mut self) {
         if self.phase == Phase::Opening {
             self.phase = Phase::Open;

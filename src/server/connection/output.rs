@@ -157,7 +157,7 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn mark_dirty(&mut self, cx: &mut Context) {
+    pub fn mark_dirty(&mut self, cx: &mut Context) {
         if !mem::replace(&mut self.is_dirty, true) {
             cx.dirty.push(self.id);
         }
@@ -165,7 +165,7 @@ impl Connection {
 
     pub fn write(&mut self, core: &mut Core, cx: &mut Context) {
         self.is_dirty = false;
-        if self.phase > Phase::Closing {
+        if self.phase > Phase::Closing || (cx.is_suspended && self.is_messaging()) {
             return;
         }
         let count = self.write_some();

@@ -64,12 +64,12 @@ impl Host {
         if self.purges.is_empty() { self.delays.first().map(|(at, ..)| *at) } else { Some(Instant::now()) }
     }
 
-    /// Fails all that is unconfirmed, because the server has stopped.
+    /// Fails all that is unconfirmed, because the server has stopped or lost its lease.
     pub fn fail(&mut self, why: &ServerError) {
         self.waiting.fail(why, &mut self.receipts);
         self.purges.drain(..).for_each(|(_, outcome)| self.receipts.settle(&outcome, Err(why.clone())));
         self.receipts.fail(why);
-        (self.sender, self.held, self.consumers, self.delays) = Default::default();
+        (self.sender, self.held, self.consumers, self.peers_by_tag, self.delays) = Default::default();
     }
 
     fn next_number(&mut self) -> u64 {
@@ -110,6 +110,8 @@ impl Server {
 
     /// Returns the broker for a call of the host, which the next turn must follow up.
     fn serving(&mut self) -> Result<&mut Broker, ServerError> {
+        #[cfg(feature = "postgres")]
+        self.check_lease();
         match (&self.stage, &mut self.core.broker) {
             (Stage::Serving, Some(broker)) => {
                 self.has_host_changes = true;

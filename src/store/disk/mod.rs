@@ -58,6 +58,11 @@ pub trait Disk: Send {
     fn write(&mut self, file: FileName, offset: u64, bytes: &[u8]) -> io::Result<()>;
     /// Reserves disk space for a span that holds no data yet. The span reads as zeroes.
     fn allocate(&mut self, file: FileName, span: Range<u64>) -> io::Result<()>;
+    /// Whether a span syncs faster if zeroes have been written to it before. If not, no byte is ever overwritten with another.
+    fn gains_by_zeroes(&self) -> bool {
+        true
+    }
+
     fn truncate(&mut self, file: FileName, len: u64) -> io::Result<()>;
     fn rename(&mut self, from: FileName, to: FileName) -> io::Result<()>;
     fn remove(&mut self, file: FileName) -> io::Result<()>;
@@ -78,8 +83,13 @@ pub trait Disk: Send {
     /// Returns a sync that has ended. With `waits`, it waits for one if any is under way.
     fn collect_sync(&mut self, waits: bool) -> Option<(SyncTarget, io::Result<()>)>;
 
-    /// Returns a descriptor that raises an edge whenever a sync ends. A disk without one has to be polled.
+    /// Returns a descriptor that raises an edge whenever a sync ends.
     fn sync_event(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Whether nothing announces the end of a sync.
+    fn needs_polling(&self) -> bool {
+        self.sync_event().is_none()
+    }
 
     /// Returns how long the recent syncs took.
     fn sync_time(&self) -> Duration;

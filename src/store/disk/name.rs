@@ -30,6 +30,8 @@ pub enum FileName {
     Checkpoint,
     NewCheckpoint,
     Reserve,
+    /// The file that makes a directory the cache of a database.
+    CacheState,
     Segment(SegmentId),
     Index(SegmentId),
 }
@@ -39,8 +41,14 @@ impl FileName {
 
     /// Parses a file name, accepting only the exact form that `Display` writes.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut candidates =
-            vec![Self::Format, Self::NewFormat, Self::Checkpoint, Self::NewCheckpoint, Self::Reserve];
+        let mut candidates = vec![
+            Self::Format,
+            Self::NewFormat,
+            Self::Checkpoint,
+            Self::NewCheckpoint,
+            Self::Reserve,
+            Self::CacheState,
+        ];
         let stem = text.split('.').next()?;
         let (number, generation) = stem.split_once('-').unwrap_or((stem, "0"));
         if let (Ok(number), Ok(generation)) = (number.parse(), generation.parse()) {
@@ -57,11 +65,17 @@ impl FileName {
         }
     }
 
+    /// Returns true if a database keeps this file. The indexes are among those, so that a take-over need not rebuild them.
+    #[cfg(feature = "postgres")]
+    pub fn is_mirrored(self) -> bool {
+        self.is_synced() || self.segment().is_some_and(|id| id.durability == Durability::Persistent)
+    }
+
     /// Returns true if writes to this file get synced. The other files are rebuilt or dropped after a crash.
     pub fn is_synced(self) -> bool {
         match self {
             Self::Segment(id) => id.durability == Durability::Persistent,
-            Self::Index(_) | Self::Reserve => false,
+            Self::Index(_) | Self::Reserve | Self::CacheState => false,
             Self::Format | Self::NewFormat | Self::Checkpoint | Self::NewCheckpoint => true,
         }
     }
@@ -75,6 +89,7 @@ impl fmt::Display for FileName {
             Self::Checkpoint => return f.write_str("checkpoint"),
             Self::NewCheckpoint => return f.write_str("checkpoint.new"),
             Self::Reserve => return f.write_str("reserve"),
+            Self::CacheState => return f.write_str("database.state"),
             Self::Segment(id) => (id, ""),
             Self::Index(id) => (id, ".index"),
         };

@@ -31,6 +31,8 @@ pub struct OsDisk {
     /// The lock is `None` only when inspecting a directory that has no lock file.
     lock: Option<Lock>,
     access: OFlags,
+    /// No sync follows the writes to a cache.
+    is_cache: bool,
     /// The open files, with the most recently used last.
     open: Vec<OpenFile>,
     spares: Vec<File>,
@@ -88,9 +90,15 @@ impl OsDisk {
             background: Background::new(),
             lock,
             access,
+            is_cache: false,
             open: Vec::new(),
             spares,
         })
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn into_cache(self) -> Self {
+        Self { is_cache: true, ..self }
     }
 
     /// Acts as if the system had no asynchronous syncs.
@@ -210,8 +218,9 @@ impl Disk for OsDisk {
     }
 
     fn write(&mut self, file: FileName, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let awaits_sync = file.is_synced() && !self.is_cache;
         self.with_file("write", file, |open| {
-            open.awaits_sync = file.is_synced();
+            open.awaits_sync = awaits_sync;
             open.file.write_all_at(bytes, offset)
         })
     }

@@ -276,7 +276,11 @@ impl Files {
 
     /// Whether a sync is under way whose end nothing will announce.
     pub fn needs_polling(&self) -> bool {
-        !self.syncs.is_empty() && self.sync_event().is_none()
+        !self.syncs.is_empty() && self.disk.needs_polling()
+    }
+
+    pub fn gains_by_zeroes(&self) -> bool {
+        self.disk.gains_by_zeroes()
     }
 
     pub fn sync_time(&self) -> Duration {

@@ -112,7 +112,28 @@ impl Journal {
             let advice = io::Error::other("a repair was interrupted; run `wireloop store repair` again");
             return Err(StoreError::io("use", directory)(advice));
         }
+        refuse_cache(directory)?;
         Self::recover(files, limit_bytes, Sizes::SEGMENT_MAX, progress)
+    }
+
+    /// Opens the store of a mirror that has just become the master.
+    #[cfg(feature = "postgres")]
+    pub fn open_mirrored(
+        mirror: &super::mirror::Mirror,
+        limit_bytes: u64,
+        progress: &mut dyn FnMut(u8),
+    ) -> Result<Self, StoreError> {
+        let files = Files::new(mirror.disk(), RandomState::new().hash_one(limit_bytes) as u32);
+        Self::recover(files, limit_bytes, Sizes::SEGMENT_MAX, progress)
+    }
+
+    #[cfg(all(test, feature = "postgres"))]
+    pub fn simulate_mirrored(
+        mirror: &super::mirror::Mirror,
+        limit_bytes: u64,
+        segment_max: u64,
+    ) -> Result<Self, StoreError> {
+        Self::recover(Files::new(mirror.disk(), 0x5A17), limit_bytes, segment_max, &mut |_| {})
     }
 
     #[cfg(any(test, fuzzing))]
@@ -227,6 +248,18 @@ impl Journal {
         {
             self.fail(error);
         }
+    }
+}
+
+/// Keeps a broker or a repair from changing a database's cache, which would then pass for the database's content.
+fn refuse_cache(directory: &Path) -> Result<(), StoreError> {
+    match directory.join(FileName::CacheState.to_string()).exists() {
+        true => Err(StoreError::Database(format!(
+            "{} is the cache of a database; name that with --store, or make the directory a store of its own with \
+             `wireloop store pull`",
+            directory.display()
+        ))),
+        false => Ok(()),
     }
 }
 

@@ -53,7 +53,11 @@ impl Preallocation {
         let start = self.zeroed.max(active.appender.len());
         let end = self.allocated.min(start + sizes.zeroes());
         let is_running_out = start - active.appender.len() < SMALL_SYNC_LEN;
-        if self.small_syncs >= SMALL_SYNCS_BEFORE_ZEROING && is_running_out && start < end {
+        if self.small_syncs >= SMALL_SYNCS_BEFORE_ZEROING
+            && is_running_out
+            && start < end
+            && files.gains_by_zeroes()
+        {
             files.check_lock()?;
             // Write page by page: one long write makes large folios, and each sync would then go over a whole
             // folio.

@@ -12,6 +12,7 @@ use super::{Report, examine};
 use crate::store::disk::{FileName, OsDisk};
 use crate::store::journal::REPAIR_DIR;
 use crate::store::journal::files::Files;
+use crate::store::journal::refuse_cache;
 use crate::store::{Journal, Store, StoreError};
 
 const BUILDING: &str = "new.building";
@@ -42,6 +43,7 @@ pub fn repair(directory: &Path, target: Option<&Path>) -> Result<Repair, StoreEr
         }
         return Ok(Repair { report: Some(build(&mut files, target)?), original: None });
     }
+    refuse_cache(directory)?;
     let repair_dir = directory.join(REPAIR_DIR);
     let is_built = repair_dir.exists() && !repair_dir.join(BUILDING).exists() && !is_empty(&repair_dir);
     if !repair_dir.exists() {
