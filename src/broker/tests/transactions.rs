@@ -159,6 +159,22 @@ fn a_prepared_branch_that_is_replayed_after_a_fail_over_raises_no_error() {
 }
 
 #[test]
+fn a_consumers_branch_that_is_replayed_without_its_acks_is_rolled_back() {
+    for (consumes, pause, is_prepared) in [(true, 0, false), (false, 0, true), (true, 2000, true)] {
+        let mut rig = Rig::new("");
+        let (client, id) = (rig.peer(), TransactionId::Xa(XaTransactionId::default().into()));
+        rig.call(client, ConnectionInfo { failover_reconnect: true, ..Rig::login(client, "c", "", "") })
+            .unwrap();
+        consumes.then(|| rig.reader(client, "jobs"));
+        rig.advance(pause);
+        rig.transact(client, &id, TransactionInfo::BEGIN).unwrap();
+        rig.send(client, within(&id, text("results", "once")));
+        rig.transact(client, &id, TransactionInfo::END).unwrap();
+        assert_eq!(rig.transact(client, &id, TransactionInfo::PREPARE).is_ok(), is_prepared);
+    }
+}
+
+#[test]
 fn a_message_that_expires_after_its_transacted_ack_is_dead_lettered() {
     let mut rig = Rig::new("");
     let client = rig.client();

@@ -20,6 +20,8 @@ use crate::store::{Id, SeqSet, StoreError, TransactionState};
 
 const XA_OK: i32 = 0;
 const XA_READ_ONLY: i32 = 3;
+/// A client that fails over has sent its open branches again within this time.
+const RESTORE_TIME: crate::command::Millis = 2000;
 /// XA itself allows only 128 bytes.
 const ID_LEN_MAX: usize = 8192;
 /// The answer to a recovery can list no more branches than this.
@@ -32,6 +34,21 @@ impl Broker {
         self.clients[peer].info().is_some_and(|info| info.failover_reconnect)
             && (self.transactions.find(peer, id))
                 .is_ok_and(|key| matches!(self.transactions[key].phase, Phase::Prepared))
+    }
+
+    /// Whether a branch that ends now may be a consumer's, and sent again after a fail-over. The stock client repeats a
+    /// branch's sends, its end and its prepare, but not its acks. A commit would then have the same messages consumed twice.
+    fn may_have_lost_acks(&mut self, peer: PeerId, id: &TransactionId) -> bool {
+        let client = &self.clients[peer];
+        let is_restoring = client.info().is_some_and(|info| info.failover_reconnect)
+            && self.now < client.opened_at() + RESTORE_TIME;
+        let Some(key) = self.transactions.find(peer, id).ok().filter(|_| is_restoring) else { return false };
+        let Transaction { acks, sends, .. } = &self.transactions[key];
+        let session = sends.held.first().and_then(|message| Some(message.producer_id.as_ref()?.session()));
+        // A consumer of the connection itself, as in an application server, feeds any of its sessions.
+        let may_feed = |own: i64| own < 0 || session.is_none_or(|session| session == own);
+        let mut consumers = client.consumers().map(|key| &self.consumers[key]);
+        acks.is_empty() && consumers.any(|it| !it.is_advisory() && may_feed(it.id().session()))
     }
 
     pub(in crate::broker) fn control_transaction(
@@ -55,7 +72,14 @@ impl Broker {
         let id = required(&info.transaction_id, "transaction id")?;
         match info.step {
             TransactionInfo::BEGIN => self.begin(peer, id).map(|()| Reply::Done),
-            TransactionInfo::END => Ok(Reply::Done),
+            TransactionInfo::END => {
+                if self.may_have_lost_acks(peer, id) {
+                    let cause = FailureKind::RolledBack
+                        .because("its acknowledgements may have been lost in a fail-over");
+                    self.set_rollback_only(id, peer, &cause);
+                }
+                Ok(Reply::Done)
+            }
             TransactionInfo::ROLLBACK | TransactionInfo::FORGET => {
                 let key = self.transactions.find(peer, id)?;
                 self.roll_back(key);

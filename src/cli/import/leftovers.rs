@@ -28,7 +28,7 @@ const BLOCKERS: [(&str, &str); 7] = [
     (
         "jdbcPersistenceAdapter journalPersistenceAdapterFactory journaledJDBC
          lease-database-locker database-locker",
-        "wireloop has no JDBC store or lock, and keeps its messages in a directory",
+        "wireloop takes a JDBC store or lock only as a <jdbcPersistenceAdapter> on PostgreSQL",
     ),
     ("replicatedLevelDB", "wireloop does not replicate its store"),
     (

@@ -7,6 +7,7 @@ mod connectors;
 mod defaults;
 mod destinations;
 mod jaas;
+mod jdbc;
 mod jetty;
 mod leftovers;
 mod login_config;
@@ -124,7 +125,7 @@ fn translate(root: Element, broker: Element) -> Vec<Table> {
 
     let listeners = connectors::listeners(broker, &mut top);
     let admin_has_tls = jetty::admin_port(root, &mut top);
-    storage::data_directory(broker, &name, &mut top);
+    storage::data_directory(root, broker, &name, &mut top);
     destinations::declared(broker, &mut top);
     options::translate(broker, &mut top);
     let sections = [

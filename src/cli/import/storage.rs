@@ -1,7 +1,8 @@
-//! The data directory and the limits.
+//! The data directory or the database, and the limits.
 
 use std::path::PathBuf;
 
+use super::jdbc;
 use super::placeholders::normalized;
 use super::toml_text::{self, Table, quoted};
 use super::xml::Element;
@@ -10,7 +11,7 @@ use crate::config::{Settings, parse_duration, parse_size};
 /// ActiveMQ's stores that keep their files in a `directory`.
 const FILE_STORES: &str = "kahaDB mKahaDB levelDB amqPersistenceAdapter kahaPersistenceAdapter";
 
-pub fn data_directory(broker: Element, broker_name: &str, top: &mut Table) {
+pub fn data_directory(root: Element, broker: Element, broker_name: &str, top: &mut Table) {
     let adapters = broker.all("persistenceAdapter persistenceFactory");
     if broker.switch("persistent") == Some(false)
         || broker.first("persistenceAdapter/memoryPersistenceAdapter").is_some()
@@ -18,6 +19,16 @@ pub fn data_directory(broker: Element, broker_name: &str, top: &mut Table) {
         broker.skip("dataDirectory");
         adapters.into_iter().for_each(Element::mark_whole);
         return top.set("persistent", false);
+    }
+    if let Some(adapter) = broker.first("persistenceAdapter/jdbcPersistenceAdapter") {
+        let data = broker.attribute("dataDirectory").unwrap_or("activemq-data".into());
+        let cache = broker.source.placeholders.directory("activemq.base").join(data).join("wireloop-cache");
+        jdbc::store_url(root, adapter).into_iter().for_each(|url| top.set("store", quoted(&url)));
+        top.explain("Only a cache of the database. Each broker needs its own.");
+        return top.set(
+            "data",
+            quoted(&normalized(&std::path::absolute(&cache).unwrap_or(cache)).to_string_lossy()),
+        );
     }
     let store = broker.first(&format!("persistenceAdapter/{FILE_STORES}"));
     let is_foreign = |store: &Element| !store.is_read() && store.is("bean ref");

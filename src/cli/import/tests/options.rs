@@ -80,3 +80,34 @@ fn dispatch_and_slow_consumer_options_hold_only_for_their_own_entry() {
         assert_eq!(queue_policy(&settings, name), queue_policy(&expected, name), "{name}");
     }
 }
+
+#[test]
+fn a_jdbc_store_on_postgresql_becomes_a_store_url_without_its_password() {
+    let import = |adapter: &str, bean: &str| {
+        let xml = format!(
+            "<beans xmlns:p='p'><broker><persistenceAdapter><jdbcPersistenceAdapter dataSource='#db'>{adapter}\
+             </jdbcPersistenceAdapter></persistenceAdapter></broker>{bean}</beans>"
+        );
+        let (settings, notes) = Installation::new().with("activemq.xml", xml).import(&[])?;
+        let url = settings.store.unwrap();
+        assert!(
+            url.password.is_none() && notes.contains("PGPASSWORD") && !notes.contains("hunter2"),
+            "{notes}"
+        );
+        anyhow::Ok((url.to_string(), url.lease.as_secs(), url.ssl_mode))
+    };
+    let pooled = "<bean id='db' class='org.apache.commons.dbcp2.BasicDataSource'>
+        <property name='url' value='jdbc:postgresql://a:1,b/mq?ssl=true&amp;currentSchema=s&amp;password=hunter2'/>
+        <property name='username'><value>m q</value></property></bean>";
+    let locker = "<statements><statements tablePrefix='EU_'/></statements>
+        <locker><lease-database-locker lockAcquireSleepInterval='10000'/></locker>";
+    let expected =
+        ("postgres://m q@a:1,b:5432/mq?schema=s&group=eu".into(), 10, crate::config::SslMode::VerifyFull);
+    assert_eq!(import(locker, pooled).unwrap(), expected);
+    let own =
+        "<bean id='db' class='org.postgresql.ds.PGPoolingDataSource' p:serverName='h' p:databaseName='d'>
+        <property name='user' value='u'/><property name='password' value='ENC(hunter2)'/></bean>";
+    assert_eq!(import("", own).unwrap(), ("postgres://u@h:5432/d".into(), 3, crate::config::SslMode::Prefer));
+    let other = "<bean id='db'><property name='url' value='jdbc:mysql://h/d'/></bean>";
+    assert!(import("", other).unwrap_err().to_string().contains("PostgreSQL"));
+}
