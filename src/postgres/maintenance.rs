@@ -23,6 +23,8 @@ const VACUUM_SHARE: u64 = 16;
 /// The reserve is as large as the store within these bounds. The upper one covers the unsynced sends and a compaction.
 const RESERVE_MIN: u64 = 1 << 20;
 const RESERVE_MAX: u64 = 64 << 20;
+/// Each renewal leaves about this much that is dead.
+const RENEWAL_LEN: u64 = 200;
 /// A row of the reserve takes this much of its table.
 const FILLER_LEN: u64 = 1024;
 
@@ -39,7 +41,7 @@ pub struct Maintenance {
     running: Option<Task>,
     /// The task that has failed last, and when it may be tried again. The others go on.
     failed: Option<(Task, Instant)>,
-    pub has_garbage: bool,
+    has_garbage: bool,
     /// The bytes that have been deleted since the last vacuum.
     dead_len: u64,
     reserve_len: u64,
@@ -67,12 +69,18 @@ impl Maintenance {
         self.connection.deadline()
     }
 
+    pub fn note_commit(&mut self, removes_files: bool) {
+        self.has_garbage |= removes_files;
+        self.dead_len += RENEWAL_LEN;
+    }
+
     /// Notes that a commit has failed. A crash or a fail-over of the server empties the reserve, so it is checked again.
     pub fn note_failure(&mut self, is_full: bool) {
-        self.reserve_len = 0;
+        (self.reserve_len, self.has_garbage) = (0, true);
         if is_full {
             // The rows of the failed commit are dead too.
-            (self.is_full, self.must_free_reserve, self.dead_len) = (true, true, self.dead_len.max(1));
+            (self.is_full, self.must_free_reserve, self.dead_len) =
+                (true, true, self.dead_len.max(VACUUM_LEN_MIN));
         }
     }
 
@@ -96,7 +104,6 @@ impl Maintenance {
                 (Task::GrowReserve(_), Ok(_)) => {}
                 (task, Err(failure)) => {
                     self.failed = Some((task, Instant::now() + RETRY_PAUSE));
-                    self.has_garbage |= task == Task::Delete;
                     self.must_free_reserve |= task == Task::FreeReserve;
                     let is_full = super::is_full(&failure);
                     if is_full && !self.is_full {
@@ -123,10 +130,11 @@ impl Maintenance {
     fn next_task(&mut self, stored: u64, is_behind: bool) -> Option<Task> {
         self.failed.take_if(|(_, retry_at)| Instant::now() >= *retry_at);
         let reserve_len = stored.clamp(RESERVE_MIN, RESERVE_MAX).next_power_of_two();
-        let dead_max = if self.is_full { 1 } else { VACUUM_LEN_MIN.max(stored / VACUUM_SHARE) };
+        let dead_max =
+            if self.is_full { VACUUM_LEN_MIN / 16 } else { VACUUM_LEN_MIN.max(stored / VACUUM_SHARE) };
         let tasks = [
             (Task::FreeReserve, self.must_free_reserve),
-            (Task::Vacuum, self.dead_len >= dead_max && (self.is_full || !self.has_garbage)),
+            (Task::Vacuum, self.dead_len >= dead_max.saturating_mul(if self.has_garbage { 64 } else { 1 })),
             (Task::Delete, self.has_garbage),
             (Task::GrowReserve(reserve_len), self.reserve_len < reserve_len && !is_behind),
         ];
@@ -138,7 +146,7 @@ impl Maintenance {
         tasks.into_iter().find(|(task, is_due)| *is_due && may_run(*task)).map(|(task, _)| task)
     }
 
-    fn start(&mut self, task: Task, Tables { files, chunks, reserve, .. }: &Tables) {
+    fn start(&mut self, task: Task, Tables { lease, files, chunks, reserve, .. }: &Tables) {
         let sql = match task {
             Task::FreeReserve => {
                 self.must_free_reserve = false;
@@ -156,7 +164,7 @@ impl Maintenance {
             }
             Task::Vacuum => {
                 self.dead_len = 0;
-                format!("VACUUM {chunks}, {files}")
+                format!("VACUUM {lease}, {files}, {chunks}")
             }
             Task::GrowReserve(len) => format!(
                 "SET LOCAL synchronous_commit = off;

@@ -128,7 +128,7 @@ impl Postgres {
             Expected::Snapshot => rows::snapshot(&rows).map(Answer::Snapshot),
             Expected::Chunks => rows::chunks(rows).map(Answer::Chunks),
             Expected::Renewal { removes_files } => {
-                self.maintenance.iter_mut().for_each(|maintenance| maintenance.has_garbage |= removes_files);
+                self.maintenance.iter_mut().for_each(|maintenance| maintenance.note_commit(removes_files));
                 (rows.len() == 1).then_some(Answer::Done)
             }
         };
@@ -137,15 +137,15 @@ impl Postgres {
 
     fn explain(&mut self, failure: Failure) -> Answer {
         const UNDEFINED_TABLE: &str = "42P01";
-        const NOT_NULL_VIOLATION: &str = "23502";
+        const DIVISION_BY_ZERO: &str = "22012";
 
+        self.tables.forget();
         if let Some(maintenance) = &mut self.maintenance {
             maintenance.note_failure(is_full(&failure));
-            maintenance.has_garbage = true;
         }
         match (failure.code.as_deref(), self.expected) {
             (Some(UNDEFINED_TABLE), Expected::Version | Expected::Snapshot) => Answer::Missing,
-            (Some(NOT_NULL_VIOLATION), Expected::Renewal { .. }) => Answer::Refused,
+            (Some(DIVISION_BY_ZERO), Expected::Renewal { .. }) => Answer::Refused,
             _ if is_full(&failure) => Answer::Failed(format!("{} is full: {}", self.name, failure.text)),
             _ => Answer::Failed(format!("cannot use {}: {}", self.name, failure.text)),
         }
@@ -195,6 +195,7 @@ impl Database for Postgres {
 
     fn reset(&mut self) {
         self.maintenance = None;
+        self.tables.forget();
         if self.connection.is_busy() {
             self.connection.close();
         }

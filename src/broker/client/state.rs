@@ -92,7 +92,6 @@ impl Client {
         &self.peer_info
     }
 
-    #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only operators ask"))]
     pub fn opened_at(&self) -> Millis {
         self.opened_at
     }

@@ -46,6 +46,10 @@ public final class Traffic {
         void run(int number) throws Exception;
     }
 
+    private interface XaCall {
+        void run() throws XAException;
+    }
+
     private Traffic(String url) {
         // The client's own check for duplicates would hide the broker's.
         this.url = url + "&jms.checkForDuplicates=false&jms.redeliveryPolicy.maximumRedeliveries=-1"
@@ -130,10 +134,8 @@ public final class Traffic {
         Session session = session("batcher", true);
         MessageProducer producer = session.createProducer(queue("batches"));
         return batch -> {
-            for (int number = batch * BATCH; number < (batch + 1) * BATCH; number++) {
-                producer.send(session.createTextMessage(String.valueOf(number)));
-            }
-            if (commits(session)) {
+            List<String> texts = IntStream.range(batch * BATCH, (batch + 1) * BATCH).mapToObj(String::valueOf).toList();
+            if (commits(session, producer, texts)) {
                 confirmedBatches.add(batch);
             }
         };
@@ -144,8 +146,7 @@ public final class Traffic {
         return ignored -> {
             TextMessage message = next(consumer);
             if (message != null) {
-                producer.send(session.createTextMessage(message.getText()));
-                commits(session);
+                commits(session, producer, List.of(message.getText()));
             }
         };
     }
@@ -173,6 +174,9 @@ public final class Traffic {
                 if (isDecided) {
                     resource.commit(id, false);
                 }
+            } catch (JMSException rollbackOnly) {
+                abandon(() -> resource.end(id, XAResource.TMFAIL));
+                abandon(() -> resource.rollback(id));
             } catch (XAException failure) {
                 for (Xid branch : resource.recover(XAResource.TMSTARTRSCAN)) {
                     if (isDecided) {
@@ -182,15 +186,15 @@ public final class Traffic {
                     }
                 }
                 if (!isDecided) {
-                    rollBack(resource, id);
+                    abandon(() -> resource.rollback(id));
                 }
             }
         };
     }
 
-    private static void rollBack(XAResource resource, Xid id) {
+    private static void abandon(XaCall call) {
         try {
-            resource.rollback(id);
+            call.run();
         } catch (XAException unknown) {
             // The broker has rolled the branch back already.
         }
@@ -204,11 +208,15 @@ public final class Traffic {
         return (TextMessage) message;
     }
 
-    private static boolean commits(Session session) {
+    private static boolean commits(Session session, MessageProducer producer, List<String> texts) throws JMSException {
         try {
+            for (String text : texts) {
+                producer.send(session.createTextMessage(text));
+            }
             session.commit();
             return true;
         } catch (JMSException failure) {
+            session.rollback();
             return false;
         }
     }

@@ -81,7 +81,9 @@ class Postgres:
             logins = ["--auth-local=trust", "--auth-host=scram-sha-256"]
             run(BIN / "initdb", "--no-sync", *logins, "-D", self.data, user="postgres")
             self.append("pg_hba.conf", "host all all 10.0.0.0/8 scram-sha-256")
-        self.append("postgresql.conf", f"port={self.port}\nlisten_addresses='*'\nunix_socket_directories='/tmp'")
+        self.append(
+            "postgresql.conf", f"port={self.port}\nlisten_addresses='*'\nunix_socket_directories='/tmp'"
+        )
         self.start()
         case.addCleanup(lambda: (self.data / "postmaster.pid").exists() and self.crash())
         if not source:

@@ -6,19 +6,42 @@ This is a benchmark, and no part of the tests. It needs libpostgresql-jdbc-java,
 
 import json
 import os
+import signal
 import statistics
 from pathlib import Path
 
-from servers import ENVIRONMENT, PASSWORD, WIRELOOP, Broker, Case, Postgres, ports, until
+from servers import (
+    ENVIRONMENT,
+    PASSWORD,
+    WIRELOOP,
+    Broker,
+    Case,
+    Postgres,
+    ports,
+    until,
+)
 
-LOAD = ["--persistent", "--size", "1KiB", "--producers", "64", "--warmup", "5s", "--duration", "10s", "--json"]
+LOAD = [
+    "--persistent",
+    "--size",
+    "1KiB",
+    "--producers",
+    "64",
+    "--warmup",
+    "5s",
+    "--duration",
+    "10s",
+    "--json",
+]
 
 
 class Speed(Case):
     def test_rates(self):
         database = Postgres(self)
         local, jdbc = (f"tcp://127.0.0.1:{next(ports)}" for _ in range(2))
-        _, log = self.spawn("local", WIRELOOP, "serve", "--data", self.root / "local", "--listen", local, env=ENVIRONMENT)
+        _, log = self.spawn(
+            "local", WIRELOOP, "serve", "--data", self.root / "local", "--listen", local, env=ENVIRONMENT
+        )
         until(lambda: "started" in log.read_text(), "wireloop")
         source = f"jdbc:postgresql://127.0.0.1:{database.port}/mq?user=mq&password={PASSWORD}"
         command = [Path(__file__).parents[2] / "activemq/run", self.root / "activemq", jdbc]
@@ -29,7 +52,12 @@ class Speed(Case):
         paired = Broker(self, f"{database.url}?group=pair")
         paired.await_role("master")
         Broker(self, paired.store).await_role("standby")
-        urls = {"ActiveMQ on JDBC": jdbc, "local": local, "PostgreSQL": master.url, "with a standby": paired.url}
+        urls = {
+            "ActiveMQ on JDBC": jdbc,
+            "local": local,
+            "PostgreSQL": master.url,
+            "with a standby": paired.url,
+        }
         rates = {name: [] for name in urls}
         for _ in range(3):
             for name, url in urls.items():
@@ -40,7 +68,9 @@ class Speed(Case):
                 f"{name}: {rate:,.0f}/s of {[round(each) for each in rates[name]]}, "
                 f"{rate / median['ActiveMQ on JDBC']:.1f} of ActiveMQ, {rate / median['local']:.2f} of local"
             )
-        self.assertGreaterEqual(median["PostgreSQL"], max(5 * median["ActiveMQ on JDBC"], median["local"] / 2))
+        self.assertGreaterEqual(
+            median["PostgreSQL"], max(5 * median["ActiveMQ on JDBC"], median["local"] / 2)
+        )
 
     def test_take_over(self):
         database = Postgres(self)
@@ -50,11 +80,12 @@ class Speed(Case):
         for count in [1000, 2_000_000]:
             fill = ["--persistent", "--size", "1KiB", "--window", "1000", "--name", count, "--count", count]
             self.wireloop("bench", "--url", master.url, *fill, "--only", "fill")
-            for end in [Broker.stop, Broker.burn]:
+            for end in ["stop", "kill"]:
                 standby.await_level()
-                end(master)
+                master.process.send_signal(signal.SIGTERM if end == "stop" else signal.SIGKILL)
                 seconds = standby.await_role("master")
-                print(f"{count:,} messages, {end.__name__}: {seconds:.2f} s")
-                self.assertLess(seconds, 1 if end is Broker.stop else 5)
+                master.process.wait()
+                print(f"{count:,} messages, {end}: {seconds:.2f} s")
+                self.assertLess(seconds, 1 if end == "stop" else 5)
                 master.start()
                 master, standby = standby, master

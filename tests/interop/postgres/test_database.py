@@ -3,7 +3,18 @@
 import shutil
 from pathlib import Path
 
-from servers import ENVIRONMENT, PASSWORD, WIRELOOP, Broker, Case, Postgres, ports, run, until, wireloop
+from servers import (
+    ENVIRONMENT,
+    PASSWORD,
+    WIRELOOP,
+    Broker,
+    Case,
+    Postgres,
+    ports,
+    run,
+    until,
+    wireloop,
+)
 
 
 class Database(Case):
@@ -21,7 +32,9 @@ class Database(Case):
 
     def refusal(self, store, data=None, **variables):
         data = data or self.root / f"refused-{next(ports)}"
-        outcome = wireloop("serve", "--store", store, "--data", data, "--listen", "tcp://127.0.0.1:0", **variables)
+        outcome = wireloop(
+            "serve", "--store", store, "--data", data, "--listen", "tcp://127.0.0.1:0", **variables
+        )
         self.assertEqual((outcome.returncode, outcome.stderr.count("\n")), (1, 1), outcome.stderr)
         self.assertNotIn(variables.get("PGPASSWORD") or PASSWORD, outcome.stderr)
         return outcome.stderr
@@ -42,7 +55,12 @@ class Database(Case):
 
     def test_verify_full_checks_the_certificate_and_its_name(self):
         for name in ["server", "other"]:
-            files = ["-keyout", self.database.data / f"{name}.key", "-out", self.database.data / f"{name}.crt"]
+            files = [
+                "-keyout",
+                self.database.data / f"{name}.key",
+                "-out",
+                self.database.data / f"{name}.crt",
+            ]
             subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
             run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *files, *subject, user="postgres")
         self.database.append("postgresql.conf", "ssl = on")
@@ -56,7 +74,20 @@ class Database(Case):
         self.assertIn("TLS failed", self.refusal(url("localhost", "verify-full", "other")))
         self.assertIn("TLS failed", self.refusal(url("127.0.0.1", "verify-full", "server")))
         master = self.master(url("localhost", "verify-full", "server"))
-        self.wireloop("bench", "--url", master.url, "--persistent", "--name", "q", "--count", "40", "--size", "1MiB", "--only", "fill")
+        self.wireloop(
+            "bench",
+            "--url",
+            master.url,
+            "--persistent",
+            "--name",
+            "q",
+            "--count",
+            "40",
+            "--size",
+            "1MiB",
+            "--only",
+            "fill",
+        )
         stores = [url("127.0.0.1", "verify-ca", "server"), self.database.url]
         for standby in [Broker(self, store) for store in stores]:
             standby.await_level()
@@ -111,7 +142,18 @@ class Database(Case):
         self.database.sql(f"CREATE TABLESPACE small OWNER mq LOCATION '{space}'")
         self.database.sql("ALTER USER mq SET default_tablespace = small")
         master = self.master()
-        load = ["bench", "--url", master.url, "--persistent", "--name", "q", "--count", "4000", "--size", "64KiB"]
+        load = [
+            "bench",
+            "--url",
+            master.url,
+            "--persistent",
+            "--name",
+            "q",
+            "--count",
+            "4000",
+            "--size",
+            "64KiB",
+        ]
         producer, _ = self.spawn("producer", WIRELOOP, *load, "--only", "fill", "--timeout", "60s")
         until(lambda: "wireloop_blocked_messages 1" in master.get("/metrics"), "a blocked producer")
         self.assertIn("wireloop_database_full 1\n", master.get("/metrics"))
@@ -123,7 +165,9 @@ class Database(Case):
     def test_the_space_of_consumed_messages_is_used_again_without_autovacuum(self):
         self.database.sql("ALTER SYSTEM SET autovacuum = off")
         self.database.control("reload")
-        self.wireloop("bench", "--url", self.master().url, "--persistent", "--count", "6000", "--size", "64KiB")
+        self.wireloop(
+            "bench", "--url", self.master().url, "--persistent", "--count", "6000", "--size", "64KiB"
+        )
         size = "SELECT pg_total_relation_size('wireloop_chunks')"
         live = "SELECT coalesce(sum(length(bytes)), 0) FROM wireloop_chunks"
         until(lambda: int(self.database.sql(live)) < 4 << 20, "the deletion of the chunks")
