@@ -33,7 +33,7 @@ impl fmt::Display for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let database = match (self.is_full, &self.trouble) {
             (true, _) => ", the database is full",
-            (_, Some(_)) => ", the database is failing",
+            (_, Some(_)) => ", the database or the cache is failing",
             _ => "",
         };
         write!(f, "{}: epoch {}, lag {} bytes{database}", self.role, self.epoch, self.lag_bytes)

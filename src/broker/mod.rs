@@ -55,6 +55,7 @@ pub struct Broker {
     #[cfg(feature = "admin")]
     started_at: Millis,
     commands_handled: u64,
+    messages_set_aside: u64,
     /// Whether a client that waits for each round trip was served. [`Broker::take_urgency`] resets it.
     is_urgent: bool,
     may_block: bool,

@@ -34,6 +34,7 @@ impl Broker {
             #[cfg(feature = "admin")]
             started_at: now,
             commands_handled: 0,
+            messages_set_aside: 0,
             is_urgent: false,
             may_block: true,
             last_non_persistent: 0,

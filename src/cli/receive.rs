@@ -82,7 +82,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 /// Turns `InDoubt` into a warning: after a fail-over, what was printed may come again, but nothing is lost.
 fn warn_if_in_doubt(outcome: Result<(), Error>) -> anyhow::Result<()> {
     match outcome {
-        Err(error) if error.kind() == ErrorKind::InDoubt => eprintln!("wireloop: {error}"),
+        Err(error) if error.kind() == ErrorKind::InDoubt => {
+            eprintln!("wireloop: the connection was lost, so messages that were printed may come again");
+        }
         outcome => outcome?,
     }
     Ok(())

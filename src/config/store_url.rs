@@ -102,7 +102,7 @@ const OPTIONS: Options<Draft> = Options {
         Key("group", |it, text| set(&mut it.url.group, Some(group(text)?))),
         Key("lease", |it, text| match value::duration(text)? {
             lease if (LEASE_MIN..=LEASE_MAX).contains(&lease) => set(&mut it.url.lease, lease),
-            _ => Err("expected a time from 1s to 10m".into()),
+            _ => Err("expected a time from 1s to 10m, with its unit".into()),
         }),
     ],
     ignored: "keepalives keepalives_idle keepalives_interval keepalives_count tcp_user_timeout client_encoding \
@@ -281,6 +281,11 @@ impl Draft {
             SslMode::Require if url.root_certificate.is_some() => SslMode::VerifyCa,
             mode => mode,
         };
+        if url.user.contains(':') || [&url.user, &url.database].iter().any(|it| it.contains("password=")) {
+            return Err(
+                "a name seems to hold the password; options follow a `?`, with `&` between them".into()
+            );
+        }
         let texts = [Some(&url.user), Some(&url.database), Some(&url.application_name), url.schema.as_ref()];
         if texts.into_iter().flatten().any(|text| text.contains(char::is_control)) {
             return Err("a name holds a control character".into());
@@ -353,6 +358,9 @@ mod tests {
             ("postgres://u:hunter2@db/x?group=a;b", "letters"),
             ("postgres://u:hunter2@db/x?lease=3", "1s"),
             ("postgres://db/x", "no user"),
+            ("postgres://u@db/x&password=hunter2", "options follow"),
+            ("postgres://db/x?user=u;password=hunter2", "options follow"),
+            ("postgres://u%3Ahunter2@db/x", "hold the password"),
         ] {
             let error = parse_in(text, &[]).unwrap_err();
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");

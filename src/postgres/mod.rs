@@ -144,7 +144,15 @@ impl Postgres {
             maintenance.note_failure(is_full(&failure));
         }
         match (failure.code.as_deref(), self.expected) {
-            (Some(UNDEFINED_TABLE), Expected::Version | Expected::Snapshot) => Answer::Missing,
+            (Some(UNDEFINED_TABLE), Expected::Version | Expected::Snapshot)
+                if failure.text.contains("_lease") =>
+            {
+                Answer::Missing
+            }
+            (Some(DIVISION_BY_ZERO), Expected::Nothing) => Answer::Failed(format!(
+                "{} is damaged: it holds a store without its table {}. Nothing was changed",
+                self.name, self.tables.lease
+            )),
             (Some(DIVISION_BY_ZERO), Expected::Renewal { .. }) => Answer::Refused,
             _ if is_full(&failure) => Answer::Failed(format!("{} is full: {}", self.name, failure.text)),
             _ => Answer::Failed(format!("cannot use {}: {}", self.name, failure.text)),

@@ -26,6 +26,7 @@ pub fn snapshot(rows: &[Row]) -> Option<Snapshot> {
         epoch: Epoch { number: number::<u32>(row, 2)?.into(), token: count(row, 3)? },
         renewals: count(row, 4)?,
         position: count(row, 5)?,
+        total_len: count(row, 11)?,
         duration: number::<u32>(row, 6)?.into(),
         holder: text(row, 7)?.into(),
     };

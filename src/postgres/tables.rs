@@ -76,7 +76,7 @@ impl Tables {
                     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
                      SELECT current_setting('transaction_read_only'), store, epoch, token, renewals, position, millis,
                          holder, unlinked > {since}, (SELECT token FROM {epochs} WHERE epoch = {epoch}),
-                         coalesce((SELECT start FROM {epochs} WHERE epoch = {epoch} + 1), position)
+                         coalesce((SELECT start FROM {epochs} WHERE epoch = {epoch} + 1), position), bytes
                      FROM {current};
                      SELECT id, name, file.version, coalesce(len, {len}) FROM {files} AS file, {current}
                      WHERE name IS NOT NULL AND position > {since} AND (len IS NULL OR changed > {since} OR unlinked > {since})",
@@ -134,7 +134,8 @@ impl Tables {
         )
     }
 
-    /// The lock makes brokers that start together take turns. The low fill factor makes the reserve cheap to write.
+    /// The lock makes brokers that start together take turns. The low fill factor makes the reserve cheap to write. If the
+    /// other tables hold a store whose lease is gone, this divides by zero.
     fn create(&self, store: u64) -> String {
         let Self { lease, epochs, files, chunks, reserve, index, .. } = self;
         format!(
@@ -142,7 +143,8 @@ impl Tables {
              CREATE TABLE IF NOT EXISTS {lease} (
                  version integer NOT NULL, store bigint NOT NULL, epoch bigint NOT NULL, token bigint NOT NULL,
                  renewals bigint PRIMARY KEY, position bigint NOT NULL, unlinked bigint NOT NULL, millis bigint NOT NULL,
-                 holder text NOT NULL, renewed timestamptz NOT NULL) WITH (vacuum_truncate = off);
+                 holder text NOT NULL, renewed timestamptz NOT NULL, bytes bigint NOT NULL)
+                 WITH (vacuum_truncate = off);
              CREATE TABLE IF NOT EXISTS {epochs} (
                  epoch bigint PRIMARY KEY, token bigint NOT NULL, start bigint NOT NULL, holder text NOT NULL,
                  began timestamptz NOT NULL);
@@ -153,8 +155,10 @@ impl Tables {
              ALTER TABLE {chunks} ALTER bytes SET STORAGE PLAIN;
              CREATE INDEX IF NOT EXISTS {index} ON {chunks} (file, start);
              CREATE UNLOGGED TABLE IF NOT EXISTS {reserve} (filler name) WITH (fillfactor = 10);
-             INSERT INTO {lease} SELECT {VERSION}, {store}, 0, {store}, 0, 0, 0, 0, '', now()
-                 WHERE NOT EXISTS (SELECT FROM {lease});
+             INSERT INTO {lease} SELECT {VERSION}, {store}, 0, {store}, 0, 0, 0, 0, '', now(), 0
+                 WHERE NOT EXISTS (SELECT FROM {lease}) AND NOT EXISTS (SELECT FROM {epochs})
+                     AND NOT EXISTS (SELECT FROM {files});
+             SELECT 1 / count(*) FROM {lease};
              INSERT INTO {epochs} VALUES (0, {store}, 0, '', now()) ON CONFLICT DO NOTHING",
             lock = crc32c::crc32c(b"wireloop"),
         )
@@ -170,7 +174,7 @@ impl Tables {
         let fence = self.renew_if(
             epoch,
             &format!("position = {position}"),
-            &format!("position = {next}, {unlinked}"),
+            &format!("position = {next}, bytes = {}, {unlinked}", batch.total_len),
         );
         let mut sql = vec![format!("{WRITING} {copy} {fence}")];
         sql.extend(batch.truncated.iter().map(|(file, len)| {

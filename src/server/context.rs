@@ -36,6 +36,8 @@ pub struct Context {
     pub needs_login: bool,
     /// While this is set, nothing is written to a messaging connection.
     pub is_suspended: bool,
+    /// Whether deliveries may be written during dispatch. A master on a database checks its lease first.
+    pub writes_early: bool,
     pub clock: Clock,
     pub timers: Timers,
     pub pacer: Pacer,
@@ -60,6 +62,7 @@ impl Context {
             listeners: Vec::new(),
             needs_login: settings.access.checks_logins(),
             is_suspended: false,
+            writes_early: true,
             clock: Clock::new(),
             timers: Timers::default(),
             pacer: Pacer::default(),

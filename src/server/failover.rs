@@ -27,6 +27,8 @@ pub struct Failover {
     pub mirror: Mirror,
     event: OwnedFd,
     pub has_event: bool,
+    /// Damage that outlasts a fresh copy of the cache is the database's, so the cache is fetched again only once.
+    has_refetched: bool,
 }
 
 impl Server {
@@ -38,8 +40,9 @@ impl Server {
         may_stand_by: bool,
     ) -> Result<(), ServerError> {
         let (mirror, event) = open_mirror(url, directory, Purpose::Serve).map_err(ServerError::of_store)?;
+        self.peers.cx.writes_early = false;
         let Failover { mirror, event, .. } =
-            self.failover.insert(Failover { mirror, event, has_event: false });
+            self.failover.insert(Failover { mirror, event, has_event: false, has_refetched: false });
         (self.poll.registry().register(&mut SourceFd(&event.as_raw_fd()), STORE, Interest::READABLE))
             .map_err(|error| ServerErrorKind::System.because(format_args!("cannot watch {url}: {error}")))?;
         mirror.connect().map_err(ServerError::of_store)?;
@@ -74,7 +77,13 @@ impl Server {
 
     /// Lets the mirror take the database's answers, and acts on its role. This begins each turn.
     pub(super) fn follow_role(&mut self) -> Result<(), ServerError> {
-        let Some(Failover { mirror, has_event, .. }) = &mut self.failover else { return Ok(()) };
+        let Some(Failover { mirror, has_event, has_refetched, .. }) = &mut self.failover else {
+            return Ok(());
+        };
+        if !*has_refetched && self.core.broker.as_ref().is_some_and(|broker| broker.messages_set_aside() > 0)
+        {
+            return self.refetch();
+        }
         if std::mem::take(has_event) || mirror.next_timeout() == Some(Duration::ZERO) {
             mirror.work().map_err(ServerError::of_store)?;
         }
@@ -83,7 +92,7 @@ impl Server {
             (Role::Master, Stage::Standby) => self.take_over_from_database()?,
             (Role::Master, Stage::Suspended) => self.resume()?,
             (Role::Suspended, Stage::Serving) => self.suspend(),
-            (Role::Deposed, _) => self.step_down(),
+            (Role::Deposed, _) => self.step_down("the lease is lost"),
             _ => {}
         }
         Ok(())
@@ -130,26 +139,43 @@ impl Server {
     /// Becomes a standby after an error of the store, if the database is its cause. Any other error stops the server.
     #[cold]
     pub(super) fn survive(&mut self, error: StoreError) -> Result<(), ServerError> {
-        let Some(Failover { mirror, .. }) = &self.failover else { return Err(ServerError::of_store(error)) };
+        let Some(Failover { mirror, has_refetched, .. }) = &self.failover else {
+            return Err(ServerError::of_store(error));
+        };
         mirror.work().map_err(ServerError::of_store)?;
         if matches!(error, StoreError::Sync { .. }) || mirror.role() == Role::Deposed {
             log::warn!("{error}");
-            self.step_down();
+            self.step_down("the database has not confirmed the last changes");
             return Ok(());
+        }
+        if error.is_damage() && !has_refetched {
+            log::warn!("{error}");
+            return self.refetch();
         }
         if error.is_damage() {
             mirror.release();
             mirror.distrust_cache().map_err(ServerError::of_store)?;
             return Err(ServerErrorKind::Storage.because(format_args!(
-                "{error}; the next start fetches the cache again, and if the damage is in the database too, \
-                 `wireloop store pull` makes a copy to repair"
+                "{error}; if the damage is in the database too, `wireloop store pull` makes a copy to repair"
             )));
         }
         Err(ServerError::of_store(error))
     }
 
+    /// Gives up the lease, and replaces the cache with a fresh copy.
+    fn refetch(&mut self) -> Result<(), ServerError> {
+        let Some(Failover { mirror, has_refetched, .. }) = &mut self.failover else { return Ok(()) };
+        *has_refetched = true;
+        mirror.release();
+        mirror.distrust_cache().map_err(ServerError::of_store)?;
+        self.step_down("the cache is damaged, and is fetched again");
+        Ok(())
+    }
+
     fn suspend(&mut self) {
-        log::warn!("the lease has run out: serving nobody until the database answers");
+        log::warn!(
+            "suspended, because the lease could not be renewed: serving nobody until the database answers"
+        );
         self.close_listeners();
         (self.core.suspended, self.stage) = (self.core.broker.take(), Stage::Suspended);
         self.peers.cx.is_suspended = true;
@@ -187,11 +213,11 @@ impl Server {
     }
 
     /// Drops the broker without a word to its clients or its store, as a crash would.
-    fn step_down(&mut self) {
+    fn step_down(&mut self, cause: &str) {
         let status = self.failover_status().filter(|status| status.role == Role::Deposed);
         let why = match status.and_then(|status| status.holder) {
             Some(holder) => format!("the broker {holder:?} has taken over"),
-            None => "the database has not confirmed the last changes".into(),
+            None => cause.into(),
         };
         log::warn!("{why}: waiting on standby, with the messaging ports closed");
         self.close_listeners();

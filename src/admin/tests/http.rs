@@ -17,10 +17,11 @@ fn a_standby_is_live_and_says_why_it_is_not_ready() {
     assert_eq!(rig.ask("GET /health/ready", &[], "").status, 200);
     rig.absence = Some("standby: waiting for the lock");
     assert_eq!(rig.ask("GET /health/live", &[], "").status, 200);
-    for line in ["GET /health/ready", "GET /api/broker", "GET /metrics"] {
+    for line in ["GET /health/ready", "GET /api/broker"] {
         let reply = rig.ask(line, &[], "");
         assert!(reply.status == 503 && reply.body.contains("waiting for the lock"), "{reply:?}");
     }
+    assert!(rig.ask("GET /metrics", &[], "").body.contains("\nwireloop_standby 1\n"));
 }
 
 #[test]

@@ -64,7 +64,8 @@ pub struct Outcome {
     /// The earliest deadline among the messages that were reserved. A sweep may not have seen them.
     reserved_deadline: Option<Millis>,
     pub(super) has_paged: bool,
-    pub(super) has_logged_damage: bool,
+    /// How many messages were found damaged.
+    pub set_aside: u64,
     /// When to go on, if a page-in has been put off.
     pub(super) pages_at: Option<Millis>,
     /// Whether a cursor ran out of budget.

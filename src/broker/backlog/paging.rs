@@ -79,7 +79,8 @@ impl Backlog {
             return Err(error);
         }
         // A damaged run has many messages, and one line does for them.
-        if !std::mem::replace(&mut outcome.has_logged_damage, true) {
+        outcome.set_aside += 1;
+        if outcome.set_aside == 1 {
             log::error!(
                 "one or more messages cannot be delivered, and are set aside for `wireloop store repair`: {error}"
             );

@@ -100,6 +100,7 @@ impl Broker {
         };
         backlog.dispatch(&mut context, &mut self.tasks);
         let mut units = context.outcome.units();
+        self.messages_set_aside += context.outcome.set_aside;
         let Outcome { delivered, rejects, consumed, has_recorded, mut is_interrupted, .. } = context.outcome;
         self.consumers.plan_memory_retry(self.now, &mut self.tasks);
         let (destination, is_subscriber) = (backlog.destination(), !backlog.is_durable());
@@ -183,6 +184,12 @@ impl Broker {
         if let Some(consumer) = self.consumers.unblock_next(key, &mut self.backlogs, &mut self.ready) {
             self.is_urgent |= consumer.prefetch() < SHORT_PREFETCH;
         }
+    }
+
+    /// Counts the messages that could not be delivered, because the store is damaged.
+    #[cfg(feature = "postgres")]
+    pub fn messages_set_aside(&self) -> u64 {
+        self.messages_set_aside
     }
 
     /// Whether a consumer that has nothing left to work on waits for the end of the peer's congestion.

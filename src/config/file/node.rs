@@ -187,6 +187,6 @@ pub fn unknown_key(node: &Node, keys: &[&str]) -> Problem {
 /// file joins the last table.
 pub fn misplaced(node: &Node) -> Option<Problem> {
     let is_option = key::Key::find(crate::config::options::KEYS, &node.key).is_some();
-    (is_option || key::is_among(&node.key, "listen admin broker_name data persistent allow_anonymous"))
+    (is_option || key::is_among(&node.key, "listen admin broker_name data store persistent allow_anonymous"))
         .then(|| node.problem(format_args!("`{}` belongs above the first [table] of the file", node.key)))
 }

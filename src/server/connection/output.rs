@@ -76,7 +76,7 @@ impl Connection {
             }
         }
         self.charge_output(cx);
-        if self.transport.output.bytes.len() >= EARLY_WRITE_LEN && !self.is_congested {
+        if self.transport.output.bytes.len() >= EARLY_WRITE_LEN && !self.is_congested && cx.writes_early {
             self.write_early(cx);
         }
         self.mark_dirty(cx);

@@ -191,6 +191,6 @@ impl Changes {
                 sync.position = Some(self.position);
             }
         }
-        Ok(batch)
+        Ok(Batch { total_len: self.total_len - self.pending_len(), ..batch })
     }
 }

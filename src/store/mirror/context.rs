@@ -78,20 +78,28 @@ impl Context {
             _ if snapshot.lease.store != store => Err(self.mismatch("holds another store")),
             Some((token, end)) if token == epoch.token && end >= position => Ok(()),
             Some((token, end)) if token == epoch.token => Err(self.mismatch(format_args!(
-                "has lost commits: its epoch {} ends at commit {end}, but commit {position} was confirmed",
+                "has lost commits, for its epoch {} ends at commit {end}, but commit {position} was confirmed",
                 epoch.number
             ))),
-            _ => Err(self.mismatch(format_args!("has lost commits: it lacks epoch {}", epoch.number))),
+            _ => Err(self.mismatch(format_args!("has lost commits, for it lacks epoch {}", epoch.number))),
         }
+    }
+
+    pub fn damage(&self, found: u64, committed: u64) -> StoreError {
+        StoreError::Database(format!(
+            "{} is damaged: its files have {found} bytes, but {committed} were committed. Nothing was changed. \
+             Restore it from a backup, or copy the last master's cache to a new group with `wireloop store push`",
+            self.database.name()
+        ))
     }
 
     /// Words the error for a cache that holds what the database does not.
     pub fn mismatch(&self, finding: impl Display) -> StoreError {
         let (database, directory) = (self.database.name(), self.cache.disk.directory().display());
         StoreError::Database(format!(
-            "{database} does not match the cache in {directory}, because it {finding}. Nothing was changed. To \
-             keep the cache's messages, copy them to a new group with `wireloop store push`; to accept the \
-             database as it is, start with an empty directory"
+            "{database} does not match the cache in {directory}: the database {finding}. Nothing was changed. If \
+             the URL is right, keep the cache's messages by copying them to a new group with `wireloop store \
+             push`, or accept the database as it is by starting with an empty directory"
         ))
     }
 }

@@ -28,6 +28,8 @@ pub struct Lease {
     /// Every change of the lease adds one, so an equal count means that nothing has been committed.
     pub renewals: u64,
     pub position: Position,
+    /// The total length of the files at that position, by which lost chunks are noticed.
+    pub total_len: u64,
     /// How long after the last renewal another broker may take over. It is 0 once the lease is released.
     pub duration: Millis,
     pub holder: String,
@@ -60,6 +62,8 @@ pub struct Batch {
     pub removed: Vec<FileId>,
     /// Whether a name has gone, by a removal or a rename.
     pub unlinks: bool,
+    /// The total length of the files after the batch.
+    pub total_len: u64,
 }
 
 /// The database at one moment.

@@ -1,6 +1,6 @@
 //! Brings the cache's files level with the database's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 
@@ -28,6 +28,18 @@ impl Replica {
 
     pub fn is_level(&self) -> bool {
         self.position.is_some() && self.short.is_empty()
+    }
+
+    /// Returns the total length of the database's files, as a snapshot shows them.
+    pub fn total_len(&self, snapshot: &Snapshot) -> u64 {
+        let changed: BTreeSet<FileName> = snapshot.files.iter().map(|row| row.name).collect();
+        let kept = self.files.values().filter(|row| !snapshot.has_all_files && !changed.contains(&row.name));
+        kept.chain(&snapshot.files).fold(0, |total, row| total.saturating_add(row.len))
+    }
+
+    /// Whether somebody has removed a copy behind the broker's back.
+    pub fn has_lost_files(&self, cache: &mut Cache) -> bool {
+        cache.list().is_ok_and(|names| names.len() < self.files.len())
     }
 
     /// Removes the copies that a snapshot outdates, and notes what has to be fetched.

@@ -101,14 +101,26 @@ impl SimulatedDatabase {
         self.state().fault_odds = odds;
     }
 
+    #[cfg(feature = "cli")]
     pub fn set_full(&self, is_full: bool) {
         self.state().is_full = is_full;
     }
 
+    #[cfg(feature = "cli")]
     pub fn backup(&self) -> Tables {
         self.state().tables.clone()
     }
 
+    /// Takes the last byte off the longest file, as an operator's `DELETE` would.
+    #[cfg(feature = "cli")]
+    pub fn lose_chunk(&self) {
+        let mut state = self.state();
+        let (row, _, bytes) = state.tables.files.values_mut().max_by_key(|(row, ..)| row.len).unwrap();
+        row.len -= 1;
+        bytes.pop();
+    }
+
+    #[cfg(feature = "cli")]
     pub fn restore(&self, backup: Tables) {
         self.state().tables = backup;
     }
@@ -238,6 +250,7 @@ impl Tables {
 
     fn apply(&mut self, batch: Batch, position: Position) {
         self.unlinked = if batch.unlinks { position } else { self.unlinked };
+        self.lease.iter_mut().for_each(|lease| lease.total_len = batch.total_len);
         self.files.retain(|id, _| !batch.removed.contains(id));
         for row in batch.files {
             let mut bytes = self.files.remove(&row.id).map_or(Vec::new(), |(.., bytes)| bytes);

@@ -67,6 +67,18 @@ impl Standby {
 
     pub fn send(&mut self, cx: &mut Context) {
         self.step = self.next(cx).1;
+        if self.step == Step::Acquire
+            && cx.cache.origin.is_some()
+            && self.replica.has_lost_files(&mut cx.cache)
+        {
+            log::warn!(
+                "files have gone from {}: fetching the cache again",
+                cx.cache.disk.directory().display()
+            );
+            cx.cache.origin = None;
+            cx.cache.dirty.extend(std::mem::take(&mut self.replica).files.into_keys());
+            self.step = Step::Poll;
+        }
         let (token, duration) = (cx.options.token, cx.options.lease);
         match (self.step, &self.seen) {
             (Step::Open, _) => cx.send(Request::Open),
@@ -148,6 +160,10 @@ impl Standby {
             }
             _ => {
                 cx.check_history(&snapshot)?;
+                let (found, committed) = (self.replica.total_len(&snapshot), snapshot.lease.total_len);
+                if found != committed {
+                    return Err(cx.damage(found, committed));
+                }
                 if let Err(error) = self.replica.apply(&mut cx.cache, &snapshot) {
                     return self.fail(cx, cx.cache.failure("write to")(error).to_string());
                 }

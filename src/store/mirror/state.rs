@@ -35,10 +35,11 @@ impl State {
             // The directory becomes the new store's cache only when the copy is complete.
             #[cfg(feature = "cli")]
             Purpose::Push => cache.origin = None,
-            _ if cache.origin.is_none() && !cache.list()?.is_empty() => {
+            purpose if cache.origin.is_none() && !cache.list()?.is_empty() => {
+                let push = "copy it to the database with `wireloop store push`, or ";
+                let advice = if purpose == Purpose::Serve { push } else { "" };
                 return Err(StoreError::Database(format!(
-                    "{} holds a store of its own, and is not a cache; copy it to the database with `wireloop store \
-                     push`, or name an empty directory",
+                    "{} holds a store of its own, and is not a cache; {advice}name an empty directory",
                     cache.disk.directory().display()
                 )));
             }

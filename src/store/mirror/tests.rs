@@ -97,6 +97,30 @@ fn a_database_that_has_lost_commits_stops_the_master_and_changes_neither_side() 
 }
 
 #[test]
+fn a_database_that_has_lost_a_chunk_is_refused_and_the_cache_is_kept() {
+    let (database, cache) = (SimulatedDatabase::new(0), empty());
+    store(&mut lead(&database, &cache).unwrap().1, 1);
+    database.lose_chunk();
+    let before = cache.files();
+    assert!(refusal(lead(&database, &cache)).contains("is damaged"));
+    assert!(refusal(lead(&database, &empty())).contains("is damaged"));
+    assert!(before == cache.files());
+}
+
+#[test]
+fn a_standby_whose_files_were_removed_fetches_them_before_it_takes_over() {
+    let (database, mut cache) = (SimulatedDatabase::new(0), empty());
+    let (master, mut journal) = lead(&database, &empty()).unwrap();
+    store(&mut journal, 1);
+    let standby = start(&database, &cache, Purpose::Serve).unwrap();
+    run(&database, &[&master, &standby], 1000).unwrap();
+    cache.list().unwrap().into_iter().for_each(|name| cache.remove(name).unwrap());
+    master.release();
+    run(&database, &[&standby], 1000).unwrap();
+    assert_eq!(ids(&Journal::simulate_mirrored(&standby, AMPLE, 16_384).unwrap()), [1]);
+}
+
+#[test]
 fn a_cache_of_another_store_and_an_ordinary_data_directory_are_refused_and_kept() {
     let (database, other, cache, plain) =
         (SimulatedDatabase::new(0), SimulatedDatabase::new(1), empty(), empty());

@@ -118,6 +118,28 @@ class Database(Case):
         self.wireloop("store", "push", master.data, "--store", f"{master.store}?group=rescued")
         self.assertEqual(self.receive(self.master(f"{master.store}?group=rescued").url), ["one", "two"])
 
+    def test_tables_that_lack_rows_are_refused_and_nothing_is_overwritten(self):
+        master = self.master()
+        self.wireloop("send", "--url", master.url, "q", "one")
+        master.process.kill()
+        master.process.wait()
+        self.database.sql("TRUNCATE wireloop_chunks")
+        self.assertIn("is damaged", self.refusal(master.store, master.data))
+        self.database.sql("DROP TABLE wireloop_lease, wireloop_epochs")
+        self.assertIn("without its table", self.refusal(master.store))
+        self.wireloop("store", "push", master.data, "--store", f"{master.store}?group=rescued")
+        self.assertEqual(self.receive(self.master(f"{master.store}?group=rescued").url), ["one"])
+
+    def test_a_damaged_cache_is_fetched_again(self):
+        master = self.master()
+        self.wireloop("send", "--url", master.url, "q", "unharmed")
+        master.stop()
+        for journal in master.data.glob("*.journal"):
+            journal.write_bytes(journal.read_bytes().replace(b"unharmed", b"DAMAGED!"))
+        master.start()
+        self.assertEqual(self.receive(f"failover:({master.url})?maxReconnectDelay=20"), ["unharmed"])
+        self.assertIn("fetched again", master.log.read_text())
+
     def test_a_directory_of_the_first_release_goes_in_and_comes_out_whole(self):
         source, target, url = self.root / "source", self.root / "target", self.database.url
         shutil.copytree(Path(__file__).parents[2] / "data/format-1", source)

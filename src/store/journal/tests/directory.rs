@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::*;
+#[cfg(feature = "cli")]
 use crate::store::journal::fuzz::{self, SEGMENT_LEN};
 
 fn write_out(disk: &SimulatedDisk, directory: &Path) {
