@@ -33,6 +33,8 @@ mod config;
 #[doc(hidden)]
 pub mod fuzz;
 mod hooks;
+#[cfg(any(feature = "network", feature = "postgres"))]
+mod lookup;
 mod message;
 mod openwire;
 #[cfg(feature = "postgres")]

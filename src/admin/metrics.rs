@@ -4,6 +4,8 @@ use super::destination::kind_name;
 use super::group::Group;
 use super::job::{Budget, Job, Step, after_survey};
 use crate::broker::Broker;
+#[cfg(feature = "network")]
+use crate::broker::manage::BridgeView;
 use crate::broker::manage::{BrokerView, DestinationView, Listed, SubscriptionView, Walk};
 use crate::command::Destination;
 
@@ -63,6 +65,19 @@ const SUBSCRIPTION: &[Family<SubscriptionView>] = &[
     ("subscription_active", "1 while a durable subscription has its consumer", |view| view.is_active.into()),
 ];
 
+#[cfg(feature = "network")]
+const BRIDGE: &[Family<BridgeView>] = &[
+    ("bridge_up", "1 while a bridge is connected", |view| (view.state == "up").into()),
+    ("bridge_demand", "Subscriptions that stand for the peer's consumers", |view| view.demand),
+    ("bridge_held_back_demand", "Those of them that wait after a refusal", |view| view.held_back),
+    ("bridge_in_flight_messages", "Messages that the peer has yet to confirm", |view| view.in_flight),
+    ("bridge_forwarded_messages_total", "Messages that the peer has confirmed", |view| {
+        view.counters.forwarded
+    }),
+    ("bridge_received_messages_total", "Messages that the peer has sent", |view| view.counters.received),
+    ("bridge_refused_messages_total", "Sends that the peer has refused", |view| view.counters.refused),
+];
+
 const GROUP: &[Family<Group>] = &[
     ("epoch", "How often a broker has become the master of the database", |group| group.epoch),
     ("replication_lag_bytes", "What a standby has yet to fetch, or a master to commit", |group| {
@@ -92,6 +107,8 @@ fn write(view: BrokerView, role: Vec<u8>) -> Job {
     let mut view = Some(view);
     let mut destinations = Passes { families: DESTINATION, walk: None, label: label_destination };
     let mut subscriptions = Passes { families: SUBSCRIPTION, walk: None, label: label_subscription };
+    #[cfg(feature = "network")]
+    let mut bridges = Passes { families: BRIDGE, walk: None, label: label_bridge };
     Box::new(move |broker, out| {
         if let Some(view) = view.take() {
             put_broker(&view, out);
@@ -100,6 +117,8 @@ fn write(view: BrokerView, role: Vec<u8>) -> Job {
         let mut budget = Budget::new();
         let is_done =
             destinations.write(broker, out, &mut budget) && subscriptions.write(broker, out, &mut budget);
+        #[cfg(feature = "network")]
+        let is_done = is_done && bridges.write(broker, out, &mut budget);
         Ok(if is_done { Step::Done } else { Step::More })
     })
 }
@@ -165,6 +184,14 @@ fn label_subscription(view: &SubscriptionView) -> Option<String> {
     let (client_id, name, topic) =
         (view.client_id.to_str(), view.name.to_str(), view.destination.name().to_str());
     Some(labels([("client_id", &client_id), ("subscription", &name), ("destination", &topic)]))
+}
+
+/// A dialled bridge is known by its address, and one that the peer has dialled by the peer's name.
+#[cfg(feature = "network")]
+fn label_bridge(view: &BridgeView) -> Option<String> {
+    let (direction, peer) =
+        if view.is_outbound { ("outbound", &view.address) } else { ("inbound", view.peer.as_ref()?) };
+    Some(labels([("bridge", &view.name.to_str()), ("direction", direction), ("peer", &peer.to_str())]))
 }
 
 fn labels<const N: usize>(labels: [(&str, &str); N]) -> String {

@@ -61,6 +61,8 @@ impl Route {
             ["api", "destinations"] => read(Read::Listing(listing::start::<DestinationView>)),
             ["api", "producers"] => read(Read::Listing(listing::start::<ProducerView>)),
             ["api", "consumers"] => read(Read::Listing(listing::start::<ConsumerView>)),
+            #[cfg(feature = "network")]
+            ["api", "bridges"] => read(Read::Listing(listing::start::<crate::broker::manage::BridgeView>)),
             ["api", "connections"] => read(Read::Listing(listing::start::<ConnectionView>)),
             ["api", "connections", id] => change("DELETE", Change::CloseConnection(percent_decode(id)?)),
             ["api", "subscriptions"] if method == "GET" => {

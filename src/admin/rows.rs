@@ -185,3 +185,29 @@ impl Row for SubscriptionView {
         filter.admits(Some(&self.destination))
     }
 }
+
+#[cfg(feature = "network")]
+impl Row for crate::broker::manage::BridgeView {
+    const COLUMNS: &[Column<Self>] = &[
+        ("name", |row| text(&row.name)),
+        ("peer", |row| text(&row.peer)),
+        ("address", |row| text(&row.address)),
+        ("outbound", |row| Cell::Flag(row.is_outbound)),
+        ("duplex", |row| Cell::Flag(row.is_duplex)),
+        ("state", |row| Cell::Text(row.state.into())),
+        ("since", |row| Cell::Number(row.since)),
+        ("error", |row| text(&row.error)),
+        ("demand", |row| count(row.demand)),
+        ("held_back", |row| count(row.held_back)),
+        ("in_flight", |row| count(row.in_flight)),
+        ("forwarded", |row| count(row.counters.forwarded)),
+        ("received", |row| count(row.counters.received)),
+        ("refused", |row| count(row.counters.refused)),
+    ];
+    const SEARCHED: &[&str] = &["name", "peer", "address"];
+    const FILTERS: &[&str] = &[];
+
+    fn passes(&self, _: &Filter, _: &Broker) -> bool {
+        true
+    }
+}

@@ -68,6 +68,8 @@ impl Broker {
     #[inline(never)]
     fn handle_any(&mut self, peer: PeerId, command: Command) {
         self.commands_handled += 1;
+        #[cfg(feature = "network")]
+        let Some(command) = self.screen(peer, command) else { return self.yield_if_spent(peer) };
         let Some(client) = self.clients.get(peer) else { return };
         let must_wait = client.parked().is_some_and(|parked| parked.holds_up(&command));
         // An ack that wants no answer adds next to nothing, and its consumer must not wait for the producers' syncs.
@@ -140,6 +142,8 @@ impl Broker {
     fn apply_before_login(&mut self, peer: PeerId, command: Command) -> Result<Reply, Failure> {
         match (command, self.clients[peer].refusal()) {
             (Command::ConnectionInfo(info), None) => self.log_in(peer, info),
+            #[cfg(feature = "network")]
+            (Command::BrokerInfo(hello), None) if hello.network_connection => self.take_hello(peer, &hello),
             // A client that was refused still closes in the usual way.
             (Command::RemoveInfo(_), _) => Ok(Reply::Done),
             (command, _) => self.apply_at_any_time(peer, command),
@@ -162,8 +166,13 @@ impl Broker {
                 self.close_peer(peer, Closing::Finished);
                 return Ok(Reply::Later);
             }
-            Command::BrokerInfo(_) | Command::BrokerSubscriptionInfo(_) => {
-                "Networks of brokers are not supported".into()
+            Command::BrokerInfo(_) | Command::BrokerSubscriptionInfo(_)
+                if self.clients[peer].refusal().is_none() =>
+            {
+                match cfg!(feature = "network") {
+                    true => "A bridge must begin with BrokerInfo, as a network connection".into(),
+                    false => "Bridges need wireloop's feature `network`, which this build lacks".into(),
+                }
             }
             _ if !self.clients[peer].is_logged_in() => {
                 let early =
@@ -251,6 +260,8 @@ impl Broker {
             }
             Ok(Reply::Done) => Response { header, correlation_id }.into(),
             Ok(Reply::Vote(result)) => IntegerResponse { header, correlation_id, result }.into(),
+            #[cfg(feature = "network")]
+            Ok(Reply::Duplicate) => IntegerResponse { header, correlation_id, result: 1 }.into(),
             Ok(Reply::InDoubt(ids)) => {
                 let data = ids.into_iter().map(|id| Some(Command::Id(ObjectId::Transaction(id))));
                 DataArrayResponse { header, correlation_id, data: Some(data.collect()) }.into()

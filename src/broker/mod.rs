@@ -19,6 +19,8 @@ mod host;
 mod large_messages;
 pub mod manage;
 mod memory;
+#[cfg(feature = "network")]
+mod network;
 mod peer;
 #[cfg(test)]
 pub mod probe;
@@ -39,6 +41,8 @@ pub use client::{DenialLog, Login, Logins};
 #[cfg(test)]
 pub use fast_path::assert_no_drift;
 pub use host::{AwaitedRoom, Handled};
+#[cfg(feature = "network")]
+pub use network::{Dial, links_of};
 pub use peer::{Closing, Flow, LARGE_DELIVERY_LEN, OutputSink, PeerId, PeerInfo};
 
 use self::tasks::Task;
@@ -90,6 +94,8 @@ pub struct Broker {
     system_producer: advisory::SystemProducer,
     replays: advisory::Replays,
     statistics: manage::StatisticsRequests,
+    #[cfg(feature = "network")]
+    network: network::Network,
 }
 
 impl Broker {
@@ -113,6 +119,13 @@ impl Broker {
             match task {
                 Task::Dispatch(backlog) => self.resume_dispatch(backlog),
                 Task::StartDispatch(backlog) => self.start_dispatch(backlog),
+                Task::Replay(backlog) => self.begin_replay(backlog),
+                #[cfg(feature = "network")]
+                Task::Dial(link) => self.redial(link),
+                #[cfg(feature = "network")]
+                Task::Greet(peer) => self.time_out_greeting(peer),
+                #[cfg(feature = "network")]
+                Task::Demand(peer, demand) => self.tend_demand(peer, demand),
                 Task::CheckPace(consumer) => self.check_pace(consumer),
                 Task::Unsubscribe(backlog) => self.remove_abandoned(backlog),
                 Task::Browse(consumer) => self.wake(consumer),
@@ -143,6 +156,8 @@ impl Broker {
             || self.budget.has_yielded()
             || !self.consumer_steps.is_empty()
             || !self.replays.is_empty();
+        #[cfg(feature = "network")]
+        let has_work = has_work || self.network.has_dials();
         if has_output || has_work || !self.statistics.is_empty() {
             return Some(self.now);
         }

@@ -53,6 +53,12 @@ pub trait OutputSink {
         let is_congested = deliveries.any(|delivery| self.deliver(to, delivery) == Flow::Congested);
         if is_congested { Flow::Congested } else { Flow::Open }
     }
+    /// Sends a message as a producer would. Fails with the peer's frame size limit, if the message does not fit that.
+    #[cfg(feature = "network")]
+    fn forward(&mut self, to: PeerId, message: &Message) -> Result<Flow, usize> {
+        self.send(to, message.clone().into());
+        Ok(Flow::Open)
+    }
     /// Whether a large message may be delivered now. If not, deliveries to the peer pause until `Broker::decongest`.
     /// `is_ahead` says that the consumer has not acknowledged all of its earlier messages.
     fn admits_large(&mut self, _to: PeerId, _message: &Message, _is_ahead: bool) -> bool {

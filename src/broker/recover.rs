@@ -66,7 +66,11 @@ impl Broker {
             transactions: Default::default(),
             scheduler: Default::default(),
             statistics: Default::default(),
+            #[cfg(feature = "network")]
+            network: Default::default(),
         };
+        #[cfg(feature = "network")]
+        broker.open_links();
         broker.recover(recovered)?;
         Ok(broker)
     }

@@ -14,6 +14,17 @@ pub enum Task {
     Dispatch(BacklogKey),
     /// Ends a queue's wait for more consumers.
     StartDispatch(BacklogKey),
+    /// Offers a queue's messages to bridges again, because a nearer consumer has left.
+    Replay(BacklogKey),
+    /// Dials a link again.
+    #[cfg(feature = "network")]
+    Dial(usize),
+    /// Closes a dialled peer that has not accepted the bridge.
+    #[cfg(feature = "network")]
+    Greet(PeerId),
+    /// Opens or closes one demand of a bridge.
+    #[cfg(feature = "network")]
+    Demand(PeerId, i64),
     /// Aborts a consumer if it has been slow for too long.
     CheckPace(ConsumerKey),
     /// Removes a durable subscription that has had no consumer for too long.

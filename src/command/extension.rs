@@ -1,6 +1,8 @@
-//! What the pull model adds to OpenWire. The format has no room for new commands, so these ride in
+//! What the pull model and `wireloop move` add to OpenWire. The format has no room for new commands, so these ride in
 //! fields that stock clients leave unset. Only wireloop understands them.
 
+#[cfg(feature = "network")]
+use super::{BrokerId, Message};
 use super::{ConsumerId, ConsumerInfo, ControlCommand, Destination, DestinationInfo, MessagePull, Text};
 
 const POSITION_MARKER: &str = "wireloop:position";
@@ -59,5 +61,42 @@ impl ControlCommand {
         let command = self.command.as_ref()?.to_str();
         let (consumer, missed) = command.strip_prefix(GAP_MARKER)?.split_once(':')?;
         Some((consumer.parse().ok()?, missed.parse().ok()?))
+    }
+}
+
+#[cfg(feature = "network")]
+impl Message {
+    const SUBSCRIPTION_MARKER: &[u8] = b"wireloop:subscription:";
+
+    /// Prepares a delivered message to be sent on to another broker. The first broker of its path leaves its own
+    /// sequence in `arrival`, which ActiveMQ carries and never uses.
+    pub fn leave(&mut self, broker: &BrokerId) {
+        if self.broker_path.iter().flatten().next().is_none() {
+            self.arrival = self.broker_sequence();
+        }
+        self.broker_path =
+            Some(self.broker_path.iter().flatten().cloned().chain([Some(broker.clone())]).collect());
+        self.original_transaction_id = self.original_transaction_id.take().or(self.transaction_id.take());
+        (self.transaction_id, self.target_consumer_id) = (None, None);
+    }
+
+    /// Returns the sequence that the message had at this broker, if that is where it was first published.
+    pub fn sequence_at_origin(&self, broker: &BrokerId) -> Option<i64> {
+        (self.broker_path.as_ref()?.first()?.as_ref() == Some(broker)).then_some(self.arrival)
+    }
+
+    /// Returns the `target_consumer_id` that addresses a topic's message to one durable subscription.
+    #[cfg(feature = "cli")]
+    pub fn subscription_target(client_id: &Text, name: &Text) -> ConsumerId {
+        let text = [Self::SUBSCRIPTION_MARKER, client_id.as_bytes(), name.as_bytes()].concat();
+        super::ConnectionId::new(Text::from_wire(&text)).consumer(0, client_id.len() as i64)
+    }
+
+    /// Removes that address, and returns its client id and name.
+    pub fn take_subscription(&mut self) -> Option<(Text, Text)> {
+        let target = self.target_consumer_id.take()?;
+        let names = target.connection().as_bytes().strip_prefix(Self::SUBSCRIPTION_MARKER)?;
+        let (client_id, name) = names.split_at_checked(target.value().try_into().ok()?)?;
+        Some((Text::from_wire(client_id), Text::from_wire(name)))
     }
 }

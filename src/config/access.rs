@@ -14,6 +14,10 @@ pub const ANONYMOUS: &str = "anonymous";
 #[cfg(feature = "admin")]
 pub const ADMINS: &str = "admins";
 
+/// The group that may act as a bridge, and so send messages under the ids and the users of others.
+#[cfg(feature = "network")]
+pub const BRIDGES: &str = "bridges";
+
 /// What a permission grants on a destination, as in ActiveMQ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

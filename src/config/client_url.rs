@@ -9,7 +9,7 @@ use super::key::Key;
 use super::listener::{Protocol, SCHEMES, socket_buffer_size};
 use super::uri::{self, Address, Options, Uri};
 use super::value::{
-    attempts, buffer_size, duration, multiplier, optional, prefetch, switch, timeout, within,
+    attempts, buffer_size, duration, multiplier, optional, prefetch, switch, text, timeout, within,
 };
 use super::{ClientRedelivery, SettingsError};
 
@@ -267,10 +267,6 @@ impl ClientUrl {
     fn retry(&mut self, edit: impl FnOnce(&mut Failover)) -> Result<(), String> {
         self.failover.as_mut().map(edit).ok_or_else(|| "this is an option of failover:(…) URLs".into())
     }
-}
-
-fn text<T: for<'a> From<&'a str>>(text: &str) -> Result<Option<T>, String> {
-    if text.is_empty() { Err("expected a value".into()) } else { Ok(Some(text.into())) }
 }
 
 impl FromStr for ClientUrl {

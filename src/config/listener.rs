@@ -70,6 +70,8 @@ pub struct ListenerUri {
     /// The allowed origins, in lower case and without a final slash. `*` allows any.
     pub allowed_origins: Vec<String>,
     pub discovery: Option<Discovery>,
+    #[cfg(feature = "network")]
+    pub cluster: super::ClusterUpdates,
     pub warnings: Vec<String>,
 }
 
@@ -129,6 +131,16 @@ pub(super) const OPTIONS: Options<ListenerUri> = Options {
         Key("enabledCipherSuites", |l, v| items(v).map(|v| l.cipher_suites = v)),
         Key("allowedOrigins allowedOrigin", |l, v| origins(v).map(|v| l.allowed_origins.extend(v))),
         Key("discoveryUri discovery", ListenerUri::announce_at),
+        #[cfg(feature = "network")]
+        Key("updateClusterClients", |l, v| switch(v).map(|v| l.cluster.is_on = v)),
+        #[cfg(feature = "network")]
+        Key("updateClusterClientsOnRemove", |l, v| switch(v).map(|v| l.cluster.on_remove = v)),
+        #[cfg(feature = "network")]
+        Key("rebalanceClusterClients", |l, v| switch(v).map(|v| l.cluster.rebalances = v)),
+        #[cfg(feature = "network")]
+        Key("updateClusterFilter", |l, v| l.cluster.set_filter(v)),
+        #[cfg(feature = "network")]
+        Key("publishedAddress", |l, v| l.cluster.publish_as(v)),
     ],
     ignored: "useQueueForAccept dynamicManagement logWriterName startLogging jmxPort daemon stackSize
         joinOnStop ioBufferSize closeAsync useLocalHost diffServ typeOfService trafficClass threadName
@@ -181,6 +193,8 @@ impl ListenerUri {
             cipher_suites: Vec::new(),
             allowed_origins: Vec::new(),
             discovery: None,
+            #[cfg(feature = "network")]
+            cluster: Default::default(),
             warnings: Vec::new(),
         }
     }
@@ -190,7 +204,7 @@ impl ListenerUri {
         self.so_write_timeout.or(self.status_monitor.then_some(STATUS_MONITOR_TIMEOUT))
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
         let uri = Uri::split(text);
         let Some(scheme) = SCHEMES.into_iter().find(|scheme| scheme.0 == uri.scheme) else {
             return Err(match uri.scheme.split('+').next().unwrap_or_default() {

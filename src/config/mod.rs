@@ -5,6 +5,8 @@
 
 mod access;
 mod client_url;
+#[cfg(feature = "network")]
+mod cluster;
 mod discovery;
 #[cfg(feature = "cli")]
 mod environment;
@@ -15,13 +17,21 @@ mod hooks;
 mod key;
 mod limits;
 mod listener;
+#[cfg(feature = "network")]
+mod network;
+#[cfg(feature = "network")]
+mod network_uri;
 mod options;
 mod password;
 mod policies;
 mod policy;
 mod policy_keys;
+#[cfg(feature = "network")]
+pub mod properties;
 mod redelivery;
 mod routing;
+#[cfg(any(feature = "network", feature = "postgres"))]
+mod secret;
 mod settings;
 #[cfg(feature = "postgres")]
 mod store_url;
@@ -49,6 +59,8 @@ pub use policy::*;
 pub use policy_keys::SHARED_DEAD_LETTER_QUEUE;
 pub use redelivery::ClientRedelivery;
 pub use routing::{Composite, VirtualTopic};
+#[cfg(any(feature = "network", feature = "postgres"))]
+pub use secret::Secret;
 #[cfg(feature = "admin")]
 pub use settings::Admin;
 #[cfg(feature = "tls")]
@@ -70,6 +82,14 @@ pub use {
     value::{
         duration as parse_duration, pattern as parse_pattern, size as parse_size, switch as parse_switch,
     },
+};
+
+#[cfg(feature = "network")]
+pub use {
+    access::BRIDGES,
+    cluster::ClusterUpdates,
+    network::{Connector, HOPS_MAX},
+    network_uri::Remote,
 };
 
 /// Looks up an environment variable.

@@ -45,6 +45,8 @@ pub struct Settings {
     /// With a database, the directory of `storage` is only its cache.
     #[cfg(feature = "postgres")]
     pub(crate) store: Option<super::StoreUrl>,
+    #[cfg(feature = "network")]
+    pub(crate) connectors: Vec<super::Connector>,
     pub(crate) tls: Option<Tls>,
     pub(crate) limits: Limits,
     pub(crate) options: Options,
@@ -119,6 +121,8 @@ impl Default for Settings {
             storage: Storage::Directory("wireloop-data".into()),
             #[cfg(feature = "postgres")]
             store: None,
+            #[cfg(feature = "network")]
+            connectors: Vec::new(),
             tls: None,
             limits: Limits::default(),
             options: Options::default(),
@@ -174,6 +178,37 @@ impl Settings {
     ) -> Result<Self, SettingsError> {
         self.store = Some(super::StoreUrl::parse(url, &environment)?);
         Ok(self)
+    }
+
+    /// Keeps a bridge to other brokers, with any keys of `[[network]]`, as in
+    /// `network("static:(tcp://b:61616)", [("duplex", "true")])`. It needs the feature `network`.
+    #[cfg(feature = "network")]
+    pub fn network<'a>(
+        mut self,
+        uri: &'a str,
+        keys: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, SettingsError> {
+        let entries: Vec<_> = [("uri", uri)].into_iter().chain(keys).collect();
+        let connector = super::Connector::of(&entries).map_err(|(_, problem)| SettingsError::new(problem))?;
+        self.add_connector(connector).map_err(SettingsError::new)?;
+        Ok(self)
+    }
+
+    /// A bridge is known by its connector's name and its address, so no two may have both the same.
+    #[cfg(feature = "network")]
+    pub(super) fn add_connector(&mut self, connector: super::Connector) -> Result<(), String> {
+        let namesakes =
+            self.connectors.iter().chain([&connector]).filter(|other| other.name == connector.name);
+        let mut seen = std::collections::BTreeSet::new();
+        for remote in namesakes.flat_map(|it| it.uri.links.iter().flatten()).map(ToString::to_string) {
+            if let Some(remote) = seen.replace(remote) {
+                return Err(format!(
+                    "there is a bridge to {remote} already; a second one needs another `name`"
+                ));
+            }
+        }
+        self.connectors.push(connector);
+        Ok(())
     }
 
     /// Keeps nothing on disk, so every message ends with the broker.
@@ -345,6 +380,11 @@ impl Settings {
         warnings.extend(
             self.store.iter().flat_map(|url| &url.warnings).map(|warning| format!("store: {warning}")),
         );
+        #[cfg(feature = "network")]
+        for connector in &self.connectors {
+            let texts = connector.warnings.iter().chain(&connector.uri.warnings);
+            warnings.extend(texts.map(|warning| format!("network {}: {warning}", connector.name)));
+        }
         if !self.access.subjects.is_empty() && self.listen.iter().all(|it| it.client_auth == ClientAuth::None)
         {
             let text =
@@ -363,6 +403,7 @@ impl Settings {
             ("broker_name", self.broker_name != new.broker_name),
             ("data or persistent", self.storage != new.storage),
             ("store", self.store != new.store),
+            ("network", self.connectors != new.connectors),
             ("queues or topics", self.destinations != new.destinations),
             ("the options of the whole broker", self.options != new.options),
             ("limits", self.limits != new.limits || self.policies.defaults != new.policies.defaults),

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::key::Key;
 use super::uri::{Address, Options, without_prefix};
-use super::{SettingsError, value};
+use super::{Secret, SettingsError, value};
 
 const PORT: u16 = 5432;
 /// The directory of the server's socket on Debian, Red Hat and in the official image.
@@ -37,15 +37,6 @@ pub struct StoreUrl {
     pub group: Option<String>,
     pub lease: Duration,
     pub warnings: Vec<String>,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
-    }
 }
 
 /// Each mode demands more than the one before.

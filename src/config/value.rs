@@ -17,6 +17,10 @@ pub fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
+pub fn text<T: for<'a> From<&'a str>>(text: &str) -> Result<Option<T>, String> {
+    if text.is_empty() { Err("expected a value".into()) } else { Ok(Some(text.into())) }
+}
+
 pub fn within<T>(text: &str, range: RangeInclusive<T>) -> Result<T, String>
 where
     T: std::str::FromStr + PartialOrd + Display,

@@ -1,11 +1,9 @@
 //! Runs queries on whichever of the URL's hosts is the primary, and connects again after a failure.
 
 use std::collections::VecDeque;
-use std::io;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mio::{Registry, Waker};
@@ -15,6 +13,7 @@ use rustls::pki_types::ServerName;
 use super::session::{Failure, Query, Row, Session};
 use super::stream::Stream;
 use crate::config::{Address, StoreUrl};
+use crate::lookup::Lookup;
 
 /// What all connections to one database share.
 pub struct Target {
@@ -23,8 +22,6 @@ pub struct Target {
     pub registry: Registry,
     pub waker: Arc<Waker>,
 }
-
-type Lookup = mpsc::Receiver<io::Result<Vec<SocketAddr>>>;
 
 enum Link {
     Closed,
@@ -141,10 +138,10 @@ impl Connection {
             self.link = self.dial(host, target)?;
         }
         if matches!(self.link, Link::Resolving)
-            && let Some(found) = self.lookups[self.host].as_ref().and_then(|lookup| lookup.try_recv().ok())
+            && let Some(found) = self.lookups[self.host].as_ref().and_then(Lookup::outcome)
         {
             self.lookups[self.host] = None;
-            self.addresses = found.map_err(|error| Failure::new(format!("no such host ({error})")))?.into();
+            self.addresses = found.map_err(|error| Failure::new(error.to_string()))?.into();
             self.link = self.dial(host, target)?;
         }
         if let Link::Open(session) = &mut self.link {
@@ -174,7 +171,8 @@ impl Connection {
         let literal = host.parse().ok().map(|ip: IpAddr| SocketAddr::new(ip, *port));
         let Some(address) = self.addresses.pop_front().or(literal) else {
             if self.lookups[self.host].is_none() {
-                self.lookups[self.host] = Some(look_up((host.clone(), *port), target.waker.clone())?);
+                let waker = target.waker.clone();
+                self.lookups[self.host] = Some(Lookup::start(host.clone(), *port, move || _ = waker.wake())?);
             }
             return Ok(Link::Resolving);
         };
@@ -182,15 +180,4 @@ impl Connection {
         let tls = target.tls.clone().map(|config| (config, name));
         Ok(Link::Open(Box::new(Session::new(Stream::tcp(address, &target.registry)?, tls))))
     }
-}
-
-/// The system's resolver blocks, so it gets a thread that does nothing else.
-fn look_up(name: (String, u16), waker: Arc<Waker>) -> io::Result<Lookup> {
-    let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().name("wireloop-lookup".into()).spawn(move || {
-        // Nobody listens any more if the broker has stopped.
-        let _ = sender.send(name.to_socket_addrs().map(Vec::from_iter));
-        let _ = waker.wake();
-    })?;
-    Ok(receiver)
 }

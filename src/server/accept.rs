@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use mio::Interest;
-use mio::net::{TcpListener, TcpStream};
+use mio::net::TcpListener;
 use rustix::process::{Resource, getrlimit};
 
 use super::Server;
@@ -13,6 +13,7 @@ use super::connection::Connection;
 use super::peers::{PEERS_MAX, Peer, peer_token};
 use super::protocol::{OpenWire, Protocol, Stomp};
 use super::service::Service;
+use super::transport::Transport;
 
 const ACCEPTS_PER_TURN_MAX: usize = 128;
 /// Freeing a descriptor raises no event, so a listener that ran out of them tries again after this long.
@@ -50,8 +51,9 @@ impl Server {
                 listener.is_failing = false;
                 // A dual-stack socket shows its IPv4 peers as mapped addresses.
                 let peer_address = SocketAddr::new(peer_address.ip().to_canonical(), peer_address.port());
-                if let Err(cause) =
-                    self.check_room(number).and_then(|()| self.open(number, stream, peer_address))
+                let transport =
+                    self.check_room(number).and_then(|()| self.peers.cx.listeners[number].transport(stream));
+                if let Err(cause) = transport.and_then(|transport| self.open(number, transport, peer_address))
                 {
                     self.peers.cx.log_failure(format_args!("refused {peer_address} on {url}: {cause}"));
                 }
@@ -93,16 +95,20 @@ impl Server {
         Err(io::Error::other(cause))
     }
 
-    fn open(&mut self, number: usize, mut stream: TcpStream, peer_address: SocketAddr) -> io::Result<()> {
+    pub(super) fn open(
+        &mut self,
+        number: usize,
+        mut transport: Transport,
+        peer_address: SocketAddr,
+    ) -> io::Result<()> {
         let id = self.peers.next_id();
         self.poll.registry().register(
-            &mut stream,
+            &mut transport.socket.stream,
             peer_token(id),
             Interest::READABLE | Interest::WRITABLE,
         )?;
         let cx = &mut self.peers.cx;
         let listener = &cx.listeners[number];
-        let mut transport = listener.transport(stream)?;
         let protocol = match &listener.service {
             Service::OpenWire(settings) => {
                 transport.output = cx.output.lend();
@@ -115,7 +121,7 @@ impl Server {
                 Protocol::Http
             }
         };
-        log::debug!("accepted {peer_address} on {}", listener.url);
+        log::debug!("connected to {peer_address} on {}", listener.url);
         let connection = Connection::new(id, number, peer_address, transport, protocol, cx);
         self.peers.insert(Peer::Remote(connection));
         Ok(())

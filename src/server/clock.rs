@@ -98,6 +98,9 @@ pub enum Timer {
     Accept,
     Announce(usize),
     FailureLog,
+    /// The addresses of a broker to dial may have been found.
+    #[cfg(feature = "network")]
+    Lookup(usize),
     /// The buffers are over their budget.
     Sweep,
     /// A suspended master has kept its last clients for long enough.

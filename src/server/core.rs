@@ -54,6 +54,13 @@ impl Core {
         }
     }
 
+    #[cfg(feature = "network")]
+    pub fn note_link_down(&mut self, link: usize, cause: &str) {
+        if let Some(broker) = self.broker.as_mut().or(self.suspended.as_mut()) {
+            broker.note_link_down(link, cause);
+        }
+    }
+
     /// Disconnects a peer that sends no more, and returns whether the broker still has answers for it. If so, the broker
     /// closes it after them.
     pub fn hang_up(&mut self, peer: PeerId) -> bool {

@@ -85,6 +85,8 @@ impl Server {
             sockets_max: sockets_max(),
             next_sweep: None,
             announcers: Vec::new(),
+            #[cfg(feature = "network")]
+            targets: Vec::new(),
             core: Core::default(),
             #[cfg(feature = "postgres")]
             failover: None,
@@ -93,6 +95,8 @@ impl Server {
             stage: Stage::Standby,
             settings,
         };
+        #[cfg(feature = "network")]
+        server.add_targets()?;
         // A standby on the same machine shares the admin address with the broker that it waits for.
         let admin_port = server.open_admin_port(Instant::now());
         #[cfg(feature = "postgres")]
@@ -194,6 +198,8 @@ impl Server {
             let configs: Vec<_> = configs.collect::<Result<_, _>>()?;
             listeners.iter_mut().zip(configs).for_each(|(listener, config)| listener.tls = config);
         }
+        #[cfg(all(feature = "network", feature = "tls"))]
+        self.reload_targets()?;
         if let Some(broker) = self.core.broker.as_mut().or(self.core.suspended.as_mut()) {
             broker.set_access(merged.access.clone());
         }
@@ -268,6 +274,8 @@ pub fn check_settings(settings: &Settings) -> Result<(), ServerError> {
         crate::postgres::configure_tls(url)
             .map_err(|cause| ServerErrorKind::Settings.because(format_args!("store: {cause}")))?;
     }
+    #[cfg(feature = "network")]
+    super::dialer::check_links(settings)?;
     let uses_websocket = settings.listen.iter().any(|uri| uri.protocol == crate::config::Protocol::WebSocket);
     let uses_tls =
         settings.listen.iter().any(|uri| uri.tls) || settings.admin.as_ref().is_some_and(|admin| admin.tls);

@@ -33,6 +33,8 @@ pub struct Listener {
     /// The configured URI, or `None` for the admin port.
     pub uri: Option<ListenerUri>,
     pub service: Service,
+    /// A listener for a link has no socket. It holds the settings of the connections that are dialled.
+    pub link: Option<usize>,
     pub connections: usize,
     pub is_ready: bool,
     /// True if the last accept failed, which has been logged.
@@ -47,18 +49,7 @@ impl Listener {
     pub fn bind(uri: &ListenerUri) -> io::Result<Self> {
         let socket = bind(&uri.address)?;
         // Accepted sockets inherit these options, which saves system calls on each.
-        socket.set_tcp_nodelay(uri.tcp_no_delay)?;
-        if uri.keep_alive {
-            socket.set_tcp_keepalive(&TCP_KEEPALIVE)?;
-        }
-        if let Some(size) = uri.socket_buffer_size {
-            socket.set_recv_buffer_size(size)?;
-            socket.set_send_buffer_size(size)?;
-        }
-        // A non-zero linger would make `close` block the loop, so the loop does that waiting itself.
-        if uri.so_linger == Some(Duration::ZERO) {
-            socket.set_linger(uri.so_linger)?;
-        }
+        configure(&socket, uri)?;
         let mut listener = Self::listen(socket, uri.backlog, uri.scheme, Service::of(uri))?;
         #[cfg(feature = "websocket")]
         if uri.protocol == crate::config::Protocol::WebSocket {
@@ -83,12 +74,27 @@ impl Listener {
         socket.set_nonblocking(true)?;
         let socket = TcpListener::from_std(socket.into());
         let address = socket.local_addr()?;
-        Ok(Self {
-            socket: Some(socket),
+        Ok(Self { socket: Some(socket), ..Self::new(address, format!("{scheme}://{address}"), service) })
+    }
+
+    #[cfg(feature = "network")]
+    pub fn for_link(link: usize, remote: &crate::config::Remote) -> Self {
+        let (address, uri) = ((Ipv4Addr::UNSPECIFIED, 0).into(), &remote.socket);
+        Self {
+            link: Some(link),
+            uri: Some(uri.clone()),
+            ..Self::new(address, remote.to_string(), Service::of(uri))
+        }
+    }
+
+    fn new(address: SocketAddr, url: String, service: Service) -> Self {
+        Self {
+            socket: None,
             address,
-            url: format!("{scheme}://{address}").into(),
+            url: url.into(),
             uri: None,
             service,
+            link: None,
             connections: 0,
             is_ready: false,
             is_failing: false,
@@ -96,7 +102,7 @@ impl Listener {
             tls: None,
             #[cfg(feature = "websocket")]
             origins: None,
-        })
+        }
     }
 
     pub fn transport(&self, stream: TcpStream) -> io::Result<Transport> {
@@ -135,6 +141,22 @@ impl Listener {
     pub fn linger_time(&self) -> Tick {
         self.uri.as_ref().and_then(|uri| uri.so_linger).filter(|time| !time.is_zero()).map_or(LINGER, ticks)
     }
+}
+
+pub fn configure(socket: &socket2::Socket, uri: &ListenerUri) -> io::Result<()> {
+    socket.set_tcp_nodelay(uri.tcp_no_delay)?;
+    if uri.keep_alive {
+        socket.set_tcp_keepalive(&TCP_KEEPALIVE)?;
+    }
+    if let Some(size) = uri.socket_buffer_size {
+        socket.set_recv_buffer_size(size)?;
+        socket.set_send_buffer_size(size)?;
+    }
+    // A non-zero linger would make `close` block the loop, so the loop does that waiting itself.
+    if uri.so_linger == Some(Duration::ZERO) {
+        socket.set_linger(uri.so_linger)?;
+    }
+    Ok(())
 }
 
 fn bind(address: &Address) -> io::Result<socket2::Socket> {

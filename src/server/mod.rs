@@ -10,6 +10,8 @@ mod clock;
 mod connection;
 mod context;
 mod core;
+#[cfg(feature = "network")]
+mod dialer;
 mod discovery;
 mod error;
 #[cfg(feature = "postgres")]
@@ -101,6 +103,8 @@ pub struct Server {
     sockets_max: usize,
     next_sweep: Option<clock::ActiveTime>,
     announcers: Vec<discovery::Announcer>,
+    #[cfg(feature = "network")]
+    targets: Vec<dialer::Target>,
     core: Core,
     #[cfg(feature = "postgres")]
     failover: Option<failover::Failover>,

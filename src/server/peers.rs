@@ -273,6 +273,15 @@ impl OutputSink for Peers {
         if is_congested { Flow::Congested } else { Flow::Open }
     }
 
+    #[cfg(feature = "network")]
+    fn forward(&mut self, to: PeerId, message: &Message) -> Result<Flow, usize> {
+        let is_congested = match self.connection(to) {
+            Some((connection, cx)) if connection.takes_deliveries() => connection.forward(message, cx)?,
+            _ => true,
+        };
+        Ok(if is_congested { Flow::Congested } else { Flow::Open })
+    }
+
     fn admits_large(&mut self, to: PeerId, message: &Message, is_ahead: bool) -> bool {
         self.connection(to).is_none_or(|(connection, cx)| connection.admits_large(message, is_ahead, cx))
     }

@@ -38,7 +38,7 @@ impl Server {
     pub(super) fn open_listeners(&mut self, retry_until: Instant) -> Result<(), ServerError> {
         for mut uri in self.settings.listen.clone() {
             // A port that was closed is opened again under the same number, even if the system has picked that.
-            let is_closed = |listener: &Listener| listener.socket.is_none();
+            let is_closed = |listener: &Listener| listener.socket.is_none() && listener.link.is_none();
             let closed = self.peers.cx.listeners.iter().position(is_closed);
             closed.into_iter().for_each(|at| uri.address.port = self.peers.cx.listeners[at].address.port());
             let listener = self.add_listener(&uri, closed, retry_until, || Listener::bind(&uri))?;
@@ -51,6 +51,8 @@ impl Server {
                 log::info!("announcing it at {} in the group {}", discovery.address, discovery.group);
             }
         }
+        #[cfg(feature = "network")]
+        self.publish_listeners();
         Ok(())
     }
 

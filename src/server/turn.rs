@@ -61,6 +61,8 @@ impl Server {
             verdicts.exchange(&self.settings.hooks, broker);
         }
         self.work_for_host();
+        #[cfg(feature = "network")]
+        self.dial();
         #[cfg(feature = "admin")]
         self.serve_admin();
 
@@ -193,6 +195,8 @@ impl Server {
                 Timer::FailureLog => self.peers.cx.failure_log.sum_up(now),
                 #[cfg(feature = "postgres")]
                 Timer::Suspension => self.drop_clients(|_| true),
+                #[cfg(feature = "network")]
+                Timer::Lookup(target) => self.await_lookup(target),
                 Timer::Sweep => self.sweep(),
                 Timer::TakeOver => self.try_to_take_over()?,
             }

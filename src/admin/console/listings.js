@@ -22,6 +22,7 @@ const STATES = {
   no_match: ["No selector matches", "bad"],
   group_busy: ["Group owner busy", "warn"],
   unacknowledged: ["Unacknowledged", "warn"],
+  bridge: ["Waiting for a bridge", "bad"],
 };
 
 /** @param {Destination} destination */
@@ -183,6 +184,42 @@ export const subscriptions = (destination) => listing("subscriptions", {
     { label: "", style: "number change", cell: (row) => button("Delete", () => removeSubscription(row), "bad") },
   ],
 }, destination);
+
+/** @type {Record<string, [label: string, tone: string]>} */
+const BRIDGE_STATES = { up: ["Up", "good"], connecting: ["Connecting", "warn"], down: ["Down", "bad"], given_up: ["Given up", "bad"] };
+
+export function bridges() {
+  /** @type {(row: any) => string} */
+  const key = (row) => JSON.stringify([row.name, row.address]);
+  /** @type {import("./api.js").Listing<any> | undefined} */
+  let earlier;
+  /** @type {(label: string, name: string) => Column} */
+  const speed = (label, name) => ({ label, style: "number", cell: (row) => (row.rates[name] > 0 ? rate(row.rates[name]) : muted("–")) });
+  return table({
+    title: "Bridges to other brokers",
+    empty: "There is no bridge.",
+    sort: "name",
+    key,
+    columns: [
+      text("Name", "name"), text("Peer", "peer"), text("Address", "address", "mono"),
+      { label: "Way", cell: (row) => (row.duplex ? "Both" : row.outbound ? "Out" : "In") },
+      { label: "State", cell: (row) => badge(...BRIDGE_STATES[row.state]) },
+      number("Demand", "demand"), speed("Out", "forwarded"), speed("In", "received"),
+      { label: "Trouble", style: "words", cell: (row) => row.error ?? muted("–") },
+    ],
+    load: async (query) => {
+      /** @type {import("./api.js").Listing<any>} */
+      const listing = await get("bridges", { limit: PAGE_ROWS, ...query });
+      const seconds = (listing.time - (earlier?.time ?? 0)) / 1000 || 1;
+      for (const row of listing.items) {
+        const before = earlier?.items.find((other) => key(other) === key(row)) ?? row;
+        row.rates = { forwarded: (row.forwarded - before.forwarded) / seconds, received: (row.received - before.received) / seconds };
+      }
+      earlier = listing;
+      return listing;
+    },
+  });
+}
 
 /** @param {{cron: string | null, period: number, repeat: number}} job */
 function recurrence({ cron, period, repeat }) {

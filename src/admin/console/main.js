@@ -92,6 +92,7 @@ const MENU = [
   ["consumers", "Consumers", "M10 3v10M6 9l4 4 4-4M3 13v4h14v-4", (title) => tablePage(title, listings.consumers())],
   ["subscriptions", "Subscriptions", "M5 3h10v14l-5-4-5 4z", (title) => tablePage(title, listings.subscriptions())],
   ["jobs", "Scheduled", "M10 6v4l3 2M2.5 10a7.5 7.5 0 1 0 15 0a7.5 7.5 0 1 0-15 0", (title) => tablePage(title, listings.jobs())],
+  ["bridges", "Bridges", "M2 14h16M5 14V6M15 14V6M5 6c2 6 8 6 10 0", (title) => tablePage(title, listings.bridges())],
 ];
 
 const menu = MENU.map(([path, title, icon]) => {

@@ -110,6 +110,10 @@ impl Broker {
             connection_id,
             destination: Some(destination.name().clone()),
             operation_type,
+            #[cfg(feature = "network")]
+            broker_path: destination
+                .owner()
+                .and_then(|owner| self.network.path_of_temporary(owner, destination.name())),
             ..Default::default()
         }
         .into()
@@ -143,7 +147,7 @@ impl Broker {
     }
 
     pub(super) fn consumer_payload(&self, consumer: &Consumer) -> Command {
-        let client_id = self.clients[consumer.peer()].client_id().cloned();
+        let client_id = self.clients[consumer.peer()].client_id_for(consumer.info()).cloned();
         ConsumerInfo { client_id, ..ConsumerInfo::clone(consumer.info()) }.into()
     }
 

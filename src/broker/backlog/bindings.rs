@@ -12,6 +12,7 @@ use super::convoy::{Convoy, Membership};
 use super::groups::{Groups, Reserved};
 use super::lane::{LANES_MAX, Lane};
 use super::revisit::{Revisit, coarsen};
+use super::route::{Replay, Route};
 use crate::broker::commit::key_hash;
 use crate::broker::table::{BindingKey, ConsumerKey, OfBinding, Table};
 use crate::command::Text;
@@ -28,20 +29,22 @@ const RETURNED_RUNS_MAX: usize = 16_384;
 pub struct Interest {
     pub selector: Option<(Text, Arc<Selector>)>,
     pub authorization: Option<Arc<Authorization>>,
+    pub route: Option<Arc<Route>>,
     pub priority: i8,
     pub is_exclusive: bool,
 }
 
 /// What the consumers of one cursor have in common: their selector's text and, under a receive filter, the name and the
-/// groups of their user.
-type CursorName = (Option<Text>, Option<(String, Vec<String>)>);
+/// groups of their user. A bridge's consumer has a cursor of its own, which the address of its route names.
+type CursorName = (Option<Text>, Option<(String, Vec<String>)>, Option<usize>);
 
 fn cursor_name(
     selector: &Option<(Text, Arc<Selector>)>,
     authorization: &Option<Arc<Authorization>>,
+    route: &Option<Arc<Route>>,
 ) -> CursorName {
     let user = authorization.as_ref().map(|it| (it.user.name.clone(), it.user.groups.clone()));
-    (selector.as_ref().map(|(text, _)| text.clone()), user)
+    (selector.as_ref().map(|(text, _)| text.clone()), user, route.as_ref().map(|it| Arc::as_ptr(it).addr()))
 }
 
 /// Ties one consumer to one backlog.
@@ -77,6 +80,7 @@ pub struct Rank {
 pub struct Cursor {
     pub(super) selector: Option<(Text, Arc<Selector>)>,
     pub(super) authorization: Option<Arc<Authorization>>,
+    pub(super) route: Option<Arc<Route>>,
     /// The hash of the only correlation id that the selector can match.
     pub(super) correlation: Option<u32>,
     /// For each lane, the sequence below which no waiting message is of use to this cursor.
@@ -119,6 +123,8 @@ pub struct Bindings {
     /// For each lane, the messages that have come back since the cursors were last moved back.
     returned: BTreeMap<usize, SeqSet>,
     pub(super) groups: Option<Box<Groups>>,
+    /// Only a queue that a bridge has read has this.
+    pub(super) replay: Option<Box<Replay>>,
     /// Whether the backlog is in the list of those whose groups may be evicted.
     pub(super) is_in_group_share: bool,
     tickets: u64,
@@ -161,7 +167,11 @@ impl Cursor {
 
     #[inline]
     pub(super) fn takes_any(&self) -> bool {
-        self.selector.is_none() && self.authorization.is_none()
+        self.selector.is_none() && self.authorization.is_none() && self.route.is_none()
+    }
+
+    pub(super) fn restart(&mut self) {
+        (self.positions, self.revisits) = Default::default();
     }
 
     pub(super) fn has_consumers(&self) -> bool {
@@ -260,9 +270,15 @@ impl Bindings {
     }
 
     fn cursor_for(&mut self, interest: &Interest) -> usize {
-        let name = cursor_name(&interest.selector, &interest.authorization);
-        let known =
-            if name == (None, None) { self.plain_cursor } else { self.cursors_by_name.get(&name).copied() };
+        let name = cursor_name(&interest.selector, &interest.authorization, &interest.route);
+        if interest.route.is_some() {
+            self.replay.get_or_insert_default();
+        }
+        let known = if name == (None, None, None) {
+            self.plain_cursor
+        } else {
+            self.cursors_by_name.get(&name).copied()
+        };
         let index = known.unwrap_or_else(|| {
             let required =
                 interest.selector.as_ref().and_then(|(_, selector)| selector.required_correlation_id());
@@ -272,6 +288,7 @@ impl Bindings {
             self.cursors.insert(Cursor {
                 selector: interest.selector.clone(),
                 authorization: interest.authorization.clone(),
+                route: interest.route.clone(),
                 correlation: required.map(key_hash),
                 positions: [0; LANES_MAX],
                 membership: Membership::New,
@@ -284,7 +301,7 @@ impl Bindings {
             })
         });
         match name {
-            (None, None) => self.plain_cursor = Some(index),
+            (None, None, None) => self.plain_cursor = Some(index),
             name => _ = self.cursors_by_name.insert(name, index),
         }
         self.convoy.iter_mut().filter(|_| known.is_none()).for_each(|convoy| convoy.add(index));
@@ -306,16 +323,16 @@ impl Bindings {
             self.convoy.iter_mut().for_each(|convoy| convoy.retire(binding.cursor, cursor));
             // The receive filter may answer differently by the time that the user is back.
             if cursor.authorization.is_some() {
-                (cursor.positions, cursor.revisits) = Default::default();
+                cursor.restart();
             }
             self.idle_cursors.push_back(binding.cursor);
             if self.idle_cursors.len() > IDLE_CURSORS_MAX
                 && let Some(oldest) = self.idle_cursors.pop_front()
             {
                 self.convoy.iter_mut().for_each(|convoy| convoy.remove(oldest));
-                let Cursor { selector, authorization, .. } = self.cursors.remove(oldest);
-                match cursor_name(&selector, &authorization) {
-                    (None, None) => self.plain_cursor = None,
+                let Cursor { selector, authorization, route, .. } = self.cursors.remove(oldest);
+                match cursor_name(&selector, &authorization, &route) {
+                    (None, None, None) => self.plain_cursor = None,
                     name => _ = self.cursors_by_name.remove(&name),
                 }
             }
@@ -349,7 +366,7 @@ impl Bindings {
     }
 
     /// Gives every cursor its own positions back.
-    fn disband_convoy(&mut self) {
+    pub(super) fn disband_convoy(&mut self) {
         self.convoy.iter_mut().for_each(|convoy| convoy.release_all(&mut self.cursors));
     }
 

@@ -102,7 +102,8 @@ impl Consumer {
             peer,
             serial,
             is_advisory: members.iter().all(Destination::is_advisory),
-            overtakes: members.iter().all(announces_temporaries),
+            overtakes: members.iter().all(announces_temporaries)
+                || (info.network_subscription && members.iter().all(Destination::is_advisory)),
             destination,
             info: Box::new(info),
             interest,
@@ -162,7 +163,8 @@ impl Consumer {
     }
 
     /// Whether the consumer reads only the advisories about temporary destinations. The stock client refuses to send
-    /// to one that it has not heard of, so these must arrive before any message that names one.
+    /// to one that it has not heard of, so these must arrive before any message that names one. The same goes
+    /// for a bridge's advisories.
     #[inline]
     pub fn overtakes(&self) -> bool {
         self.overtakes

@@ -171,6 +171,7 @@ impl Backlog {
         if let Some(deadline) = context.outcome.reserved_deadline {
             self.watch_expiry(context.key, deadline, context.now, tasks);
         }
+        self.plan_replay(context.key, tasks);
         if let Some(at) = resume_at {
             tasks.plan_once(&mut self.resumes_at, at, Task::Dispatch(context.key));
         }
@@ -416,6 +417,11 @@ impl Backlog {
                 // The consumers of other users may share a position.
                 is_wanted |= matches!(self.role, Role::Position { .. });
             }
+            if let Some(route) = cursor.route.clone().filter(|_| is_selected) {
+                context.outcome.work += MATCH + self.bindings.cursors.len() * LOOK;
+                is_selected = self.bindings.lets_pass(&route, (message, redeliveries), context.now);
+            }
+            let cursor = &mut self.bindings.cursors[index];
             cursor.has_taker &= !is_selected;
             is_wanted |= is_selected;
             if !is_selected || owner.is_some_and(|owner| self.bindings.table[owner].cursor != index) {

@@ -32,6 +32,7 @@ mod pulls;
 mod ready;
 mod revisit;
 mod role;
+mod route;
 mod share;
 mod state;
 mod stream;
@@ -52,6 +53,9 @@ pub use lane::Slot;
 pub use pace::Pace;
 pub use ready::ReadyLists;
 pub use role::{Durable, Filter, Role};
+#[cfg(feature = "network")]
+pub use route::Passage;
+pub use route::Route;
 pub use state::{Backlog, Backlogs};
 pub use survey::Survey;
 pub use unacknowledged::InFlight;

@@ -65,10 +65,13 @@ impl Broker {
         info: ConnectionInfo,
         user: Result<Option<Arc<User>>, Failure>,
     ) -> Result<Reply, Failure> {
-        match user.and_then(|user| self.add_connection(peer, info, user)) {
-            Ok(()) => Ok(Reply::Done),
-            Err(failure) => Err(self.refuse(peer, failure)),
-        }
+        #[cfg(feature = "network")]
+        let user = user.and_then(|user| self.admit_bridge(peer, &info, user.as_deref()).map(|()| user));
+        user.and_then(|user| self.add_connection(peer, info, user))
+            .map_err(|failure| self.refuse(peer, failure))?;
+        #[cfg(feature = "network")]
+        self.start_bridge(peer);
+        Ok(Reply::Done)
     }
 
     /// Returns the new logins for the host's authenticator, each with its client's address.
@@ -136,6 +139,8 @@ impl Broker {
                 dismissed.push(client.peer());
             }
         }
+        #[cfg(feature = "network")]
+        dismissed.extend(self.unauthorized_bridges());
         // A parked send may have lost its right.
         self.wake_all_waiters();
         for peer in dismissed {

@@ -64,7 +64,7 @@ impl Clients {
         self.slots.iter_mut().flatten().map(Box::as_mut)
     }
 
-    pub(super) fn insert(&mut self, client: Client) {
+    pub fn insert(&mut self, client: Client) {
         let index = client.peer().index as usize;
         if index >= self.slots.len() {
             self.slots.resize_with(index + 1, || None);
@@ -76,7 +76,7 @@ impl Clients {
         self.slots[peer.index as usize] = None;
     }
 
-    pub(super) fn with_client_id(&self, client_id: &Text) -> Option<PeerId> {
+    pub fn with_client_id(&self, client_id: &Text) -> Option<PeerId> {
         let first = self.by_client_id.range((client_id.clone(), PeerId { index: 0, generation: 0 })..).next();
         first.filter(|(id, _)| id == client_id).map(|(_, peer)| *peer)
     }

@@ -26,9 +26,12 @@ impl Broker {
         if let Some(stale) = self.clients.at(peer.index as usize) {
             self.disconnect(stale.peer());
         }
+        let url = &peer_info.listener;
+        #[cfg(feature = "network")]
+        let url = self.network.published_url(url).unwrap_or(url);
         let greeting = BrokerInfo {
             broker_id: Some(self.ids.broker().clone()),
-            broker_url: Some(peer_info.listener.clone()),
+            broker_url: Some(url.clone()),
             broker_name: Some(self.settings.broker_name.as_str().into()),
             broker_upload_url: self.settings.options.blob_upload_url.as_deref().map(Text::from),
             peer_broker_infos: Some(Box::default()),
@@ -41,9 +44,14 @@ impl Broker {
 
     /// Removes a peer that is gone. The messages that its consumers held count as delivered once.
     pub fn disconnect(&mut self, peer: PeerId) {
-        if self.clients.get(peer).is_some() {
+        if let Some(client) = self.clients.get(peer) {
+            // No application has seen a bridge's messages, and a bridge that flaps must not make them poison.
+            let last_seen =
+                if client.is_bridge { RemoveInfo::NONE_DELIVERED } else { RemoveInfo::UNKNOWN_DELIVERED };
             self.abandon_parked(peer);
-            self.remove_connection(peer, RemoveInfo::UNKNOWN_DELIVERED, false);
+            self.remove_connection(peer, last_seen, false);
+            #[cfg(feature = "network")]
+            self.end_bridge(peer);
             self.consumers.decongest(peer);
             self.clients.remove(peer);
         }
@@ -52,7 +60,8 @@ impl Broker {
     /// Whether a peer has said that it reconnects by itself, or has nothing to lose because it has not logged in yet.
     #[cfg(feature = "postgres")]
     pub fn may_fail_over(&self, peer: PeerId) -> bool {
-        self.clients.get(peer).and_then(|client| client.info()).is_none_or(|info| info.fault_tolerant)
+        let client = self.clients.get(peer).filter(|client| !client.is_bridge);
+        client.and_then(|client| client.info()).is_none_or(|info| info.fault_tolerant)
     }
 
     /// Removes a peer that sends no more. Returns whether answers for it still wait for the disk, in which case the
@@ -76,7 +85,7 @@ impl Broker {
     }
 
     /// Refuses a login, and every later command of the peer until it is closed.
-    pub(super) fn refuse(&mut self, peer: PeerId, failure: Failure) -> Failure {
+    pub(in crate::broker) fn refuse(&mut self, peer: PeerId, failure: Failure) -> Failure {
         let info = self.clients[peer].peer_info();
         let is_unknown = |subject: &_| self.settings.access.user_with_subject(subject).is_none();
         match info.subject.as_deref().filter(|it| failure.kind == FailureKind::Security && is_unknown(it)) {
@@ -95,7 +104,7 @@ impl Broker {
     }
 
     /// Completes a login whose credentials have been found to be those of `user`.
-    pub(super) fn add_connection(
+    pub(in crate::broker) fn add_connection(
         &mut self,
         peer: PeerId,
         mut info: ConnectionInfo,
@@ -125,16 +134,20 @@ impl Broker {
         }
 
         self.output.push(peer, Output::Admit);
-        if info.manageable {
-            let (connected_brokers, reconnect_to) = (Some(Text::default()), Some(Text::default()));
-            self.output
-                .send(peer, ConnectionControl { connected_brokers, reconnect_to, ..Default::default() });
-        }
+        let (is_manageable, is_reconnecting) = (info.manageable, info.failover_reconnect);
         self.clients.register(peer, id, client_id);
         let client = &mut self.clients[peer];
         (info.password, info.broker_path) = (None, None);
         info.client_ip = Some(client.peer_info().address.clone());
         (client.info, client.user) = (Some(info), user);
+        if is_manageable {
+            let (connected_brokers, reconnect_to) = (Some(Text::default()), Some(Text::default()));
+            let control = ConnectionControl { connected_brokers, reconnect_to, ..Default::default() };
+            #[cfg(feature = "network")]
+            let control = self.cluster_update(peer, false).unwrap_or(control);
+            let rebalance_connection = control.rebalance_connection && !is_reconnecting;
+            self.output.send(peer, ConnectionControl { rebalance_connection, ..control });
+        }
         self.advise_connection(peer);
         Ok(())
     }

@@ -136,9 +136,11 @@ impl Parked {
         self.refuses_sends() && self.bytes > 2 * ALLOWANCE
     }
 
-    /// `is_broker_full` says whether all connections together have parked as much as they may.
-    pub fn reassess(&mut self, is_broker_full: bool, consumes: bool) {
-        (self.is_exhausted, self.consumes) = (self.bytes >= ALLOWANCE || is_broker_full, consumes);
+    /// `is_broker_full` says whether all connections together have parked as much as they may. A connection that
+    /// carries the sends of many may have a larger `allowance` than usual.
+    pub fn reassess(&mut self, is_broker_full: bool, consumes: bool, allowance: usize) {
+        (self.is_exhausted, self.consumes) =
+            (self.bytes >= ALLOWANCE.max(allowance) || is_broker_full, consumes);
     }
 
     /// Adds a command behind all that it depends on, and returns its queue. A command that depends on several queues

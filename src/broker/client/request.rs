@@ -28,6 +28,9 @@ pub enum Reply {
     Done,
     /// The vote of a prepared XA branch.
     Vote(i32),
+    /// A bridge has sent a message that the broker has already.
+    #[cfg(feature = "network")]
+    Duplicate,
     /// The XA branches that a recovery lists.
     InDoubt(Vec<TransactionId>),
     /// The command is unfinished, and the rule that finishes it will answer it.

@@ -10,8 +10,8 @@ use crate::broker::commit::{CommitNumber, Output, PendingOutput};
 use crate::broker::peer::{PeerId, PeerInfo};
 use crate::broker::table::{ConsumerKey, DestinationKey, TransactionKey};
 use crate::command::{
-    ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure, FailureKind, Header, IdMap, Message,
-    Millis, ProducerAck, ProducerId, ProducerInfo, Text,
+    ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, Destination, Failure, FailureKind, Header, IdMap,
+    Message, Millis, ProducerAck, ProducerId, ProducerInfo, Text,
 };
 use crate::config::User;
 use crate::store::Id;
@@ -27,6 +27,8 @@ pub struct Client {
     opened_at: Millis,
     /// Whether the client is one of the peers through which the host program works.
     pub is_host: bool,
+    /// Whether the client is another broker. Its login is accepted only with the right to that.
+    pub is_bridge: bool,
     /// The login, without its password. It is `None` until the client has logged in.
     pub(super) info: Option<ConnectionInfo>,
     /// The login that the host's authenticator has yet to decide on.
@@ -59,12 +61,13 @@ pub struct Producer {
 }
 
 impl Client {
-    pub(super) fn new(peer: PeerId, peer_info: PeerInfo, opened_at: Millis) -> Self {
+    pub fn new(peer: PeerId, peer_info: PeerInfo, opened_at: Millis) -> Self {
         Self {
             peer,
             peer_info,
             opened_at,
             is_host: false,
+            is_bridge: false,
             unverified: None,
             info: None,
             user: None,
@@ -125,6 +128,11 @@ impl Client {
 
     pub fn client_id(&self) -> Option<&Text> {
         self.info.as_ref()?.client_id.as_ref()
+    }
+
+    /// Returns the client id of a consumer. Only a bridge may name one of its own choice.
+    pub fn client_id_for<'a>(&'a self, consumer: &'a ConsumerInfo) -> Option<&'a Text> {
+        consumer.client_id.as_ref().filter(|_| self.is_bridge).or(self.client_id())
     }
 
     /// Every id names its connection, and a client may only use the ids of its own.

@@ -143,6 +143,7 @@ impl Broker {
             let Some(key) = self.consumers.unbind_next(consumer, &mut self.backlogs) else { break };
             let backlog = &mut self.backlogs[key];
             self.destinations[backlog.destination()].note_activity(self.now);
+            backlog.note_departure(key, self.now, &mut self.tasks);
             if !backlog.is_durable() {
                 self.close_subscription(key);
             } else if backlog.has_consumers() || backlog.has_cancelled() {

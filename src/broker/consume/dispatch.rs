@@ -31,6 +31,8 @@ impl Broker {
                     units
                 }
             };
+            #[cfg(feature = "network")]
+            self.settle_unsent();
             self.budget.charge_dispatch(allowance, VISIT + units);
             has_worked = true;
         }
@@ -87,6 +89,12 @@ impl Broker {
     fn dispatch_backlog(&mut self, key: BacklogKey, out: &mut impl OutputSink) -> usize {
         let has_bystanders = self.has_bystanders();
         let Some(backlog) = self.backlogs.get_mut(key) else { return 0 };
+        #[cfg(feature = "network")]
+        let out = &mut crate::broker::network::Forwarding {
+            out,
+            network: &mut self.network,
+            own_id: self.ids.broker(),
+        };
         let mut context = Dispatching {
             key,
             has_bystanders,
@@ -162,6 +170,13 @@ impl Broker {
         }
     }
 
+    pub(in crate::broker) fn begin_replay(&mut self, key: BacklogKey) {
+        if let Some(backlog) = self.backlogs.get_mut(key) {
+            backlog.begin_replay();
+            self.ready.mark_dirty(key, backlog);
+        }
+    }
+
     pub(in crate::broker) fn start_dispatch(&mut self, key: BacklogKey) {
         if let Some(backlog) = self.backlogs.get_mut(key) {
             backlog.start_dispatch();
@@ -217,9 +232,12 @@ impl Broker {
             limit @ 1.. => limit as u64,
             _ => u64::MAX,
         };
-        let count_max = (backlog.policy().pending_message_limit).map_or(u64::MAX, |limit| {
-            limit.min(own_limit).saturating_add(consumer.credit() + backlog.hidden())
-        });
+        // A bridge that missed an advisory would have the wrong demand for good.
+        let is_limited = !(consumer.is_advisory() && consumer.info().network_subscription);
+        let count_max =
+            backlog.policy().pending_message_limit.filter(|_| is_limited).map_or(u64::MAX, |limit| {
+                limit.min(own_limit).saturating_add(consumer.credit() + backlog.hidden())
+            });
         let mut units = 0;
         while units < UNITS_PER_DISPATCH
             && let Some(backlog) = self.backlogs.get_mut(key)

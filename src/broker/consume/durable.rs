@@ -33,7 +33,7 @@ impl Broker {
                 .because(format_args!("Cannot create a durable subscription for {topic}")));
         }
         let durable = Durable {
-            client_id: self.clients[peer].client_id().cloned().unwrap_or_default(),
+            client_id: self.clients[peer].client_id_for(info).cloned().unwrap_or_default(),
             name: name.clone(),
             destination: topic.clone(),
             selector: info.selector.clone().filter(|text| !text.as_bytes().trim_ascii().is_empty()),

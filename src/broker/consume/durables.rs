@@ -58,7 +58,14 @@ impl Durables {
         self.subscriptions.get(&(client_id.clone(), name.clone())).copied()
     }
 
-    #[cfg(feature = "admin")]
+    #[cfg(feature = "network")]
+    pub fn of_client(&self, client_id: &Text) -> impl Iterator<Item = BacklogKey> + use<'_> {
+        let (from, client_id) =
+            (self.subscriptions.range((client_id.clone(), Text::default())..), client_id.clone());
+        from.take_while(move |((id, _), _)| *id == client_id).map(|(_, key)| *key)
+    }
+
+    #[cfg(any(feature = "admin", feature = "network"))]
     pub fn subscriptions(&self) -> &BTreeMap<SubscriptionName, BacklogKey> {
         &self.subscriptions
     }

@@ -18,11 +18,9 @@ mod visited;
 
 pub use durables::Durables;
 pub use failures::Failures;
+#[cfg(any(feature = "admin", feature = "network"))]
+pub use recipients::RECIPIENTS;
 pub use steps::{ConsumerSteps, LastSeen};
 pub use subscribe::compile_selector;
 #[cfg(feature = "admin")]
-pub use {
-    dead_letter::ORIGINAL_EXPIRATION,
-    recipients::{ORIGINAL_SEQUENCE, RECIPIENTS},
-    visited::VISITED,
-};
+pub use {dead_letter::ORIGINAL_EXPIRATION, recipients::ORIGINAL_SEQUENCE, visited::VISITED};

@@ -14,11 +14,12 @@ use crate::config::AbortPolicy;
 const CLOSING_TIME: Millis = 1000;
 
 impl Broker {
-    /// Begins to watch a new consumer, if its policy aborts slow ones. The host's consumers are left alone.
+    /// Begins to watch a new consumer, if its policy aborts slow ones. Those of the host and of bridges are left alone.
     pub(super) fn watch_pace(&mut self, key: ConsumerKey) {
         let consumer = &self.consumers[key];
         let is_exempt = consumer.is_advisory()
             || matches!(consumer.reading(), Reading::Browse(_))
+            || self.clients[consumer.peer()].is_bridge
             || self.clients[consumer.peer()].peer_info().is_trusted;
         // As in ActiveMQ, only acks tell on a queue, because every worker on a deep backlog has a full window.
         let applies = |policy: &AbortPolicy| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::steps::Step;
 use crate::broker::Broker;
-use crate::broker::backlog::{Authorization, Browse, Consumer, Filter, Interest, Reading, Role};
+use crate::broker::backlog::{Authorization, Browse, Consumer, Filter, Interest, Reading, Role, Route};
 use crate::broker::budget::{CREATE, LOOK};
 use crate::broker::checks::{check_limit, required};
 use crate::broker::destination::checked_members;
@@ -25,9 +25,22 @@ impl Broker {
         peer: PeerId,
         mut info: ConsumerInfo,
     ) -> Result<(), Failure> {
+        let (id, client) = (required(&info.consumer_id, "consumer id")?, &self.clients[peer]);
+        client.check_session(id.connection(), id.session())?;
+        (info.broker_path, info.network_consumer_path, info.additional_predicate) = (None, None, None);
+        info.network_subscription &= client.is_bridge;
+        self.open_consumer(peer, info, None)
+    }
+
+    /// Opens a consumer under any id. Only a bridge's consumer of queues has a `route`.
+    pub(in crate::broker) fn open_consumer(
+        &mut self,
+        peer: PeerId,
+        info: ConsumerInfo,
+        route: Option<Arc<Route>>,
+    ) -> Result<(), Failure> {
         let id = required(&info.consumer_id, "consumer id")?.clone();
         let client = &self.clients[peer];
-        client.check_session(id.connection(), id.session())?;
         if client.consumer(&id).is_some() {
             return Ok(());
         }
@@ -38,7 +51,6 @@ impl Broker {
         let members = self.check_readable(peer, &name)?;
         let selector =
             compile_selector(info.selector.as_ref(), name.is_topic() && info.subscription_name.is_none())?;
-        (info.broker_path, info.network_consumer_path, info.additional_predicate) = (None, None, None);
         for member in members.iter().filter(|member| !member.is_wildcard() && !member.is_advisory()) {
             let destination = self.open_destination(peer, member)?;
             self.check_owner(peer, destination)?;
@@ -48,8 +60,13 @@ impl Broker {
         let authorization = filter.and_then(|filter| {
             Some(Arc::new(Authorization { user: self.user_for_hooks(&self.clients[peer])?.clone(), filter }))
         });
-        let mut interest =
-            Interest { selector, authorization, priority: info.priority, is_exclusive: info.exclusive };
+        let mut interest = Interest {
+            selector,
+            authorization,
+            route,
+            priority: info.priority,
+            is_exclusive: info.exclusive,
+        };
         let (reading, backlogs) = if name.is_queue() {
             if !info.browser {
                 self.open_collectors(peer, &members);

@@ -45,11 +45,15 @@ impl Broker {
         }
     }
 
-    /// Refuses a client the use of another client's temporary destination.
+    /// Refuses a client the use of another client's temporary destination. The host's peers share theirs, and so do
+    /// bridges.
     pub(in crate::broker) fn check_owner(&self, peer: PeerId, key: DestinationKey) -> Result<(), Failure> {
         let destination = &self.destinations[key];
-        let is_host = |peer| self.clients.get(peer).is_some_and(|client| client.is_host);
-        if destination.owner().is_none_or(|owner| owner == peer || (is_host(owner) && is_host(peer))) {
+        let is_shared = |owner| {
+            let both = self.clients.get(owner).zip(self.clients.get(peer));
+            both.is_some_and(|(a, b)| (a.is_host && b.is_host) || (a.is_bridge && b.is_bridge))
+        };
+        if destination.owner().is_none_or(|owner| owner == peer || is_shared(owner)) {
             return Ok(());
         }
         Err(FailureKind::InvalidDestination

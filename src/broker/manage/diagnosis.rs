@@ -27,6 +27,8 @@ enum State {
     NoMatch,
     GroupBusy,
     Unacknowledged,
+    #[cfg(feature = "network")]
+    Bridge,
 }
 
 pub struct Diagnosis {
@@ -51,6 +53,8 @@ impl Diagnosis {
             State::NoMatch => "no_match",
             State::GroupBusy => "group_busy",
             State::Unacknowledged => "unacknowledged",
+            #[cfg(feature = "network")]
+            State::Bridge => "bridge",
         }
     }
 
@@ -86,6 +90,10 @@ impl Broker {
     }
 
     fn diagnose_backlog(&self, backlog: &Backlog) -> Diagnosis {
+        #[cfg(feature = "network")]
+        if let Some(reason) = self.wait_for_bridge(backlog) {
+            return State::Bridge.because(reason);
+        }
         if !backlog.has_consumers() {
             return match backlog.role() {
                 _ if backlog.waiting() == 0 => {

@@ -31,5 +31,7 @@ pub use self::{
     operations::{Browse, Fate, Found, Sweep, Unscheduling},
     views::*,
 };
+#[cfg(all(feature = "admin", feature = "network"))]
+pub use super::network::BridgeView;
 #[cfg(feature = "admin")]
 pub use super::scheduler::JobKey;

@@ -36,7 +36,7 @@ pub struct Survey {
 /// added or removed during the walk may be missed.
 #[derive(Default)]
 pub struct Walk {
-    pub(super) index: usize,
+    pub(in crate::broker) index: usize,
     /// The producers that remain of the client before `index`.
     pub(super) producers: Vec<ProducerId>,
     pub(super) subscription: Option<(Text, Text)>,

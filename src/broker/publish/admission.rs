@@ -77,6 +77,7 @@ impl Broker {
             .filter(|client| fast_path::is_on() && client.is_logged_in() && client.parked().is_none())?;
         let name = message.destination.as_ref().filter(|name| client.is_known_to_write_to(name))?;
         let is_special = message.transaction_id.is_some()
+            || client.is_bridge
             || self.settings.hooks.interceptor.is_some()
             || (client.has_windows() && !message.header.response_required)
             || self.transactions.is_delivering()
@@ -140,7 +141,8 @@ impl Broker {
 
     /// Drops a resend ahead of the audit's usual turn, so that the interceptor does not see it again.
     fn drops_as_resend(&mut self, peer: PeerId, message: &Message) -> bool {
-        let is_resend = message.transaction_id.is_none() && self.audit.has_seen(message);
+        let is_resend =
+            message.transaction_id.is_none() && !self.clients[peer].is_bridge && self.audit.has_seen(message);
         if is_resend {
             self.note_change(peer);
         }
@@ -204,6 +206,10 @@ impl Broker {
                 self.add_send(key, send.message, &targets, grant);
                 self.reuse_targets(targets);
             }
+            #[cfg(feature = "network")]
+            (None, Some(peer)) if self.clients[peer].is_bridge => {
+                return self.accept_forwarded(peer, targets, send).map(Sent::Now);
+            }
             (None, Some(peer)) => self.accept_unless_resent(targets, send, Some(peer)),
             // The broker has made the id of an operator's message, so it cannot be a resend.
             (None, None) => {
@@ -263,7 +269,7 @@ impl Broker {
                 false => check_name(group, "group id", FailureKind::MessageFormat)?,
             }
         }
-        if self.settings.options.edits_sends() {
+        if self.settings.options.edits_sends() && !sender.is_some_and(|client| client.is_bridge) {
             apply_options(&self.settings.options, sender, message, self.now);
         }
         message.group_first_for_consumer = false;
@@ -271,7 +277,8 @@ impl Broker {
         Ok(())
     }
 
-    /// Checks that the message's ids are the client's own, and stamps the message with the client's user.
+    /// Checks that the message's ids are the client's own, and stamps the message with the client's user. A bridge
+    /// carries the ids and the users of others.
     #[inline(always)]
     fn check_ids(&self, client: &Client, message: &mut Message) -> Result<(), Failure> {
         let origin = required(&required(&message.message_id, "message id")?.producer_id, "producer id")?;
@@ -279,7 +286,7 @@ impl Broker {
         if message.producer_id.as_ref() != Some(origin) {
             check_name(origin.connection(), "connection id", FailureKind::General)?;
         }
-        if let Some(user) = client.user().filter(|_| !self.settings.access.is_open()) {
+        if let Some(user) = client.user().filter(|_| !self.settings.access.is_open() && !client.is_bridge) {
             cold_path();
             // With another producer's id, a client could make the audit drop that producer's next messages.
             client.check_owns(origin.connection())?;
@@ -385,11 +392,7 @@ impl Broker {
 
     #[inline]
     fn accept_unless_resent(&mut self, targets: Vec<DestinationKey>, send: Admitted, sender: Option<PeerId>) {
-        // A send that a full store has let through because it stores nothing must not write an audit record either.
-        let is_durable = send.message.persistent
-            && (send.timing.is_some()
-                || self.ledger.has_room(&mut self.store, 0, 0)
-                || self.stored_bytes(&targets, &send.message) > 0);
+        let is_durable = self.is_audited_durably(&targets, &send);
         let id = self.next_id();
         match self.passes_audit(&targets, id, &send.message, sender, is_durable) {
             true => self.route_or_schedule(targets, id, send),
@@ -397,8 +400,17 @@ impl Broker {
         }
     }
 
+    /// A send that a full store has let through because it stores nothing must not write an audit record either.
+    #[inline]
+    pub(super) fn is_audited_durably(&mut self, targets: &[DestinationKey], send: &Admitted) -> bool {
+        send.message.persistent
+            && (send.timing.is_some()
+                || self.ledger.has_room(&mut self.store, 0, 0)
+                || self.stored_bytes(targets, &send.message) > 0)
+    }
+
     #[inline(always)]
-    fn route_or_schedule(&mut self, targets: Vec<DestinationKey>, id: Id, send: Admitted) {
+    pub(super) fn route_or_schedule(&mut self, targets: Vec<DestinationKey>, id: Id, send: Admitted) {
         let Some(timing) = send.timing else { return self.route_to(targets, id, send.message) };
         self.reuse_targets(targets);
         self.add_new_job(send.message, &timing);

@@ -96,13 +96,20 @@ impl Audit {
     /// The record survives a restart if the send `is_durable`.
     #[inline]
     pub fn admit(&mut self, message: &Message, fresh_id: Id, is_durable: bool) -> bool {
+        let Some(destination) = &message.destination else { return true };
+        let scope = self.hash_of(destination);
+        self.admit_in(scope, message, fresh_id, is_durable)
+    }
+
+    /// Like [`Self::admit`], with any hash in place of that of the message's destination.
+    #[inline]
+    pub fn admit_in(&mut self, scope: u64, message: &Message, fresh_id: Id, is_durable: bool) -> bool {
         let Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }) =
             &message.message_id
         else {
             return true;
         };
-        let Some(destination) = &message.destination else { return true };
-        let (key, sequence) = ((producer.fingerprint(), self.hash_of(destination)), *sequence as Seq);
+        let (key, sequence) = ((producer.fingerprint(), scope), *sequence as Seq);
         self.uses += 1;
         let uses = self.uses;
         let mut record = match self.records.get_mut(&key) {

@@ -8,9 +8,11 @@ const MARK: u8 = 0xFF;
 
 /// Hashes the kind and the name with 64-bit FNV-1a. The store has the hash, so it must never change.
 pub fn destination_hash(destination: &Destination) -> u64 {
-    let bytes =
-        std::iter::once(destination.kind() as u8).chain(destination.name().as_bytes().iter().copied());
-    bytes.fold(0xCBF2_9CE4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01B3))
+    hash_on(hash_on(0xCBF2_9CE4_8422_2325, &[destination.kind() as u8]), destination.name().as_bytes())
+}
+
+pub fn hash_on(hash: u64, bytes: &[u8]) -> u64 {
+    bytes.iter().fold(hash, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01B3))
 }
 
 pub fn fold(producer: &ProducerId, destination: u64) -> ProducerId {

@@ -64,11 +64,13 @@ impl Broker {
         }
 
         let since = self.parking.retry.map_or(self.now, |retry| retry.since);
-        // The store reclaims space within moments and by itself, so that wait is not the policy's concern.
-        let timeout = policy.filter(|_| lack != Lack::Reclaim).and_then(|policy| {
-            let fails_at_once = policy.send_fail_if_no_space || !policy.producer_flow_control;
-            policy.send_fail_if_no_space_after_timeout.map(millis).or(fails_at_once.then_some(0))
-        });
+        // The store reclaims space within moments and by itself, so that wait is not the policy's concern. Nor is a
+        // bridge's.
+        let timeout =
+            policy.filter(|_| lack != Lack::Reclaim && !self.clients[peer].is_bridge).and_then(|policy| {
+                let fails_at_once = policy.send_fail_if_no_space || !policy.producer_flow_control;
+                policy.send_fail_if_no_space_after_timeout.map(millis).or(fails_at_once.then_some(0))
+            });
         let deadline = timeout.map(|timeout| since.saturating_add(timeout));
         if deadline.is_some_and(|deadline| self.now >= deadline)
             || self.is_refused(peer, Parked::refuses_sends)
@@ -187,7 +189,10 @@ impl Broker {
         };
         // Every stock client has a consumer of advisories, whose acks free nothing.
         let consumes = client.is_host || client.consumers().any(|key| !self.consumers[key].is_advisory());
-        client.parked_or_default().reassess(is_broker_full, consumes);
+        // A refusal would end ActiveMQ's bridge, so a bridge is left unread instead.
+        let (consumes, allowance) =
+            if client.is_bridge { (false, self.settings.limits.memory / 4) } else { (consumes, 0) };
+        client.parked_or_default().reassess(is_broker_full, consumes, allowance as usize);
     }
 
     pub(in crate::broker) fn time_out_parked(&mut self, peer: PeerId, queue: u64) {

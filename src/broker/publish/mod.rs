@@ -6,6 +6,8 @@ mod audit_id;
 mod buffers;
 mod edits;
 mod flow;
+#[cfg(feature = "network")]
+mod forwarded;
 mod parking;
 
 mod route;

@@ -244,7 +244,7 @@ impl Broker {
     }
 
     /// Gives a topic's message only to the subscriptions whose readers are among `readers`, which must ascend.
-    #[cfg(feature = "admin")]
+    #[cfg(any(feature = "admin", feature = "network"))]
     pub(in crate::broker) fn publish_for(
         &mut self,
         topic: DestinationKey,

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::xml::Element;
+use crate::config::properties::parse;
 use crate::config::text_file;
 
 pub fn load_named_files(root: Element) {
@@ -58,48 +59,4 @@ fn values(element: Element<'_>) -> Option<&str> {
 
 pub fn read(path: &Path) -> io::Result<HashMap<String, String>> {
     text_file::read(path, |_| true).map(|text| parse(&text))
-}
-
-fn parse(text: &str) -> HashMap<String, String> {
-    let mut entries = HashMap::new();
-    let mut lines = text.lines().map(str::trim_start);
-    while let Some(first) = lines.by_ref().find(|line| !line.is_empty() && !line.starts_with(['#', '!'])) {
-        let mut line = first.to_owned();
-        while (line.len() - line.trim_end_matches('\\').len()) % 2 == 1 {
-            line.pop();
-            line += lines.next().unwrap_or_default();
-        }
-        let mut is_escaped = false;
-        let key_len = line.find(|character: char| {
-            let ends_key = !is_escaped && (character == '=' || character == ':' || character.is_whitespace());
-            is_escaped = !is_escaped && character == '\\';
-            ends_key
-        });
-        let (key, rest) = line.split_at(key_len.unwrap_or(line.len()));
-        let rest = rest.trim_start();
-        entries.insert(unescape(key), unescape(rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start()));
-    }
-    entries
-}
-
-fn unescape(text: &str) -> String {
-    // Collect UTF-16 units, because two escapes can make one character.
-    let mut units = Vec::new();
-    let mut characters = text.chars();
-    while let Some(character) = characters.next() {
-        let character = match (character == '\\').then(|| characters.next()).flatten() {
-            Some('u') => {
-                let digits: String = characters.by_ref().take(4).collect();
-                units.push(u16::from_str_radix(&digits, 16).unwrap_or(char::REPLACEMENT_CHARACTER as u16));
-                continue;
-            }
-            Some('t') => '\t',
-            Some('n') => '\n',
-            Some('r') => '\r',
-            Some('f') => '\u{C}',
-            escaped => escaped.unwrap_or(character),
-        };
-        units.extend_from_slice(character.encode_utf16(&mut [0; 2]));
-    }
-    String::from_utf16_lossy(&units)
 }

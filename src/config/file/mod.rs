@@ -3,6 +3,8 @@
 mod access;
 mod destinations;
 mod endpoints;
+#[cfg(feature = "network")]
+mod network;
 pub mod node;
 #[cfg(test)]
 mod tests;
@@ -27,6 +29,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("data data_directory data_dir", data),
     ("persistent", persistent),
     ("store", store),
+    ("network networks network_connector network_connectors", network),
     ("limits", limits),
     ("force_delivery_mode", options),
     ("time_stamping", options),
@@ -190,6 +193,14 @@ fn store(reader: &mut Reader, node: &Node) -> Outcome {
 #[cfg(not(feature = "postgres"))]
 fn store(_: &mut Reader, node: &Node) -> Outcome {
     Err(node.problem("`store` needs wireloop's feature `postgres`, which this build lacks"))
+}
+
+#[cfg(feature = "network")]
+use self::network::connectors as network;
+
+#[cfg(not(feature = "network"))]
+fn network(_: &mut Reader, node: &Node) -> Outcome {
+    Err(node.problem("`network` needs wireloop's feature `network`, which this build lacks"))
 }
 
 fn limits(reader: &mut Reader, node: &Node) -> Outcome {

@@ -1,4 +1,4 @@
-//! One accepted socket, from its handshake to its close.
+//! One socket, from its handshake to its close.
 
 mod input;
 mod large;
@@ -48,7 +48,7 @@ enum Pause {
     Answers,
 }
 
-/// The state of one accepted socket. An idle connection holds no buffer.
+/// The state of one socket. An idle connection holds no buffer.
 pub struct Connection {
     pub id: PeerId,
     listener: usize,
@@ -174,6 +174,10 @@ impl Connection {
         }
         let (peer_address, url) = (self.peer_address, cx.listeners[self.listener].url.clone());
         match &close_reason {
+            #[cfg(feature = "network")]
+            reason if let Some(link) = cx.listeners[self.listener].link => {
+                core.note_link_down(link, &reason.to_string())
+            }
             CloseReason::Finished => log::debug!("{peer_address} has left {url}"),
             CloseReason::Lost(error) => log::debug!("lost {peer_address} on {url}: {error}"),
             CloseReason::Fault(cause) | CloseReason::Dismissed(cause) | CloseReason::Stuck(cause) => {

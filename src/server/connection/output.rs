@@ -84,6 +84,24 @@ impl Connection {
         self.is_congested
     }
 
+    /// Queues a bridge's send as [`Self::deliver`] queues a delivery.
+    #[cfg(feature = "network")]
+    pub fn forward(&mut self, message: &crate::command::Message, cx: &mut Context) -> Result<bool, usize> {
+        self.borrow_buffer(cx);
+        let before = self.transport.output.len();
+        if let crate::server::protocol::Protocol::OpenWire(session) = &mut self.protocol {
+            session.forward(message, &mut self.transport)?;
+        }
+        self.deliveries = self.deliveries.saturating_add(1);
+        self.charge_output(cx);
+        if self.charged_output > before + LARGE_DELIVERY_LEN {
+            self.hold_large(message, self.charged_output - before, cx);
+        }
+        self.is_congested |= self.charged_output >= cx.output.watermark();
+        self.mark_dirty(cx);
+        Ok(self.is_congested)
+    }
+
     /// Writes while the output is still in the processor's cache, and leaves the buffer to the next subscriber.
     #[inline(never)]
     fn write_early(&mut self, cx: &mut Context) {

@@ -163,7 +163,11 @@ impl OpenWire {
             match (self.decoder.decode(frame), self.stage) {
                 (Ok(Some(Command::WireFormatInfo(theirs))), Stage::Handshake) => {
                     self.shake_hands(&theirs, io).map_err(fault)?;
-                    broker.connect(io.peer, io.listener.peer_info(io.peer_address, io.transport));
+                    match io.listener.link {
+                        #[cfg(feature = "network")]
+                        Some(link) => broker.connect_link(io.peer, link),
+                        _ => broker.connect(io.peer, io.listener.peer_info(io.peer_address, io.transport)),
+                    }
                 }
                 (Ok(_), Stage::Handshake) => return Err(fault(WireError::NotOpenWire)),
                 (Ok(Some(login @ Command::ConnectionInfo(_))), _) => {
@@ -222,6 +226,22 @@ impl OpenWire {
         if size > self.peer_frame_size_max {
             self.note_oversized(size, io);
         }
+    }
+
+    /// Writes a message as a producer's send. Fails with the peer's frame size limit, if the message may not fit that.
+    #[cfg(feature = "network")]
+    pub fn forward(
+        &mut self,
+        message: &crate::command::Message,
+        transport: &mut Transport,
+    ) -> Result<(), usize> {
+        let converted = self.dialect.export(message);
+        let message = converted.as_deref().unwrap_or(message);
+        if message.footprint() > self.peer_frame_size_max {
+            return Err(self.peer_frame_size_max);
+        }
+        self.encoder.encode(message, &mut transport.output);
+        Ok(())
     }
 
     /// Raises the listener's offer after an oversized dispatch. A dispatch is larger than the send that

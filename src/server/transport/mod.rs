@@ -27,6 +27,16 @@ pub enum CloseReason {
     Stuck(String),
 }
 
+impl std::fmt::Display for CloseReason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Finished => f.write_str("the peer has closed the connection"),
+            Self::Lost(error) => error.fmt(f),
+            Self::Fault(cause) | Self::Dismissed(cause) | Self::Stuck(cause) => f.write_str(cause),
+        }
+    }
+}
+
 pub struct Transport {
     pub socket: Socket,
     /// The pending output. The buffer has no capacity while there is nothing to write.

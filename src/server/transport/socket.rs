@@ -41,6 +41,12 @@ impl Socket {
         }
     }
 
+    /// Holds writes back until an event says that the connection has come about.
+    #[cfg(feature = "network")]
+    pub fn await_connection(&mut self) {
+        self.is_blocked = true;
+    }
+
     /// Records that nothing can be written any more. What the peer sent before may still be there to read.
     pub fn mark_broken(&mut self) {
         (self.is_broken, self.has_hung_up, self.is_readable) = (true, true, true);

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use rustls::{ServerConfig, ServerConnection};
+use rustls::{Connection, ServerConfig, ServerConnection};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
@@ -15,7 +15,7 @@ use crate::config::{Subject, explain_tls};
 const BUFFER_LEN: usize = 64 << 10;
 
 pub struct Tls {
-    session: ServerConnection,
+    session: Connection,
     has_plaintext: bool,
     /// True if a `close_notify` must be sent once the output is written.
     is_closing: bool,
@@ -23,9 +23,18 @@ pub struct Tls {
 
 impl Tls {
     pub fn new(config: &Arc<ServerConfig>) -> io::Result<Box<Self>> {
-        let mut session = ServerConnection::new(config.clone()).map_err(io::Error::other)?;
+        Ok(Self::of(ServerConnection::new(config.clone()).map_err(io::Error::other)?.into()))
+    }
+
+    #[cfg(feature = "network")]
+    pub fn dial(config: &Arc<rustls::ClientConfig>, host: &str) -> io::Result<Box<Self>> {
+        let name = host.to_owned().try_into().map_err(io::Error::other)?;
+        Ok(Self::of(rustls::ClientConnection::new(config.clone(), name).map_err(io::Error::other)?.into()))
+    }
+
+    fn of(mut session: Connection) -> Box<Self> {
         session.set_buffer_limit(Some(BUFFER_LEN));
-        Ok(Box::new(Self { session, has_plaintext: false, is_closing: false }))
+        Box::new(Self { session, has_plaintext: false, is_closing: false })
     }
 
     /// Returns the subject of the client's certificate, once the handshake has verified it.
