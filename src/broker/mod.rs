@@ -26,7 +26,7 @@ mod peer;
 pub mod probe;
 mod publish;
 mod recover;
-mod scheduler;
+pub mod scheduler;
 mod selectors;
 mod space;
 mod table;

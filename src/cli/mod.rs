@@ -7,11 +7,14 @@ mod hash_password;
 mod import;
 mod purge;
 mod receive;
+mod record;
 mod reload;
 mod send;
 mod serve;
 mod stat;
 mod store;
+mod table;
+mod transfer;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -44,6 +47,8 @@ enum Command {
     Send(send::Args),
     /// Receives messages and prints them
     Receive(receive::Args),
+    /// Moves stored messages from one broker to another
+    Move(transfer::Args),
     /// Shows the destinations of a running broker
     Stat(stat::Args),
     /// Empties a queue of a running broker
@@ -72,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Send(args) => send::run(args),
         Command::Receive(args) => receive::run(args),
+        Command::Move(args) => transfer::run(args),
         Command::Stat(args) => stat::run(args),
         Command::Purge(args) => purge::run(args),
         Command::Reload(args) => reload::run(args),

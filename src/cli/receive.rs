@@ -1,6 +1,5 @@
 //! `wireloop receive`.
 
-mod format;
 mod output;
 
 use std::io;
@@ -8,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
+use super::record;
 use super::send::broker::{self, Broker};
 use crate::client::{AckMode, Connection, ConsumerOptions, Error, ErrorKind, Options};
 use crate::message::{Destination, Message};
@@ -43,7 +43,7 @@ pub struct Args {
     /// Prints the messages of a queue and leaves them there
     #[arg(long)]
     browse: bool,
-    /// Prints JSON Lines, with headers and properties
+    /// Prints JSON Lines, with headers and properties, which `wireloop send --json` reads
     #[arg(long)]
     json: bool,
     /// Subscribes to a topic under a name, so that messages wait between runs
@@ -161,7 +161,7 @@ impl Args {
     }
 
     fn line(&self, message: &Message) -> anyhow::Result<Vec<u8>> {
-        let line = if self.json { format::record(message) } else { format::body(message) };
+        let line = if self.json { record::write(message) } else { record::body(message) };
         let id = || message.id().unwrap_or_default();
         line.with_context(|| format!("{} stays with the broker, since it cannot be printed", id()))
     }

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
+use super::record;
 use crate::client::{Connection, Options};
 use crate::message::{Destination, Message};
 use lines::Lines;
@@ -21,12 +22,27 @@ use property::Property;
 /// This limit is above any broker's usual frame limit. It keeps an endless input from filling the memory.
 const BODY_LEN_MAX: u64 = 1 << 30;
 
+const FLAGS_FOR_ONE_MESSAGE: [&str; 11] = [
+    "body",
+    "bytes",
+    "properties",
+    "priority",
+    "ttl",
+    "non_persistent",
+    "correlation_id",
+    "reply_to",
+    "jms_type",
+    "group",
+    "compress",
+];
+
 const EXAMPLES: &str = "\
 Examples:
   wireloop send orders 'two apples'                      one persistent message to the queue orders
   wireloop send topic://prices 0.80 -p fruit=apple       with a property, to a topic
   wireloop send orders --priority 9 --ttl 10m < list     one message for each line
   wireloop send scans --bytes --file scan.pdf            a whole file as one message
+  wireloop send --json < saved.jsonl                     what `wireloop receive --json` has written
   WIRELOOP_PASSWORD=secret wireloop send --url ssl://mq:61617 --user shop orders hello
 
 The command succeeds only if the broker has confirmed every message.";
@@ -34,9 +50,9 @@ The command succeeds only if the broker has confirmed every message.";
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// orders, queue://orders or topic://prices
-    #[arg(value_name = "DEST")]
-    destination: Destination,
+    /// orders, queue://orders or topic://prices. With --json, it replaces each message's own
+    #[arg(value_name = "DEST", required_unless_present = "json")]
+    destination: Option<Destination>,
     /// Without it, each line of standard input is a message
     #[arg(allow_negative_numbers = true)]
     body: Option<OsString>,
@@ -46,6 +62,9 @@ pub struct Args {
     /// Sends bytes messages in place of text, with the input as it is
     #[arg(long)]
     bytes: bool,
+    /// Reads the JSON Lines of `wireloop receive --json`, from standard input or --file, and keeps ids and headers
+    #[arg(long, conflicts_with_all = FLAGS_FOR_ONE_MESSAGE)]
+    json: bool,
     /// Sets a property. 5, 0.5 and true are a number or a boolean, and all else is a string, unless a type is
     /// given, as in zip:string=12345 (string, boolean, byte, short, int, long, float, double)
     #[arg(short, long = "property", value_name = "NAME=VALUE")]
@@ -79,35 +98,60 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let single = match (&args.body, &args.file) {
-        (Some(body), _) => Some(args.message(body.clone().into_vec()).context("BODY")?),
-        (_, Some(path)) => Some(args.message_from(path).with_context(|| path.display().to_string())?),
-        _ => None,
+    let in_file = |path: &Path| path.display().to_string();
+    let input = args.file.as_deref().map(|path| open(path).with_context(|| in_file(path))).transpose()?;
+    let (single, input) = match (&args.body, args.file.as_deref().zip(input)) {
+        (Some(body), _) => (Some(args.message(body.clone().into_vec()).context("BODY")?), None),
+        (_, Some((path, input))) if !args.json => {
+            (Some(args.message_from(input).with_context(|| in_file(path))?), None)
+        }
+        (_, file) => (None, file.map(|(_, input)| input)),
     };
     let connection = args.broker.connect(Options::new())?;
-    match single {
-        Some(message) => connection.send(&args.destination, message)?,
-        None => args.send_lines(&connection)?,
+    match single.zip(args.destination.as_ref()) {
+        Some((message, destination)) => connection.send(destination, message)?,
+        None => args.send_lines(&connection, input)?,
     }
     // Every message is confirmed, so a broker that goes away now is no failure.
     drop(connection);
     Ok(())
 }
 
+fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
 impl Args {
-    fn send_lines(&self, connection: &Connection) -> anyhow::Result<()> {
-        if io::stdin().is_terminal() {
-            eprintln!("wireloop: each line is a message to {}; end with Ctrl-D", self.destination);
+    /// Returns the message of a line, and where it goes. A blank line of JSON is no message.
+    fn parse(&self, line: Vec<u8>) -> anyhow::Result<Option<(Message, Destination)>> {
+        let (message, own) = match self.json {
+            true if line.trim_ascii().is_empty() => return Ok(None),
+            true => record::read(&line)?,
+            false => (self.message(line)?, None),
+        };
+        let destination = self.destination.clone().or(own).context("it has no destination, so give DEST")?;
+        Ok(Some((message, destination)))
+    }
+
+    fn send_lines(&self, connection: &Connection, file: Option<Box<dyn Read>>) -> anyhow::Result<()> {
+        if file.is_none() && io::stdin().is_terminal() {
+            let to =
+                self.destination.as_ref().map_or(String::new(), |destination| format!(" to {destination}"));
+            eprintln!("wireloop: each line is a message{to}; end with Ctrl-D");
         }
-        let mut lines = Lines::new(io::stdin().lock(), !self.bytes);
-        let (mut sent, mut confirmed) = (0_u64, 0_u64);
+        let mut lines = Lines::new(file.unwrap_or_else(|| Box::new(io::stdin().lock())), !self.bytes);
+        let (mut number, mut sent, mut confirmed) = (0_u64, 0_u64, 0_u64);
         let mut send_all = || {
             let end = loop {
-                match lines.next().and_then(|line| line.map(|line| self.message(line)).transpose()) {
-                    Ok(Some(message)) => connection.send_pipelined(&self.destination, message)?,
-                    end => break end.map(drop).with_context(|| format!("line {}", sent + 1)),
+                number += 1;
+                match lines.next().and_then(|line| line.map(|line| self.parse(line)).transpose()) {
+                    Ok(Some(Some((message, destination)))) => {
+                        connection.send_pipelined(&destination, message)?;
+                        sent += 1;
+                    }
+                    Ok(Some(None)) => {}
+                    end => break end.map(drop).with_context(|| format!("line {number}")),
                 }
-                sent += 1;
                 // Flush before waiting, since the next line may be long in coming, as from `tail -f`.
                 if !lines.has_line_ready() {
                     connection.flush()?;
@@ -128,9 +172,7 @@ impl Args {
         })
     }
 
-    fn message_from(&self, path: &Path) -> anyhow::Result<Message> {
-        let input: Box<dyn Read> =
-            if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    fn message_from(&self, input: impl Read) -> anyhow::Result<Message> {
         let mut body = Vec::new();
         input.take(BODY_LEN_MAX + 1).read_to_end(&mut body)?;
         ensure!(body.len() as u64 <= BODY_LEN_MAX, "it is over the limit of {BODY_LEN_MAX} bytes");

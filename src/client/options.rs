@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Error, ErrorKind};
-use crate::command::{ConsumerInfo, Text};
+use crate::command::{ConnectionId, ConnectionInfo, ConsumerInfo, Text};
 use crate::config::ClientUrl;
 use crate::message::Destination;
 
@@ -86,7 +86,18 @@ impl Options {
         Self { client_id: None, ..self }
     }
 
-    pub(super) fn effective_timeout(&self) -> Duration {
+    pub(crate) fn login(&self, id: &ConnectionId) -> Result<ConnectionInfo, Error> {
+        Ok(ConnectionInfo {
+            connection_id: Some(id.clone()),
+            client_id: field("the client id", self.client_id.as_deref())?.or(Some(id.name().clone())),
+            user_name: field("the user name", self.user.as_deref())?,
+            password: field("the password", self.password.as_deref())?,
+            client_master: true,
+            ..ConnectionInfo::default()
+        })
+    }
+
+    pub(crate) fn effective_timeout(&self) -> Duration {
         self.timeout.unwrap_or(Self::DEFAULT_TIMEOUT)
     }
 }

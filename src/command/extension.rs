@@ -2,8 +2,11 @@
 //! fields that stock clients leave unset. Only wireloop understands them.
 
 #[cfg(feature = "network")]
-use super::{BrokerId, Message};
-use super::{ConsumerId, ConsumerInfo, ControlCommand, Destination, DestinationInfo, MessagePull, Text};
+use super::BrokerId;
+use super::{
+    Command, ConsumerId, ConsumerInfo, ControlCommand, Destination, DestinationInfo, Message, MessagePull,
+    Millis, Text,
+};
 
 const POSITION_MARKER: &str = "wireloop:position";
 const FETCH_MARKER: &str = "wireloop:fetch:";
@@ -61,6 +64,31 @@ impl ControlCommand {
         let command = self.command.as_ref()?.to_str();
         let (consumer, missed) = command.strip_prefix(GAP_MARKER)?.split_once(':')?;
         Some((consumer.parse().ok()?, missed.parse().ok()?))
+    }
+}
+
+impl Message {
+    /// The `JMSType` of a request to the scheduler that browses jobs just as they are stored, or removes only the job
+    /// whose message has the request's correlation id.
+    pub const EXACT_JOB_REQUEST: &str = "wireloop:exact";
+
+    pub fn is_exact_job_request(&self) -> bool {
+        self.jms_type.as_ref().is_some_and(|name| name.as_bytes() == Self::EXACT_JOB_REQUEST.as_bytes())
+    }
+
+    /// Returns a reply that carries a job's message untouched, and its due time in `arrival`.
+    pub fn enclosing_job(job: Box<Self>, due: Millis) -> Box<Self> {
+        Box::new(Self {
+            arrival: due,
+            data_structure: Some(Box::new(Command::Message(job))),
+            ..Self::default()
+        })
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn take_enclosed_job(&mut self) -> Option<(Box<Self>, Millis)> {
+        let Command::Message(job) = *self.data_structure.take()? else { return None };
+        Some((job, self.arrival))
     }
 }
 

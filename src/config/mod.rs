@@ -89,7 +89,7 @@ pub use {
     access::BRIDGES,
     cluster::ClusterUpdates,
     network::{Connector, HOPS_MAX},
-    network_uri::Remote,
+    network_uri::{NetworkUri, Remote},
 };
 
 /// Looks up an environment variable.

@@ -143,6 +143,12 @@ impl Connector {
         Ok(connector)
     }
 
+    /// Whether an attribute of ActiveMQ's is known to mean nothing here.
+    #[cfg(feature = "cli")]
+    pub fn ignores(name: &str) -> bool {
+        key::is_among(name, IGNORED)
+    }
+
     /// Reads the settings that a dialler has sent. They hold much that is no attribute of a connector.
     pub fn from_properties(text: &str) -> Result<Self, String> {
         let properties = properties::parse(text);

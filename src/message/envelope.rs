@@ -304,6 +304,24 @@ impl Message {
         &self.wire
     }
 
+    /// Sets all properties in one pass.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_properties(mut self, properties: &BTreeMap<String, Value>) -> Self {
+        let mut map = count_prefix(properties.len()).to_vec();
+        let outcome = properties.iter().try_for_each(|(name, value)| value.encode_entry(name, &mut map));
+        self.encode_error = outcome.err().map(Box::new).or(self.encode_error);
+        self.wire.marshalled_properties = (!properties.is_empty()).then(|| map.into());
+        self
+    }
+
+    /// Makes the send keep every field, and show `id` as the `JMSMessageID`. The message still gets a number from its new
+    /// producer, so no broker takes it for a resend.
+    #[cfg(feature = "cli")]
+    pub(crate) fn keep_identity(&mut self, id: Option<Text>) -> &mut command::Message {
+        self.wire.message_id = Some(MessageId { text_view: id, ..MessageId::default() });
+        &mut self.wire
+    }
+
     /// Returns the message as a producer sends it, without the fields that an earlier send or delivery has
     /// set.
     pub(crate) fn into_wire(
@@ -314,13 +332,18 @@ impl Message {
     ) -> Result<Box<command::Message>, MessageError> {
         self.check()?;
         let mut wire = self.wire;
-        if wire.message_id.is_some() {
-            *wire = with_authored_part(command::Message::default(), *wire);
-        }
+        let (text_view, timestamp) = match wire.message_id.take() {
+            None => (None, now),
+            Some(MessageId { producer_id: None, text_view, .. }) => (text_view, wire.timestamp),
+            Some(_) => {
+                *wire = with_authored_part(command::Message::default(), *wire);
+                (None, now)
+            }
+        };
         wire.destination = Some(destination.to_wire()?);
         wire.producer_id = Some(producer.clone());
-        wire.message_id = Some(MessageId::new(producer, sequence));
-        wire.timestamp = now;
+        wire.message_id = Some(MessageId { text_view, ..MessageId::new(producer, sequence) });
+        wire.timestamp = timestamp;
         wire.expiration = self.time_to_live.map_or(wire.expiration, |life| expiration(life, now));
         Ok(wire)
     }
@@ -347,10 +370,15 @@ impl Message {
             ("the JMS type", wire.jms_type.as_ref()),
             ("the group id", wire.group_id.as_ref()),
             ("the blob's URL", wire.blob.as_ref().and_then(|blob| blob.remote_blob_url.as_ref())),
+            ("the blob's type", wire.blob.as_ref().and_then(|blob| blob.mime_type.as_ref())),
+            ("the user", wire.user_id.as_ref()),
+            ("the id", wire.message_id.as_ref().and_then(|id| id.text_view.as_ref())),
         ];
         match headers.into_iter().find(|(_, text)| text.is_some_and(|text| text.len() > NAME_LEN_MAX)) {
             Some((header, _)) => Err(MessageError::TooLong(header)),
-            None => wire.reply_to.iter().try_for_each(destination::check_name),
+            None => {
+                wire.reply_to.iter().chain(&wire.original_destination).try_for_each(destination::check_name)
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ mod forwarding;
 mod hooks;
 mod host_calls;
 mod logins;
+mod network;
 mod pipelines;
 mod process;
 mod reload;

@@ -15,13 +15,13 @@ use crate::process::{Process, dial, http_get};
 use crate::stomp::Stomp;
 
 /// A self-signed certificate for `localhost`, and its files.
-struct Identity {
+pub struct Identity {
     pair: CertifiedKey<KeyPair>,
     directory: TempDir,
 }
 
 impl Identity {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self::named("localhost")
     }
 
@@ -39,7 +39,7 @@ impl Identity {
         identity
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }
 

@@ -160,10 +160,18 @@ impl Broker {
     pub(in crate::broker) fn advise_consumer(&mut self, key: ConsumerKey) {
         let subject = self.consumers[key].destination().clone();
         self.advise_about_consumers(&subject, |broker| broker.consumer_payload(&broker.consumers[key]));
+        #[cfg(feature = "network")]
+        for (topic, payload) in self.virtual_demand(&self.consumers[key], true) {
+            self.advise(topic, Some(payload), &[]);
+        }
     }
 
     pub(in crate::broker) fn advise_consumer_gone(&mut self, consumer: &Consumer) {
         self.advise_about_consumers(consumer.destination(), |_| removal(consumer.id()));
+        #[cfg(feature = "network")]
+        for (topic, payload) in self.virtual_demand(consumer, false) {
+            self.advise(topic, Some(payload), &[]);
+        }
     }
 
     pub(in crate::broker) fn advise_unsubscribed(

@@ -5,6 +5,8 @@ mod replay;
 mod replays;
 mod system_producer;
 mod topics;
+#[cfg(feature = "network")]
+mod virtual_demand;
 
 pub use replays::Replays;
 pub use system_producer::SystemProducer;

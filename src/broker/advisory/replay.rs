@@ -56,7 +56,10 @@ impl Broker {
         while self.budget.used() < limit
             && let Some(subject) = replay.subjects.next()
         {
-            if let Some((topic, payload, count)) = self.describe_subject(subject, &replay.members) {
+            let further = self.describe_virtual_demand(&subject, &replay.members);
+            for (topic, payload, count) in
+                self.describe_subject(subject, &replay.members).into_iter().chain(further)
+            {
                 let advisory = self.advisory(topic, Some(payload), count.as_slice());
                 self.enqueue_for(backlog, advisory);
                 self.ready.mark_dirty(backlog, &mut self.backlogs[backlog]);
@@ -88,11 +91,28 @@ impl Broker {
                 client.producers().map(|(id, it)| (it.serial, Subject::Producer(client.peer(), id.clone())))
             })));
         }
-        if may_cover(members, b"Consumer") {
+        if may_cover(members, b"Consumer") || may_cover(members, b"VirtualDestination") {
             let consumers = self.consumers.iter_from(0);
             subjects.extend(by_age(consumers.map(|(key, it)| (it.serial(), Subject::Consumer(key)))));
         }
         subjects
+    }
+
+    #[cfg_attr(not(feature = "network"), expect(unused_variables, reason = "only bridges ask for this"))]
+    fn describe_virtual_demand(
+        &self,
+        subject: &Subject,
+        members: &[Destination],
+    ) -> Vec<(Destination, Command, Count)> {
+        #[cfg(feature = "network")]
+        if let Subject::Consumer(key) = subject
+            && let Some(consumer) = self.consumers.get(*key)
+        {
+            let covered =
+                self.virtual_demand(consumer, true).into_iter().filter(|(topic, _)| covers(members, topic));
+            return covered.map(|(topic, payload)| (topic, payload, None)).collect();
+        }
+        Vec::new()
     }
 
     /// Returns the topic and the content of the advisory for a subject, if that exists and `members` cover the topic.

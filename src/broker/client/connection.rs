@@ -85,7 +85,7 @@ impl Broker {
     }
 
     /// Refuses a login, and every later command of the peer until it is closed.
-    pub(in crate::broker) fn refuse(&mut self, peer: PeerId, failure: Failure) -> Failure {
+    pub(super) fn refuse(&mut self, peer: PeerId, failure: Failure) -> Failure {
         let info = self.clients[peer].peer_info();
         let is_unknown = |subject: &_| self.settings.access.user_with_subject(subject).is_none();
         match info.subject.as_deref().filter(|it| failure.kind == FailureKind::Security && is_unknown(it)) {

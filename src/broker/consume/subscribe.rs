@@ -6,11 +6,11 @@ use super::steps::Step;
 use crate::broker::Broker;
 use crate::broker::backlog::{Authorization, Browse, Consumer, Filter, Interest, Reading, Role, Route};
 use crate::broker::budget::{CREATE, LOOK};
-use crate::broker::checks::{check_limit, required};
+use crate::broker::checks::{check_limit, check_name, required};
 use crate::broker::destination::checked_members;
 use crate::broker::peer::PeerId;
 use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey};
-use crate::command::{ConsumerControl, ConsumerInfo, Destination, Failure, FailureKind, Text};
+use crate::command::{BrokerId, ConsumerControl, ConsumerInfo, Destination, Failure, FailureKind, Text};
 use crate::config::{Policy, Right};
 use crate::selector::Selector;
 
@@ -27,7 +27,10 @@ impl Broker {
     ) -> Result<(), Failure> {
         let (id, client) = (required(&info.consumer_id, "consumer id")?, &self.clients[peer]);
         client.check_session(id.connection(), id.session())?;
-        (info.broker_path, info.network_consumer_path, info.additional_predicate) = (None, None, None);
+        // `wireloop move` names its target here, so that no bridge brings that broker's messages back to it.
+        let is_name = |id: &BrokerId| check_name(id.name(), "broker id", FailureKind::General).is_ok();
+        info.broker_path.take_if(|path| !matches!(&path[..], [Some(id)] if is_name(id)));
+        (info.network_consumer_path, info.additional_predicate) = (None, None);
         info.network_subscription &= client.is_bridge;
         self.open_consumer(peer, info, None)
     }

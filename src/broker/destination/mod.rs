@@ -15,3 +15,4 @@ mod virtual_topic;
 
 pub use counters::{Counters, Waits};
 pub use destinations::{Destinations, checked_members, covers};
+pub use feeds::Feed;

@@ -31,8 +31,13 @@ impl Broker {
         let connector = Connector::from_properties(&properties).map_err(|problem| {
             FailureKind::General.because(format_args!("Bad networkProperties: {problem}"))
         });
-        let connector =
-            self.check_remote(hello).and(connector).map_err(|failure| self.refuse(peer, failure))?;
+        let connector = match self.check_remote(hello).and(connector) {
+            Ok(connector) => connector,
+            Err(failure) => {
+                self.dismiss_bridge(peer, failure);
+                return Ok(Reply::Later);
+            }
+        };
         let connector = Arc::new(Connector { duplex: hello.duplex_connection, ..connector });
         let bridge = Bridge::new(None, connector, hello, self.next_connection_id());
         self.network.bridges.insert(peer, bridge);

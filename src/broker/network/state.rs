@@ -34,6 +34,10 @@ impl Network {
         !self.dials.is_empty()
     }
 
+    pub fn wants_virtual_demand(&self) -> bool {
+        self.bridges.values().any(|bridge| bridge.connector.use_virtual_dest_subs)
+    }
+
     /// Returns the brokers through which a temporary destination has come to its owner, if that is a bridge.
     pub fn path_of_temporary(&self, owner: PeerId, name: &Destination) -> Array<BrokerId> {
         self.bridges.get(&owner)?.temporaries.get(name).cloned().flatten()

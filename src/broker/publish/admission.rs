@@ -8,7 +8,7 @@ use super::send::{Admitted, Sender};
 use crate::broker::budget::COPY;
 use crate::broker::checks::{check_name, required};
 use crate::broker::client::{Client, Pending, Reply};
-use crate::broker::destination::checked_members;
+use crate::broker::destination::{Feed, checked_members};
 use crate::broker::peer::PeerId;
 use crate::broker::scheduler::{Timing, is_management_topic};
 use crate::broker::space::{Lack, Shortage, size_max};
@@ -327,7 +327,10 @@ impl Broker {
     ) -> Result<(), Failure> {
         let members = checked_members(name)?;
         for member in &members {
-            if member.is_wildcard() {
+            // Another broker passes on what its collector for several virtual topics holds.
+            let is_collector =
+                || self.clients[peer].is_bridge && Feed::of(member, &self.settings.virtual_topics).is_some();
+            if member.is_wildcard() && !is_collector() {
                 let reason = format_args!("Cannot send to {member}: wildcards are for consumers");
                 return Err(FailureKind::InvalidDestination.because(reason));
             }

@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use super::blocked::JobKey;
 use super::state::{Action, SchedulerRequest};
-use super::timing::{JOB_ID, number};
+use super::timing::{JOB_ID, job_id, number};
 use crate::broker::Broker;
 use crate::broker::checks::required;
 use crate::broker::client::{Reply, Wait};
@@ -34,10 +34,11 @@ impl Broker {
             (Some(Primitive::String(b"BROWSE")), _) => {
                 let reply_to = required(&request.reply_to, "JMSReplyTo")?.normalized().into_owned();
                 self.open_for_sending(peer, &reply_to)?;
-                Action::Browse { reply_to }
+                Action::Browse { reply_to, is_exact: request.is_exact_job_request() }
             }
             (Some(Primitive::String(b"REMOVE")), Some(Primitive::String(id))) => {
-                Action::Remove { job_id: Text::from_wire(id) }
+                let message_id = request.correlation_id.clone().filter(|_| request.is_exact_job_request());
+                Action::Remove { job_id: Text::from_wire(id), message_id }
             }
             (Some(Primitive::String(b"REMOVEALL")), _) => Action::RemoveAll,
             _ => {
@@ -83,7 +84,7 @@ impl Broker {
         let mut jobs: Vec<JobKey> = self.scheduler.jobs_in(request.rest).take(count).collect();
         let Some(&last) = jobs.last() else { return Ok(true) };
         request.rest.0 = Bound::Excluded(last);
-        if let Action::Remove { job_id } = &request.action {
+        if let Action::Remove { job_id, .. } = &request.action {
             jobs = self.scheduler.candidates_for(job_id, jobs, &mut self.store).map_err(unreadable)?;
         }
         let mut bytes = 0;
@@ -105,15 +106,19 @@ impl Broker {
                 members.iter().all(|member| self.may(request.peer, right, member) && !is_anothers(member))
             };
             match &request.action {
-                Action::Browse { reply_to } if may(Right::Read) => {
+                Action::Browse { reply_to, is_exact } if may(Right::Read) => {
+                    if *is_exact {
+                        message = Message::enclosing_job(message, job.0);
+                    }
                     message.original_destination = message.destination.replace(reply_to.clone());
                     (message.message_id, message.persistent) =
                         (Some(self.system_producer.next_message_id()), false);
                     message.expiration = 0;
                     self.route(message).map_err(|shortage| self.refusal_for(&shortage))?;
                 }
-                Action::Remove { job_id }
-                    if message.property(JOB_ID.as_bytes()) != Some(Primitive::String(job_id.as_bytes())) => {}
+                Action::Remove { job_id: id, message_id }
+                    if message.property(JOB_ID.as_bytes()) != Some(Primitive::String(id.as_bytes()))
+                        || message_id.as_ref().is_some_and(|id| *id != job_id(&message)) => {}
                 Action::Remove { .. } | Action::RemoveAll if may(Right::Write) => self.remove_job(job),
                 _ => {}
             }

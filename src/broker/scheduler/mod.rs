@@ -11,6 +11,8 @@ mod timing;
 pub use blocked::JobKey;
 pub use management::is_management_topic;
 pub use state::Scheduler;
+#[cfg(feature = "cli")]
+pub use timing::DELAY;
 #[cfg(feature = "admin")]
 pub use timing::{CRON, PERIOD, REPEAT, number};
 pub use timing::{JOB_ID, REDELIVERY_DELAY, Timing, job_id};

@@ -31,8 +31,15 @@ pub struct SchedulerRequest {
 }
 
 pub enum Action {
-    Browse { reply_to: Destination },
-    Remove { job_id: Text },
+    Browse {
+        reply_to: Destination,
+        is_exact: bool,
+    },
+    /// A cron job shares its id with its series, and the message's id tells them apart.
+    Remove {
+        job_id: Text,
+        message_id: Option<Text>,
+    },
     RemoveAll,
 }
 

@@ -3,6 +3,8 @@
 mod access;
 mod acks;
 mod audit;
+#[cfg(feature = "network")]
+mod bridges;
 mod dead_letters;
 mod disorder;
 mod flow;

@@ -10,6 +10,11 @@ use crate::config::{ClientAuth, ListenerUri, Protocol, is_among};
 /// Options that a TLS listener must not lose.
 const GUARDS: &str = "needClientAuth wantClientAuth enabledProtocols enabledCipherSuites";
 
+/// The attributes of a connector that are options of a listener's URL.
+const OPTION_ATTRIBUTES: &str =
+    "enableStatusMonitor discoveryUri updateClusterClients updateClusterClientsOnRemove
+    rebalanceClusterClients updateClusterFilter";
+
 const FALLBACK: &str = "tcp://127.0.0.1:61616";
 
 pub fn listeners(broker: Element, top: &mut Table) -> Vec<ListenerUri> {
@@ -49,7 +54,7 @@ fn connector(element: Element) -> Option<String> {
     }
     let option =
         |name| Some(format!("{name}={}", element.attribute(name)?.replace('%', "%25").replace('&', "%26")));
-    let options = ["enableStatusMonitor", "discoveryUri"].into_iter().filter_map(option).collect();
+    let options = OPTION_ATTRIBUTES.split_whitespace().filter_map(option).collect();
     translate(element, &element.attribute("uri")?, options)
 }
 

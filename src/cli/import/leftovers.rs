@@ -21,9 +21,9 @@ const BLOCKERS: [(&str, &str); 7] = [
     ("messageAuthorizationPolicy", "wireloop has no rights for single messages"),
     ("crlPath", "wireloop checks no list of revoked certificates"),
     (
-        "networkConnector networkConnectorURIs multicastNetworkConnector ldapNetworkConnector proxyConnector
-         jmsQueueConnector jmsTopicConnector masterConnector masterConnectorURI",
-        "wireloop forms no network of brokers, so messages would no longer reach the others",
+        "multicastNetworkConnector ldapNetworkConnector proxyConnector jmsQueueConnector jmsTopicConnector
+         masterConnector masterConnectorURI",
+        "wireloop joins a network only by a <networkConnector>, so messages would no longer reach the other brokers",
     ),
     (
         "jdbcPersistenceAdapter journalPersistenceAdapterFactory journaledJDBC
@@ -61,10 +61,7 @@ const EFFECTS: &[(&str, &str)] = &[
     ("camelContext", "its routes do not run; move them to an application of their own"),
     ("broker", "only the first broker of a file is imported"),
     ("import", "the file that it names is not read, so nothing in it runs"),
-    (
-        "updateClusterClients updateClusterClientsOnRemove rebalanceClusterClients updateClusterFilter",
-        "clients learn of no other broker, so their failover URL must list them all",
-    ),
+    ("rateLimit rateDuration", "a bridge forwards as fast as its peer takes messages"),
     (
         "prefetchRatePendingMessageLimitStrategy",
         "slow subscribers keep their messages up to pending_bytes_limit",
@@ -83,6 +80,10 @@ const MINOR_EFFECTS: &[(&str, &str)] = &[
     ("percentOfJvmHeap", "`memory` under [limits] is 64 MiB unless you set it, and backlogs live on disk"),
     ("tempUsage jobSchedulerUsage", "`disk` under [limits] bounds all that is on disk"),
     ("managementContext useJmx", "JMX tools cannot connect; the admin port has metrics and read-only Jolokia"),
+    (
+        "useVirtualDestSubs",
+        "a bridge with use_virtual_dest_subs is told of virtual destinations' consumers in any case",
+    ),
     ("enableStatistics", "statistics are always kept"),
     ("runtimeConfigurationPlugin", "SIGHUP reloads users, permissions and certificates"),
     ("SpringContextHook useShutdownHook systemExitOnShutdown start", "wireloop stops by itself on SIGTERM"),

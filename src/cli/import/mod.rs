@@ -11,6 +11,7 @@ mod jdbc;
 mod jetty;
 mod leftovers;
 mod login_config;
+mod network;
 mod notes;
 mod options;
 mod placeholders;
@@ -134,6 +135,7 @@ fn translate(root: Element, broker: Element) -> Vec<Table> {
         policies::entries(broker),
         policies::redelivery(broker),
         destinations::virtual_ones(broker, &mut top),
+        network::connectors(broker),
         security::users_and_permissions(broker, &listeners, &mut top),
     ];
     [top].into_iter().chain(sections.into_iter().flatten()).collect()

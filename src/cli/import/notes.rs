@@ -19,8 +19,8 @@ pub struct Note {
     pub text: String,
 }
 
-const MESSAGES_STAY: &str = "Old messages, durable subscriptions and scheduled jobs are not carried over: \
-    drain ActiveMQ before you switch.";
+const MESSAGES_STAY: &str = "Old messages, durable subscriptions and scheduled jobs are not carried over by these \
+    settings: `wireloop move` brings them.";
 
 /// Returns the lines for the top of the settings file, which has every note.
 pub fn for_settings(notes: &[Note]) -> Vec<String> {

@@ -90,23 +90,36 @@ fn user(element: Element) -> Option<Table> {
     if is_missing("username", &name) || is_missing("password", &password) {
         element.block("a user needs a name and a password");
     }
-    let (name, password) = (name?, password?);
-    if [&name, &password].iter().any(|value| value.trim().starts_with("ENC(")) {
+    let name = password.and(name)?;
+    refuse_encrypted(element, &name);
+    let mut table = Table::item("user", element);
+    table.set("name", quoted(&name));
+    if element.peek("password").is_some_and(|text| element.source.placeholders.variable(text).is_none()) {
+        table.explain("`wireloop hash-password` makes a password_hash to put in its place.");
+    }
+    set_password(element, "password", &mut table);
+    table.set("groups", strings(&groups));
+    Some(table)
+}
+
+/// Sets `password`, or `password_env` if the attribute's value comes from the environment.
+pub fn set_password(element: Element, attribute: &str, table: &mut Table) {
+    let Some((written, password)) = element.peek(attribute).zip(element.exact_attribute(attribute)) else {
+        return;
+    };
+    refuse_encrypted(element, &password);
+    match element.source.placeholders.variable(written) {
+        Some(variable) => table.set("password_env", quoted(variable)),
+        None => table.set("password", quoted(&password)),
+    }
+}
+
+fn refuse_encrypted(element: Element, value: &str) {
+    if value.trim().starts_with("ENC(") {
         element.block(
             "an ENC(…) password cannot be decrypted; give it in clear, or for a ${placeholder} with --set",
         );
     }
-    let mut table = Table::item("user", element);
-    table.set("name", quoted(&name));
-    match element.source.placeholders.variable(element.peek("password")?) {
-        Some(variable) => table.set("password_env", quoted(variable)),
-        None => {
-            table.explain("`wireloop hash-password` makes a password_hash to put in its place.");
-            table.set("password", quoted(&password));
-        }
-    }
-    table.set("groups", strings(&groups));
-    Some(table)
 }
 
 /// `anonymous_group` is ActiveMQ's name for the clients without a login, if they are let in.

@@ -44,18 +44,31 @@ impl Broker {
         let own = |name| env::var(name).ok().filter(|_| url.is_none() && self.user.is_none());
         let user = self.user.clone().or_else(|| own("ACTIVEMQ_CONNECTION_USER"));
         let password = self.password.clone().or_else(|| own("ACTIVEMQ_CONNECTION_PASSWORD"));
-        match (user, password) {
-            (Some(user), Some(password)) => options = options.credentials(&user, &password),
-            (Some(_), None) => bail!("the user needs a password: set WIRELOOP_PASSWORD, or give --password"),
-            (None, Some(_)) => bail!("the password needs a user: give --user, or set WIRELOOP_USER"),
-            (None, None) => {}
-        }
+        options = with_credentials(options, user, password, "")?;
         options = self.ca_file.iter().fold(options, Options::ca_file);
         options = self.broker_timeout.into_iter().fold(options, Options::timeout);
         if let Some(certificate) = &self.certificate {
             options = options.client_certificate(certificate, self.key.as_ref().unwrap_or(certificate));
         }
         Ok(Connection::open_with(url.unwrap_or(DEFAULT_URL), options)?)
+    }
+}
+
+/// `prefix` is what the names of the two flags begin with.
+pub fn with_credentials(
+    options: Options,
+    user: Option<String>,
+    password: Option<String>,
+    prefix: &str,
+) -> anyhow::Result<Options> {
+    let variable = format!("WIRELOOP_{}", prefix.to_ascii_uppercase().replace('-', "_"));
+    match (user, password) {
+        (Some(user), Some(password)) => Ok(options.credentials(&user, &password)),
+        (Some(_), None) => {
+            bail!("the user needs a password: set {variable}PASSWORD, or give --{prefix}password")
+        }
+        (None, Some(_)) => bail!("the password needs a user: give --{prefix}user, or set {variable}USER"),
+        (None, None) => Ok(options),
     }
 }
 

@@ -127,17 +127,7 @@ fn table(rows: &[Row]) -> String {
             row.state.replace('_', " "),
         ]
     });
-    let lines: Vec<[String; 8]> = [heading.map(String::from)].into_iter().chain(cells).collect();
-    let widths: [usize; 8] = std::array::from_fn(|column| {
-        lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
-    });
-    let mut text = String::new();
-    for [name, numbers @ .., state] in &lines {
-        text += &format!("{name:0$}", widths[0]);
-        text.extend(numbers.iter().zip(&widths[1..]).map(|(number, width)| format!("  {number:>width$}")));
-        text += &format!("  {state}\n");
-    }
-    text
+    super::table::align(heading, cells)
 }
 
 #[cfg(test)]

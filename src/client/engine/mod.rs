@@ -20,7 +20,6 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use super::options::field;
 use super::waker::Wakers;
 use super::wire::{Dial, Wire};
 use super::{Error, ErrorKind, Options};
@@ -79,16 +78,8 @@ impl Engine {
     /// Connects and logs in. With a `window` of 0, only the wire holds pipelined sends back.
     pub fn open(dialer: Box<dyn Dial>, options: &Options, window: usize) -> Result<Self, Error> {
         let id = ConnectionId::new(unique_name());
-        let login = ConnectionInfo {
-            connection_id: Some(id.clone()),
-            client_id: field("the client id", options.client_id.as_deref())?.or(Some(id.name().clone())),
-            user_name: field("the user name", options.user.as_deref())?,
-            password: field("the password", options.password.as_deref())?,
-            manageable: true,
-            client_master: true,
-            fault_tolerant: dialer.fails_over(),
-            ..ConnectionInfo::default()
-        };
+        let login =
+            ConnectionInfo { manageable: true, fault_tolerant: dialer.fails_over(), ..options.login(&id)? };
         let mut engine = Self {
             dialer,
             connection: Err(Outage::initial()),
@@ -225,11 +216,11 @@ fn next_number() -> i64 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-fn unique_name() -> String {
+pub fn unique_name() -> String {
     let random = || RandomState::new().hash_one((SystemTime::now(), std::process::id()));
     format!("ID:rust-{:016x}{:08x}", random(), random() >> 32)
 }
 
-fn now_millis() -> Millis {
+pub fn now_millis() -> Millis {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as Millis)
 }

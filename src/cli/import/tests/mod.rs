@@ -1,4 +1,5 @@
 mod jaas;
+mod network;
 mod notes;
 mod options;
 mod precedence;
@@ -94,7 +95,7 @@ fn connectors_keep_their_options_and_the_rest_is_listed_by_line() {
         &[
             "line 3: nio://[::]:7777: the option daemon",
             "unknown option `odd`",
-            "line 4: rebalanceClusterClients",
+            "&rebalanceClusterClients=true",
         ],
     );
     assert_has(
@@ -274,7 +275,7 @@ fn all_that_would_weaken_security_or_durability_is_named_at_once() {
            <simpleAuthenticationPlugin><users><authenticationUser username='a' password='ENC(hunter2)'/></users></simpleAuthenticationPlugin>
            <bean class='com.example.Guard'/></plugins>
          <persistenceAdapter><jdbcPersistenceAdapter dataSource='#db'/></persistenceAdapter>
-         <networkConnectors><networkConnector uri='static:(tcp://b:1)' password='hunter2'/></networkConnectors>
+         <networkConnectors><networkConnector uri='multicast://default' password='hunter2'/></networkConnectors>
          <transportConnectors><transportConnector uri='ssl://a:1?needClientAuth=${unset}'/>
            <transportConnector uri='ssl://a:2?transport.enabledProtocols=TLSv1'/></transportConnectors>",
     );
