@@ -21,7 +21,9 @@ pub use batch::Batch;
 pub use describe::Described;
 pub use destination::{Destination, DestinationKind};
 pub use failure::{Failure, FailureKind, Throwable};
-pub use field::{Array, Cacheable, Field, Malformed, Memo, Nested, Sink, Source, out_of_line};
+#[cfg(feature = "network")]
+pub use field::Array;
+pub use field::{Cacheable, Field, Malformed, Memo, Nested, Sink, Source, out_of_line};
 pub use id::{
     Atom, BrokerId, ConnectionId, ConsumerId, IdMap, ObjectId, ProducerId, RecentAtoms, SessionId,
     TransactionId,

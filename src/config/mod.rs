@@ -84,12 +84,14 @@ pub use {
     },
 };
 
+#[cfg(feature = "cli")]
+pub use network_uri::NetworkUri;
 #[cfg(feature = "network")]
 pub use {
     access::BRIDGES,
     cluster::ClusterUpdates,
     network::{Connector, HOPS_MAX},
-    network_uri::{NetworkUri, Remote},
+    network_uri::Remote,
 };
 
 /// Looks up an environment variable.
