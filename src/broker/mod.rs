@@ -41,6 +41,8 @@ pub use client::{DenialLog, Login, Logins};
 #[cfg(test)]
 pub use fast_path::assert_no_drift;
 pub use host::{AwaitedRoom, Handled};
+#[cfg(feature = "cli")]
+pub use network::distinguish_letter;
 #[cfg(feature = "network")]
 pub use network::{Dial, links_of};
 pub use peer::{Closing, Flow, LARGE_DELIVERY_LEN, OutputSink, PeerId, PeerInfo};

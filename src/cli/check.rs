@@ -63,6 +63,12 @@ fn summarize(args: &Args, settings: &Settings, out: &mut impl Write) -> io::Resu
         Storage::Memory => writeln!(out, "  data    in memory only")?,
     }
     settings.store.iter().try_for_each(|url| writeln!(out, "  store   {url}"))?;
+    for connector in &settings.connectors {
+        for remotes in &connector.uri.links {
+            let remotes: Vec<_> = remotes.iter().map(ToString::to_string).collect();
+            writeln!(out, "  bridge  {} to {}", connector.name, remotes.join(" or "))?;
+        }
+    }
     let anonymous = if settings.access.anonymous().is_some() { "allowed" } else { "refused" };
     writeln!(out, "  users   {}, and anonymous clients are {anonymous}", settings.access.users().count())
 }

@@ -139,6 +139,14 @@ pub fn read(line: &[u8]) -> anyhow::Result<(Message, Option<Destination>)> {
         anyhow::anyhow!("{}", Text::from(text.replace(" at line 1 column ", " at column ")))
     })?;
     ensure!(record.priority.is_none_or(|priority| priority <= 9), "priority: expected 0 to 9");
+    ensure!(
+        record.redeliveries.is_none_or(|count| count <= i32::MAX as u32),
+        "redeliveries: expected 0 to {}",
+        i32::MAX
+    );
+    for (field, name) in [("destination", &record.destination), ("reply_to", &record.reply_to)] {
+        ensure!(name.as_ref().is_none_or(|name| !name.trim().is_empty()), "{field}: expected a name");
+    }
     let body = untyped_body(record.body_type.as_deref(), record.body, &record.body_types).context("body")?;
     let properties =
         map_from_json(record.properties.unwrap_or_default(), &record.property_types).context("properties")?;
@@ -154,7 +162,7 @@ pub fn read(line: &[u8]) -> anyhow::Result<(Message, Option<Destination>)> {
     wire.expiration = record.expiration.unwrap_or(0);
     wire.persistent = record.persistent.unwrap_or(wire.persistent);
     wire.priority = record.priority.map_or(wire.priority, |priority| priority as i8);
-    wire.redelivery_counter = record.redeliveries.unwrap_or(0).try_into().context("redeliveries")?;
+    wire.redelivery_counter = record.redeliveries.unwrap_or(0) as i32;
     wire.group_sequence = record.group_sequence.unwrap_or(0);
     [wire.correlation_id, wire.jms_type, wire.group_id, wire.user_id] =
         [record.correlation_id, record.jms_type, record.group, record.user].map(|text| text.map(Text::from));

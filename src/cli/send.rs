@@ -161,6 +161,8 @@ impl Args {
             if sent > confirmed {
                 connection.flush()?;
                 confirmed = sent;
+            } else if self.json && sent == 0 && end.is_ok() {
+                eprintln!("wireloop: the input has no message; give a file with --file or <");
             }
             end
         };

@@ -108,6 +108,16 @@ impl Message {
         (self.transaction_id, self.target_consumer_id) = (None, None);
     }
 
+    /// Makes the id another one for ActiveMQ, which confirms a repeated id and drops the message. `JMSMessageID` stays.
+    pub fn vary_id(&mut self, variant: u64) {
+        let Some(id) = &mut self.message_id else { return };
+        id.text_view = Some(id.to_string().into());
+        id.producer_id = id.producer_id.as_ref().map(|producer| {
+            let session = (variant ^ producer.session() as u64) >> 1;
+            super::ConnectionId::new(producer.connection().clone()).producer(session as i64, producer.value())
+        });
+    }
+
     /// Returns the sequence that the message had at this broker, if that is where it was first published.
     pub fn sequence_at_origin(&self, broker: &BrokerId) -> Option<i64> {
         (self.broker_path.as_ref()?.first()?.as_ref() == Some(broker)).then_some(self.arrival)

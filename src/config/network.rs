@@ -119,6 +119,10 @@ const IGNORED: &str = "always_sync_send dispatch_async suppress_duplicate_topic_
     advisory_ack_percentage client_id_token broker_name broker_url";
 
 impl Connector {
+    /// The names under which `wireloop move` passes for a bridge, without `--keep` and with it.
+    pub const MOVE: &str = "wireloop-move";
+    pub const COPY: &str = "wireloop-copy";
+
     /// Builds a connector from keys and their values. An error comes with the index of the entry that has caused it.
     pub fn of(entries: &[(&str, &str)]) -> Result<Self, (usize, String)> {
         let rank = |name: &str| KEYS.iter().position(|key| key::is_among(name, key.0));
@@ -140,7 +144,19 @@ impl Connector {
             outcome.map_err(|problem| (index, problem))?;
             last_rank = rank;
         }
+        connector.warnings.extend(connector.doubt().map(Into::into));
         Ok(connector)
+    }
+
+    /// Names a combination that ActiveMQ accepts too, but that is hardly meant.
+    fn doubt(&self) -> Option<&'static str> {
+        if self.static_bridge && self.statically_included.is_empty() {
+            Some("static_bridge forwards nothing without statically_included_destinations")
+        } else if self.message_ttl == 0 || (self.consumer_ttl == 0 && self.statically_included.is_empty()) {
+            Some("a TTL of 0 lets nothing cross")
+        } else {
+            (self.password.is_some() && self.user_name.is_none()).then_some("the password has no user_name")
+        }
     }
 
     /// Whether an attribute of ActiveMQ's is known to mean nothing here.
@@ -240,7 +256,7 @@ fn name(text: &str) -> Result<String, String> {
 
 fn ttl(text: &str) -> Result<usize, String> {
     let hops = optional(text, |text| within(text, 0..=i32::MAX as usize))
-        .map_err(|_| "expected a number of hops, or -1 for no limit")?;
+        .map_err(|_| "expected a number of hops, or -1 for the most")?;
     Ok(hops.map_or(HOPS_MAX, |hops| hops.min(HOPS_MAX)))
 }
 
@@ -295,6 +311,13 @@ mod tests {
         assert_eq!(Connector::from_properties(&connector.to_properties()), Ok(connector.clone()));
         connector.duplex = false;
         assert!(!connector.to_properties().contains("password"));
+    }
+
+    #[test]
+    fn settings_that_cannot_work_are_warned_of() {
+        for entry in [("static_bridge", "true"), ("network_ttl", "0"), ("password", "secret")] {
+            assert_eq!(Connector::of(&[entry]).unwrap().warnings.len(), 1, "{entry:?}");
+        }
     }
 
     #[test]

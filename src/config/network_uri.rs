@@ -116,7 +116,11 @@ impl NetworkUri {
         let Some(text) = text.strip_prefix('(') else { return Ok(text) };
         let (members, rest) = text.rsplit_once(')').ok_or("expected a closing parenthesis")?;
         let query = rest.trim().strip_prefix('?').or(rest.trim().is_empty().then_some(""));
-        let warnings = OPTIONS.apply(query.ok_or("expected `?` before the options")?, self)?;
+        let query = query.ok_or("expected `?` before the options")?;
+        if query.split('&').any(|option| option.starts_with("tls.")) {
+            return Err("the options of TLS belong inside the parentheses, after each URL".into());
+        }
+        let warnings = OPTIONS.apply(query, self)?;
         self.warnings.extend(warnings);
         Ok(members)
     }

@@ -257,5 +257,8 @@ fn origin_of_dead_letter(message: &Message) -> Option<&Destination> {
         .original_destination
         .as_ref()
         .filter(|origin| (origin.is_queue() || !origin.is_wildcard()) && !origin.is_composite());
-    origin.filter(|_| message.property(FAILURE_CAUSE.as_bytes()).is_some())
+    // ActiveMQ gives no cause to a letter that a STOMP client has refused.
+    origin.filter(|_| {
+        [FAILURE_CAUSE, ORIGINAL_EXPIRATION].iter().any(|it| message.property(it.as_bytes()).is_some())
+    })
 }

@@ -125,7 +125,8 @@ impl Broker {
                     let conduit = info.destination.clone().map(Conduit::Durable);
                     Ok(Vec::from_iter(conduit.and_then(|it| self.network.bridges[&peer].demands.find(&it))))
                 }
-                false => self.find_demands(peer, info),
+                // ActiveMQ lists the path of the last consumer, but the subscription itself is on the peer.
+                false => self.find_demands(peer, &ConsumerInfo { broker_path: None, ..info.clone() }),
             };
             match ids {
                 Ok(ids) => self.add_subscriber(peer, info, &ids),

@@ -2,6 +2,7 @@
 
 use super::bridge::{Bridge, Sent, contains, hops};
 use super::inbound::is_about_demand;
+use super::letter::distinguish_letter;
 use super::state::Network;
 use crate::broker::Broker;
 use crate::broker::peer::{Closing, Flow, OutputSink, PeerId};
@@ -112,6 +113,7 @@ impl Bridge {
     fn copy_for_peer(&mut self, delivery: Delivery<'_>, own_id: &BrokerId, wants_answer: bool) -> Message {
         let mut copy = delivery.to_message();
         copy.leave(own_id);
+        distinguish_letter(&mut copy);
         (copy.header, copy.producer_id) = (self.next_header(wants_answer), Some(self.producer.clone()));
         copy
     }

@@ -33,7 +33,8 @@ impl Broker {
 
             Command::ConnectionError(error) if forwards => self.note_complaint(peer, error.exception),
             Command::ShutdownInfo(_) if forwards => {
-                self.close_peer(peer, Closing::Dismissed("the peer has shut the bridge down".into()));
+                let reason = "the peer has shut the bridge down, as when it stops or its user lacks a right";
+                self.close_peer(peer, Closing::Dismissed(reason.into()));
             }
             Command::ExceptionResponse(refusal) if stage != Stage::Running => {
                 self.note_complaint(peer, refusal.exception);

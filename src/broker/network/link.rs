@@ -32,7 +32,7 @@ pub struct Link {
     pub down_since: Millis,
     /// The name of the last peer.
     pub peer_name: Option<Text>,
-    /// Why each remote has last failed. A cause that repeats is not logged again.
+    /// Why each remote has last failed. A cause that repeats is logged again only if the bridge was up in between.
     pub causes: Vec<Option<String>>,
     failures: u32,
     pub has_given_up: bool,
@@ -98,7 +98,8 @@ impl Broker {
             link.causes.fill(None);
         }
         link.down_since = up_since.map_or(link.down_since, |_| self.now);
-        if link.causes[link.remote].replace(cause.into()).as_deref() != Some(cause) {
+        let is_new = link.causes[link.remote].replace(cause.into()).as_deref() != Some(cause);
+        if is_new || up_since.is_some() {
             let (name, url) = (&link.connector.name, &link.remotes[link.remote]);
             let outlook = if link.has_given_up { "giving up" } else { "trying again" };
             log::warn!("the bridge {name} to {url} is down: {}; {outlook}", Text::from(cause));

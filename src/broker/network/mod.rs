@@ -11,6 +11,7 @@ mod durable;
 mod forward;
 mod handshake;
 mod inbound;
+mod letter;
 mod link;
 mod state;
 mod subscribe;
@@ -18,6 +19,8 @@ mod subscribe;
 mod views;
 
 pub use forward::Forwarding;
+#[cfg(feature = "cli")]
+pub use letter::distinguish_letter;
 pub use link::{Dial, links_of};
 pub use state::Network;
 #[cfg(feature = "admin")]

@@ -30,6 +30,10 @@ pub struct PublishedListener {
 }
 
 impl Network {
+    pub fn name_of(&self, peer: PeerId) -> Option<&str> {
+        self.bridges.get(&peer).map(|bridge| bridge.connector.name.as_str())
+    }
+
     pub fn has_dials(&self) -> bool {
         !self.dials.is_empty()
     }

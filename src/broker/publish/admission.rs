@@ -186,7 +186,12 @@ impl Broker {
         if transaction.is_some_and(|key| self.transactions[key].is_rollback_only()) {
             return Ok(Sent::Now(Reply::Done));
         }
-        let targets = self.targets_from(known, &send.message);
+        #[cfg_attr(not(feature = "network"), expect(unused_mut))]
+        let mut targets = self.targets_from(known, &send.message);
+        #[cfg(feature = "network")]
+        if let Some(peer) = sender.peer().filter(|peer| self.clients[*peer].is_bridge) {
+            self.narrow_for_move(peer, &send, &mut targets);
+        }
         let grant = match self.ask_ledger(sender, transaction, &targets, &send) {
             Ok(grant) => grant,
             Err(shortage) => {

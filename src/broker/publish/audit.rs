@@ -139,14 +139,17 @@ impl Audit {
 
     /// Whether [`Self::admit`] would find that the send is not new.
     pub fn has_seen(&mut self, message: &Message) -> bool {
-        let (
-            Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }),
-            Some(to),
-        ) = (&message.message_id, &message.destination)
+        let scope = message.destination.as_ref().map(|to| self.hash_of(to));
+        scope.is_some_and(|scope| self.has_seen_in(scope, message))
+    }
+
+    pub fn has_seen_in(&self, scope: u64, message: &Message) -> bool {
+        let Some(MessageId { producer_id: Some(producer), producer_sequence_id: sequence @ 0.., .. }) =
+            &message.message_id
         else {
             return false;
         };
-        let key = (producer.fingerprint(), self.hash_of(to));
+        let key = (producer.fingerprint(), scope);
         let record =
             self.records.get(&key).filter(|it| message.user_id.is_none() || it.user == message.user_id);
         let mut pages = record.into_iter().flat_map(|record| record.full_pages.iter().chain([&record.page]));

@@ -12,7 +12,7 @@ use crate::broker::peer::PeerId;
 use crate::broker::table::DestinationKey;
 use crate::command::primitive::Primitive;
 use crate::command::{Destination, Failure, FailureKind, Message};
-use crate::config::Right;
+use crate::config::{Connector, Right};
 
 impl Broker {
     pub(super) fn accept_forwarded(
@@ -27,13 +27,10 @@ impl Broker {
             return self.accept_for_subscription(peer, subscription, send.message, is_durable);
         }
         let message = &*send.message;
-        let (named, original) = (message.destination.as_ref(), message.original_destination.as_ref());
+        let named = message.destination.as_ref();
         let is_audited = targets.iter().any(|target| self.destinations[*target].policy().enable_audit);
         // A topic's message may come by several ways, and a virtual topic's also as the copy for a consumer queue.
-        if is_audited
-            && !named
-                .is_none_or(|to| self.is_new_for(self.scope_of(to, original, message), message, is_durable))
-        {
+        if is_audited && !named.is_none_or(|to| self.is_new(peer, to, &send, is_durable)) {
             self.reuse_targets(targets);
             return Ok(self.confirm_again(peer));
         }
@@ -46,6 +43,44 @@ impl Broker {
         let id = self.next_id();
         self.route_or_schedule(targets, id, send);
         Ok(Reply::Done)
+    }
+
+    /// A stored message has been through its broker's composites and mirrors already, so it goes to its own queue alone.
+    pub(super) fn narrow_for_move(&self, peer: PeerId, send: &Admitted, targets: &mut Vec<DestinationKey>) {
+        let queue = send.message.destination.as_ref().filter(|name| name.is_queue() && send.timing.is_none());
+        if matches!(self.network.name_of(peer), Some(Connector::MOVE | Connector::COPY))
+            && let Some(key) = queue.and_then(|name| self.destinations.find(name))
+        {
+            *targets = vec![key];
+        }
+    }
+
+    /// Audits the destination that the message names.
+    fn is_new(&mut self, peer: PeerId, to: &Destination, send: &Admitted, is_durable: bool) -> bool {
+        let message = &*send.message;
+        let scope = self.scope_of(to, message.original_destination.as_ref(), message);
+        match self.network.name_of(peer) {
+            Some(Connector::COPY) => self.is_new_for(self.scope_of_copy(scope, to, send), message, false),
+            Some(Connector::MOVE) => {
+                let is_copied = self.audit.has_seen_in(self.scope_of_copy(scope, to, send), message);
+                self.is_new_for(scope, message, is_durable) && !is_copied
+            }
+            _ => self.is_new_for(scope, message, is_durable),
+        }
+    }
+
+    /// A rehearsal's copy may be thrown away, and must not stand for the original then. So its scope lasts only until a
+    /// restart, or until anything leaves its queue or the scheduler.
+    fn scope_of_copy(&self, scope: u64, to: &Destination, send: &Admitted) -> u64 {
+        let queue = self.destinations.find(to).map(|key| &self.destinations[key]);
+        let (log, left) = match queue.filter(|_| send.timing.is_none()) {
+            Some(queue) => {
+                let depth: u64 = queue.backlogs().iter().map(|key| self.backlogs[*key].depth()).sum();
+                (queue.log(), queue.counters().enqueued.wrapping_sub(depth))
+            }
+            None => (0, self.scheduler.removed()),
+        };
+        hash_on(scope, [log.to_be_bytes(), left.to_be_bytes()].as_flattened())
     }
 
     /// Gives a message to one durable subscription only, unless that got it when it was published here.

@@ -17,4 +17,6 @@ pub use audit::Audit;
 pub use buffers::RoutingBuffers;
 pub use parking::Parking;
 
+#[cfg(feature = "network")]
+pub use audit_id::{destination_hash, hash_on};
 pub use send::Admitted;

@@ -48,6 +48,12 @@ impl Scheduler {
         self.jobs.len() + self.blocked.len()
     }
 
+    /// Grows whenever a job fires or is removed.
+    #[cfg(feature = "network")]
+    pub fn removed(&self) -> u64 {
+        self.next_seq.wrapping_sub(self.len() as u64)
+    }
+
     #[cfg(feature = "admin")]
     pub fn blocked_in(&self, line: usize) -> usize {
         self.blocked.len_of(line)

@@ -89,6 +89,11 @@ pub fn list_from_json(values: Vec<Json>, types: &Json) -> anyhow::Result<Vec<Val
 }
 
 pub fn map_from_json(entries: Map<String, Json>, types: &Json) -> anyhow::Result<BTreeMap<String, Value>> {
+    if let Some(stray) =
+        types.as_object().into_iter().flatten().map(|(key, _)| key).find(|key| !entries.contains_key(*key))
+    {
+        bail!("{stray:?} has a type, but no value");
+    }
     let read = |(key, json): (String, Json)| {
         let value = from_json(json, &types[&key]).with_context(|| format!("{key:?}"))?;
         Ok((key, value))
@@ -109,7 +114,7 @@ fn typed(json: &Json, name: &str) -> anyhow::Result<Option<Value>> {
         "short" => number::<i16>(json),
         "int" => number::<i32>(json),
         "long" => number::<i64>(json),
-        "float" => number::<f32>(json),
+        "float" => number::<f32>(json).filter(|_| json.as_f64().is_none_or(|it| (it as f32).is_finite())),
         "double" => number::<f64>(json),
         "char" => text.and_then(|text| match text.encode_utf16().take(2).collect::<Vec<_>>()[..] {
             [unit] => Some(Value::Char(unit)),

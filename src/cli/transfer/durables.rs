@@ -34,7 +34,8 @@ impl Transfer<'_> {
             return Ok(Vec::new());
         }
         let mut all =
-            Session::open(self.source, Login::Bridge { lists_subscriptions: true })?.take_subscriptions()?;
+            Session::open(self.source, Login::Bridge { lists_subscriptions: true, is_copy: false })?
+                .take_subscriptions()?;
         all.retain(|info| {
             info.subscription_name.as_ref().is_some_and(|name| !name.as_bytes().starts_with(OF_BRIDGE))
         });

@@ -77,3 +77,11 @@ impl Job {
         message
     }
 }
+
+/// Makes a job as young as its delay, since a later move from ActiveMQ counts the past firings from the timestamp.
+pub fn restamp(message: &mut Message, now: Millis) {
+    let age = now.saturating_sub(std::mem::replace(&mut message.timestamp, now));
+    if message.expiration > 0 {
+        message.expiration = message.expiration.saturating_add(age);
+    }
+}

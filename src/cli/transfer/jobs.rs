@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 
-use super::job::Job;
+use super::job::{Job, restamp};
 use super::session::{Answer, message_to};
 use super::survey::plugin_address;
 use super::{Mode, Transfer};
@@ -212,6 +212,10 @@ impl<'a, 'b> Search<'a, 'b> {
         }
         let mut message = job.to_send(survey.now());
         message.leave(&survey.session.broker);
+        target.distinguish(&mut message);
+        if !target.is_wireloop() {
+            restamp(&mut message, survey.now());
+        }
         let answer = target.try_request(Command::Message(message))?;
         report.turn_to(row_of(&job));
         report.count(&answer);

@@ -10,6 +10,7 @@ mod session;
 mod sighting;
 mod survey;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -93,6 +94,7 @@ enum Mode {
 struct Transfer<'a> {
     mode: Mode,
     source: &'a Endpoint,
+    target_endpoint: &'a Endpoint,
     survey: Survey,
     target: Session,
     report: Report,
@@ -100,9 +102,9 @@ struct Transfer<'a> {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let options = args.broker_timeout.into_iter().fold(Options::new(), Options::timeout);
-    let endpoint = |role, flag, url: &String, user: &Option<String>, password: &Option<String>| {
-        let options = with_credentials(options.clone(), user.clone(), password.clone(), flag)?;
-        anyhow::Ok(Endpoint { role, url: url.clone(), options })
+    let endpoint = |role, flag_prefix, url: &String, user: &Option<String>, password: &Option<String>| {
+        let options = with_credentials(options.clone(), user.clone(), password.clone(), flag_prefix)?;
+        anyhow::Ok(Endpoint { role, flag_prefix, url: url.clone(), options })
     };
     let source = endpoint("the source", "from-", &args.from, &args.from_user, &args.from_password)?;
     let target = endpoint("the target", "to-", &args.to, &args.to_user, &args.to_password)?;
@@ -115,16 +117,16 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     ensure!(!names.iter().any(Destination::is_temporary), "temporary destinations cannot be moved");
 
     let lists_subscriptions = !args.durable.is_empty() || names.iter().any(Destination::is_topic);
+    let mode = match (args.dry_run, args.keep) {
+        (true, _) => Mode::Count,
+        (_, true) => Mode::Copy,
+        _ => Mode::Move,
+    };
     let mut transfer = Transfer {
-        mode: if args.dry_run {
-            Mode::Count
-        } else if args.keep {
-            Mode::Copy
-        } else {
-            Mode::Move
-        },
+        mode,
         survey: Survey::open(&source)?,
-        target: Session::open(&target, Login::Bridge { lists_subscriptions })?,
+        target: open_target(&target, mode, lists_subscriptions)?,
+        target_endpoint: &target,
         source: &source,
         report: Report::new(),
     };
@@ -133,7 +135,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         "--from and --to lead to the same broker, or to copies of one data directory"
     );
     let outcome = transfer.run(&names, &args.durable);
-    let Transfer { mode, report, .. } = transfer;
+    let report = transfer.report;
     match mode {
         _ if outcome.is_err() && report.is_empty() => {}
         Mode::Move => report.print("MOVED")?,
@@ -146,6 +148,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
+fn open_target(target: &Endpoint, mode: Mode, lists_subscriptions: bool) -> anyhow::Result<Session> {
+    Session::open(target, Login::Bridge { lists_subscriptions, is_copy: mode == Mode::Copy })
+}
+
 impl Transfer<'_> {
     fn run(&mut self, names: &[Destination], keys: &[String]) -> anyhow::Result<()> {
         let (queues, topics): (Vec<_>, Vec<_>) = names.iter().partition(|name| name.is_queue());
@@ -153,11 +159,14 @@ impl Transfer<'_> {
         let durables = self.find_durables(keys, &topics)?;
         let takes_queues = takes_all || !queues.is_empty();
         let listed = if takes_queues { self.find_queues(&queues)? } else { Vec::new() };
-        for name in queues.iter().filter(|name| name.name().as_bytes() != b">") {
+        let subscribed = durables.iter().flat_map(|info| &info.destination).flat_map(Destination::members);
+        let present: Vec<_> = subscribed.chain(listed).collect();
+        for name in names.iter().filter(|name| name.name().as_bytes() != b">") {
             // A queue that has only jobs does not exist yet.
             ensure!(
-                listed.iter().any(|queue| name.matches(queue)) || self.has_jobs_for(name)?,
-                "the source has no {name}"
+                present.iter().any(|other| name.matches(other)) || self.has_jobs_for(name)?,
+                "the source has no {}{name}",
+                if name.is_topic() { "durable subscription or job for " } else { "" }
             );
         }
         // The jobs come first, so that what fires meanwhile is moved with its queue.
@@ -167,8 +176,15 @@ impl Transfer<'_> {
         self.take_durables(durables)?;
         if takes_queues {
             self.survey.restart_clock();
-            let queues = self.find_queues(&queues)?;
-            self.take_queues(&queues)?;
+            let first = self.find_queues(&queues)?;
+            self.take_queues(&first)?;
+            // Reading a queue lets its expired messages go, which may create a dead-letter queue.
+            if self.mode == Mode::Move {
+                self.survey.restart_clock();
+                let (mut later, first) = (self.find_queues(&queues)?, HashSet::<_>::from_iter(first));
+                later.retain(|queue| !first.contains(queue));
+                self.take_queues(&later)?;
+            }
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! Passes one consumer's messages on to the target, and acknowledges each at the source once the target has confirmed it.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
 use rustix::event::{PollFd, PollFlags};
 
 use super::report::Report;
@@ -22,6 +22,22 @@ pub const PREFETCH: i32 = 2000;
 const WINDOW_LEN: usize = 8 << 20;
 /// The longest sleep, which keeps the progress line going.
 const NAP: Duration = Duration::from_millis(200);
+
+/// The target has been silent for this long. Neither session is of any further use.
+#[derive(Debug)]
+pub struct Stall(Duration);
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the target has confirmed nothing for {}, and may be full",
+            humantime::format_duration(self.0)
+        )
+    }
+}
+
+impl std::error::Error for Stall {}
 
 struct Sent {
     command: i32,
@@ -112,10 +128,7 @@ impl<'a> Pump<'a> {
             {
                 return Ok(());
             } else if last_transfer.elapsed() >= limit {
-                bail!(
-                    "the target has confirmed nothing for {}, and may be full",
-                    humantime::format_duration(limit)
-                );
+                return Err(Stall(limit).into());
             } else {
                 self.sleep(has_room, NAP.min(limit.saturating_sub(last_transfer.elapsed())))?;
             }
@@ -131,6 +144,7 @@ impl<'a> Pump<'a> {
         }
         let (id, len) = (message.message_id.clone(), message.payload_len());
         message.leave(&self.source.broker);
+        self.target.distinguish(&mut message);
         message.target_consumer_id.clone_from(&self.subscription);
         (message.redelivery_counter, message.group_first_for_consumer) = (dispatch.redelivery_counter, false);
         match self.target.ask(Command::Message(message)) {

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::pump::Pump;
-use super::session::{Login, Session};
+use super::pump::{Pump, Stall};
+use super::session::{Login, Refusal, Session};
 use super::sighting::Sighting;
 use super::survey::reading;
-use super::{Mode, Transfer};
+use super::{Mode, Transfer, open_target};
 use crate::command::{ConsumerInfo, Destination};
 
 /// Old messages that do not come within this time are taken to be held by another consumer.
@@ -22,17 +22,29 @@ impl Transfer<'_> {
             let depth = self.survey.depth(queue)?;
             self.report.turn_to(queue.qualified_name()).depth = depth;
         }
-        let mut rest = queues.to_vec();
+        let (mut rest, mut has_stalled) = (queues.to_vec(), false);
         // A queue of ActiveMQ looks empty while others fill the cache, so the passes go on until one finds nothing.
         loop {
             let (mut has_found, mut next) = (false, Vec::new());
             for queue in rest {
                 self.report.turn_to(queue.qualified_name());
-                match self.mode {
-                    Mode::Move => has_found |= self.drain(&mut source, &queue)?,
-                    Mode::Copy => self.copy(&mut source, &queue)?,
-                    Mode::Count => self.count(&queue)?,
+                let outcome = match self.mode {
+                    Mode::Move => self.drain(&mut source, &queue).map(|has_any| has_found |= has_any),
+                    Mode::Copy => self.copy(&mut source, &queue),
+                    Mode::Count => self.count(&queue),
+                };
+                let is_stall = outcome.as_ref().is_err_and(|error| error.is::<Stall>());
+                if let Err(error) = outcome {
+                    self.report.complain(format!("{error:#}"));
+                    // After two stalls in a row, it is the target that is full, and not one of its queues.
+                    if is_stall && !has_stalled {
+                        source = Session::open(self.source, Login::Client)?;
+                        self.target = open_target(self.target_endpoint, self.mode, false)?;
+                    } else if !error.is::<Refusal>() {
+                        return Err(error);
+                    }
                 }
+                has_stalled = is_stall;
                 next.extend(self.report.row().problem.is_none().then_some(queue));
             }
             if !has_found {
@@ -73,7 +85,7 @@ impl Transfer<'_> {
         pump.close()?;
         if is_held {
             self.report
-                .complain("another consumer holds messages, or their groups; close it and move again".into());
+                .complain("another consumer holds messages or their groups, or the queue is paused".into());
         }
         Ok(has_found)
     }

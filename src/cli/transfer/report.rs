@@ -113,7 +113,7 @@ impl Report {
     pub fn print_plan(&self) -> io::Result<()> {
         let total = Row {
             name: "total".into(),
-            depth: Some(self.rows.iter().flat_map(|it| it.depth).sum()),
+            depth: self.rows.iter().flat_map(|it| it.depth).reduce(|a, b| a + b),
             ..Row::default()
         };
         let cells = self.rows.iter().chain([&total]).map(|row| {

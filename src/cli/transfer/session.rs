@@ -1,28 +1,29 @@
 //! A connection that sends OpenWire's commands as they are, because the client would give each message a new id.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 
+use crate::broker::distinguish_letter;
 use crate::client::Options;
 use crate::client::engine::{now_millis, unique_name};
 use crate::client::net::Dialer;
 use crate::client::wire::{Dial, Wire, deadline_after, time_until};
 use crate::command::{
     BrokerId, BrokerInfo, Cacheable, Command, ConnectionId, ConsumerId, ConsumerInfo, Destination,
-    DestinationInfo, DestinationKind, Failure, Header, Message, MessageAck, MessageDispatch, MessageId,
-    ProducerId, ProducerInfo, RemoveInfo, SessionInfo, ShutdownInfo, Text,
+    DestinationInfo, DestinationKind, Failure, FailureKind, Header, Message, MessageAck, MessageDispatch,
+    MessageId, ProducerId, ProducerInfo, RemoveInfo, SessionInfo, ShutdownInfo, Text,
 };
 use crate::config::Connector;
-
-/// The name of the bridge and of the broker that a move passes for.
-const NAME: &str = "wireloop-move";
 
 /// One of the two brokers, and how to log in there.
 pub struct Endpoint {
     /// `the source` or `the target`.
     pub role: &'static str,
+    /// `from-` or `to-`.
+    pub flag_prefix: &'static str,
     pub url: String,
     pub options: Options,
 }
@@ -34,6 +35,7 @@ pub enum Login {
     /// A bridge may keep the ids and the users of messages, and is told the durable subscriptions if it asks.
     Bridge {
         lists_subscriptions: bool,
+        is_copy: bool,
     },
 }
 
@@ -45,6 +47,18 @@ pub enum Answer {
     Refused(Failure),
 }
 
+/// An error after which the session can go on.
+#[derive(Debug)]
+pub struct Refusal(String);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
 pub struct Session {
     pub wire: Box<dyn Wire>,
     pub role: &'static str,
@@ -54,6 +68,8 @@ pub struct Session {
     pub answers: VecDeque<(i32, Answer)>,
     pub dispatches: VecDeque<MessageDispatch>,
     subscriptions: Option<Vec<ConsumerInfo>>,
+    /// Tells the copies of this session from all others.
+    copy_mark: Option<u64>,
     id: ConnectionId,
     producer: ProducerId,
     /// Numbers the commands, and also the consumers, the temporary queues and the session's own messages.
@@ -73,6 +89,7 @@ impl Session {
             answers: VecDeque::new(),
             dispatches: VecDeque::new(),
             subscriptions: None,
+            copy_mark: None,
             producer: id.producer(1, 1),
             id: id.clone(),
             serial: 0,
@@ -81,22 +98,30 @@ impl Session {
         match login {
             Login::Client => {}
             Login::As(client_id) => info.client_id = Some(client_id),
-            Login::Bridge { lists_subscriptions } => {
+            Login::Bridge { lists_subscriptions, is_copy } => {
+                session.copy_mark = is_copy.then(|| id.fingerprint());
                 let connector = Connector {
-                    name: NAME.into(),
+                    name: if is_copy { Connector::COPY } else { Connector::MOVE }.into(),
                     sync_durable_subs: lists_subscriptions,
                     ..Default::default()
                 };
                 session.tell(BrokerInfo {
                     broker_id: Some(BrokerId::new(id.name().clone())),
-                    broker_name: Some(NAME.into()),
+                    broker_name: Some(Connector::MOVE.into()),
                     network_connection: true,
                     network_properties: Some(connector.to_properties().into()),
                     ..Default::default()
                 })?;
             }
         }
-        session.request(info)?;
+        let is_anonymous = info.user_name.is_none();
+        if let Answer::Refused(failure) = session.try_request(info)? {
+            let refusal = session.refusal(&failure);
+            return Err(match is_anonymous && failure.kind == FailureKind::Security {
+                true => anyhow!("{refusal}; log in with --{}user", endpoint.flag_prefix),
+                false => refusal,
+            });
+        }
         session.tell(SessionInfo { session_id: Some(id.session(1)), ..Default::default() })?;
         session.request(ProducerInfo { producer_id: Some(id.producer(1, 1)), ..Default::default() })?;
         session.wait_for("a greeting", |it| (!it.broker.name().is_empty()).then_some(()))?;
@@ -105,6 +130,14 @@ impl Session {
 
     pub fn is_wireloop(&self) -> bool {
         self.wire.is_wireloop()
+    }
+
+    /// Makes sure that ActiveMQ does not take a message for another one, or the original for its copy.
+    pub fn distinguish(&self, message: &mut Message) {
+        if !self.is_wireloop() {
+            distinguish_letter(message);
+            self.copy_mark.into_iter().for_each(|mark| message.vary_id(mark));
+        }
     }
 
     /// Queues a command that needs no answer.
@@ -154,7 +187,7 @@ impl Session {
     }
 
     pub fn refusal(&self, failure: &Failure) -> anyhow::Error {
-        anyhow!("{} says: {}", self.role, Text::from(failure.message.as_str()))
+        Refusal(format!("{} says: {}", self.role, Text::from(failure.message.as_str()))).into()
     }
 
     /// Writes and reads, waiting up to `timeout` if neither is possible. Returns whether anything was transferred.
@@ -172,7 +205,7 @@ impl Session {
                     self.answers.push_back((it.correlation_id, Answer::Refused(failure)));
                 }
                 Command::ConnectionError(it) => {
-                    return Err(self.refusal(&Failure::from_throwable(&it.exception.unwrap_or_default())));
+                    bail!("{}", self.refusal(&Failure::from_throwable(&it.exception.unwrap_or_default())));
                 }
                 Command::BrokerInfo(BrokerInfo { broker_id: Some(id), .. }) => self.broker = id,
                 Command::BrokerSubscriptionInfo(list) => {

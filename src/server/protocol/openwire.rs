@@ -284,6 +284,7 @@ fn fault(error: WireError) -> CloseReason {
 fn wrong_protocol(opening: &[u8]) -> CloseReason {
     let guess = match opening {
         [0x16, 0x03, ..] => "; it seems to speak TLS, which needs an ssl:// listener",
+        [0x15, 0x03, ..] => "; it seems to speak TLS, which needs an ssl:// URL",
         [b'C', b'O', b'N', b'N', ..] | [b'S', b'T', b'O', b'M', ..] => {
             "; it seems to speak STOMP, which needs a stomp:// listener"
         }

@@ -5,6 +5,7 @@ import subprocess
 import time
 
 from brokers import WIRELOOP, Case, table, until
+from nodes import free_port
 
 CAPPED = '<destinationPolicy><policyMap><policyEntries><policyEntry queue=">"/></policyEntries></policyMap></destinationPolicy>'
 
@@ -43,6 +44,32 @@ class Move(Case):
             mover.wait()
         self.wireloop("move", "--from", old, "--to", new)
         self.assertEqual(([record["id"] for record in self.browse(new, "q.0")], self.browse(old, "q.0")), (ids, []))
+
+    def test_a_subscription_that_a_move_has_emptied_still_draws_messages(self):
+        old, new, admin = self.activemq(), f"tcp://127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
+        durable = ["receive", "topic://prices", "--durable", "d", "--url", old]
+        self.wireloop(*durable, "--timeout", "0s")
+        self.wireloop("move", "--from", old, "--to", self.serve(), "topic://>")
+        (self.root / "new.toml").write_text(f'broker_name = "new"\nlisten = ["{new}"]\n[[network]]\nuri = "static:({old})"')
+        self.spawn("new", "is up", WIRELOOP, "serve", "--config", "new.toml", "--admin", admin)
+        subscriptions = ["curl", "-fsS", "--noproxy", "*", f"http://{admin}/api/subscriptions"]
+        until(lambda: b"NC-DS_" in subprocess.check_output(subscriptions), "the bridge's demand", 20)
+        self.send(new, "topic://prices", numbered(1))
+        self.assertEqual(self.wireloop(*durable, "--count", 1), "0\n")
+
+    def test_activemq_drops_neither_letters_of_one_id_nor_what_was_copied_before(self):
+        old, new = self.serve(), self.activemq()
+        for name in "ab":
+            self.wireloop("receive", "--url", old, f"Consumer.{name}.VirtualTopic.t", "--timeout", "0s")
+        self.send(old, "topic://VirtualTopic.t", [{"body": "late", "expiration": 1}])
+        self.send(old, "plain", [{"body": "plain"}])
+        ids = [record["id"] for record in self.browse(old, "ActiveMQ.DLQ")]
+        self.assertEqual((len(ids), len(set(ids))), (3, 1))
+        self.wireloop("move", "--from", old, "--to", new, "--keep", "plain")
+        self.assertEqual(self.wireloop("receive", "--url", new, "plain", "--count", 1), "plain\n")
+        self.wireloop("move", "--from", old, "--to", new)
+        self.assertEqual([record["id"] for record in self.browse(new, "ActiveMQ.DLQ")], ids)
+        self.assertEqual(len(self.browse(new, "plain")), 1)
 
     def test_keep_fails_where_a_browser_stops_early(self):
         for plugins, cause in [("", "maxBrowsePageSize"), ("<plugins><statisticsBrokerPlugin/></plugins>", "400 of 450")]:

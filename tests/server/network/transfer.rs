@@ -117,3 +117,33 @@ fn a_bridge_does_not_bring_back_what_is_moved() {
     assert_outcome(transfer(&a, &b, &["q"]), 0, "total 3000 0");
     assert_eq!((a.browse("q").len(), b.browse("q").len()), (0, 3001));
 }
+
+#[test]
+fn copies_that_have_been_thrown_away_do_not_stand_for_their_originals() {
+    let (a, b) = nodes("");
+    a.send("q", numbers(5));
+    assert_outcome(transfer(&a, &b, &["--keep"]), 0, "queue://q 5 0\n");
+    assert_outcome(transfer(&a, &b, &["--keep"]), 0, "queue://q 0 5\n");
+    let mut rehearsal = b.consumer("q");
+    texts(&mut rehearsal, 5);
+    rehearsal.close().unwrap();
+    assert_outcome(transfer(&a, &b, &[]), 0, "queue://q 5 0\n");
+    assert_eq!(b.browse("q").len(), 5);
+}
+
+#[test]
+fn a_stored_message_is_not_forwarded_again() {
+    let (a, b) = nodes("[[composite]]\nqueue = 'orders'\nforward_to = ['queue://audit']");
+    a.send("orders", numbers(3));
+    assert_outcome(transfer(&a, &b, &[]), 0, "total 3 0");
+    assert_eq!((b.browse("orders").len(), b.browse("audit").len()), (3, 0));
+}
+
+#[test]
+fn one_full_queue_holds_up_no_other_and_a_wrong_topic_is_named() {
+    let (a, b) = nodes("[[policy]]\nqueue = 'full'\nmax_messages = 1");
+    a.send("full", numbers(3));
+    a.send("other", numbers(3));
+    assert_outcome(transfer(&a, &b, &["--broker-timeout", "2s"]), 1, "queue://other 3 0");
+    assert_outcome(transfer(&a, &b, &["topic://typo"]), 1, "no durable subscription or job for topic://typo");
+}
