@@ -3,30 +3,30 @@
 use serde_json::{Value, json};
 
 use super::compose::compose;
-use super::destination::destination_of;
+use super::context::Context;
+use super::destination::{destination_of, subscription_of};
 use super::group::Group;
-use super::guard::{Caller, Guard};
-use super::job::{Budget, Job, Step, after_survey, answer, put_json};
+use super::guard::Caller;
+use super::job::{Job, Step, after_survey, answer, put_json};
 use super::operation::{Change, Read};
 use super::request::{Parameters, Request};
 use super::response::{Problem, Status};
 use super::rows::Row;
-use super::{listing, preview, selection};
+use super::{browse, jobs, selection};
 use crate::broker::Broker;
-use crate::broker::manage::{BrokerView, Browse, Choice, Found, JobKey, JobView, Unscheduling};
-use crate::command::{Destination, Text};
-use crate::store::{Seq, Usage};
+use crate::broker::manage::{BrokerView, Unscheduling};
+use crate::store::Usage;
 
 pub fn read(
     read: &Read,
     request: &Request,
     caller: &Caller,
-    (guard, group): (&Guard, Option<&Group>),
+    context: &Context,
     broker: &mut Broker,
 ) -> Result<Job, Problem> {
     match read {
         Read::Broker => {
-            let (caller, group) = (caller.clone(), group.map(Group::to_json));
+            let (caller, group) = (caller.clone(), context.group.as_ref().map(Group::to_json));
             Ok(after_survey(move |view| answer(overview(&view, &caller, group.as_ref()))))
         }
         Read::Listing(start) => start(request),
@@ -35,48 +35,28 @@ pub fn read(
             view.insert("time".into(), broker.time().into());
             Ok(answer(view.into()))
         }
-        Read::Jobs => {
-            let parameters = Parameters::of(request, &["after", "limit"])?;
-            let bad_cursor = || Status::BadRequest.because("after takes the \"next\" of an earlier page");
-            let mut after =
-                parameters.text("after").map(|text| parse_rank(text).ok_or_else(bad_cursor)).transpose()?;
-            let next_jobs = move |broker: &mut Broker, wanted| {
-                let jobs = broker.view_jobs(after, wanted)?;
-                after = jobs.last().map(|job| job.rank);
-                Ok(Some(jobs).filter(|jobs| !jobs.is_empty()))
-            };
-            Ok(page(listing::limit(&parameters)?, next_jobs, |job| {
-                (format!("{}.{}", job.rank.0, job.rank.1).into(), describe_job(job))
-            }))
-        }
+        Read::Policy(destination) => Ok(answer(broker.view_policy(destination).to_json())),
+        Read::Settings => Ok(answer(broker.settings().to_json())),
+        Read::Jobs => jobs::list(request, caller),
+        Read::Job(key) => jobs::open(key, caller, broker),
         Read::Count(queue) => {
-            guard.check_browsing(caller, queue)?;
+            caller.check_browsing(broker, queue)?;
             let parameters = Parameters::of(request, &["selector"])?;
             selection::count(broker, queue, selection::matching(parameters.text("selector"))?)
         }
-        Read::Messages(queue) => {
-            guard.check_browsing(caller, queue)?;
-            let parameters = Parameters::of(request, &["selector", "after", "limit"])?;
-            let choice = selection::matching(parameters.text("selector"))?;
-            let mut browse = Browse::new(broker, queue, choice, first_sequence(&parameters)?)?;
-            let next_messages = move |broker: &mut Broker, wanted| Ok(browse.step(broker, wanted)?);
-            Ok(page(listing::limit(&parameters)?, next_messages, |found: &Found| {
-                (found.sequence.into(), preview::summary(found))
-            }))
-        }
-        Read::Message(queue, sequence) => {
-            guard.check_browsing(caller, queue)?;
-            let found = Browse::new(broker, queue, Choice::Listed(vec![*sequence]), 0)?.step(broker, 1)?;
-            match found.as_deref() {
-                Some([found]) => Ok(answer(preview::detail(found))),
-                _ => Err(Status::NotFound
-                    .because(format!("{queue} does not hold the message {sequence} any more"))),
-            }
-        }
+        Read::Messages(queue) => browse::list(queue.as_ref(), request, caller, broker),
+        Read::Message(queue, sequence) => browse::open(queue.as_ref(), *sequence, request, caller, broker),
+        Read::Search => browse::search(request, caller),
     }
 }
 
-pub fn change(change: &Change, request: &Request, body: &[u8], broker: &mut Broker) -> Result<Job, Problem> {
+pub fn change(
+    change: &Change,
+    request: &Request,
+    body: &[u8],
+    context: &mut Context,
+    broker: &mut Broker,
+) -> Result<Job, Problem> {
     let known: &[&str] = match change {
         Change::Remove(_) => &["max_depth", "max_enqueued"],
         Change::RemoveSubscription => &["client_id", "name", "max_depth"],
@@ -85,6 +65,7 @@ pub fn change(change: &Change, request: &Request, body: &[u8], broker: &mut Brok
     };
     let parameters = Parameters::of(request, known)?;
     match change {
+        Change::Reload => return reload(context),
         Change::Purge(queue) => return selection::purge(broker, queue, body),
         Change::Delete(queue) | Change::Move(queue) | Change::Retry(queue) => {
             return selection::sweep(broker, change, queue, body);
@@ -104,13 +85,7 @@ pub fn change(change: &Change, request: &Request, body: &[u8], broker: &mut Brok
         Change::SetPaused(queue, is_paused) => broker.pause_as_operator(queue, *is_paused)?,
         Change::CloseConnection(id) => broker.close_as_operator(&id.as_str().into())?,
         Change::RemoveSubscription => {
-            let (Some(client_id), Some(name)) = (parameters.text("client_id"), parameters.text("name"))
-            else {
-                return Err(
-                    Status::BadRequest.because("name the subscription by the parameters client_id and name")
-                );
-            };
-            let (client_id, name) = (client_id.into(), name.into());
+            let (client_id, name) = subscription_of(&parameters)?;
             check_unchanged(&parameters, "max_depth", broker.subscription_depth(&client_id, &name))?;
             broker.unsubscribe_as_operator(&client_id, &name)?;
         }
@@ -137,53 +112,6 @@ fn check_unchanged(parameters: &Parameters<'_>, name: &str, actual: u64) -> Resu
     }
 }
 
-/// Returns a job that writes one page of items that are already ordered. `next` fetches some more items, or
-/// `None` at the end, and `describe` gives an item's cursor and JSON.
-fn page<T: Send + 'static>(
-    limit: usize,
-    mut next: impl FnMut(&mut Broker, usize) -> Result<Option<Vec<T>>, Problem> + Send + 'static,
-    describe: fn(&T) -> (Value, Value),
-) -> Job {
-    let (mut count, mut last) = (0, Value::Null);
-    let mut found = Vec::new().into_iter();
-    Box::new(move |broker, out| {
-        let mut is_at_end = false;
-        if found.len() == 0 {
-            // Fetch one more item than fits, to learn whether there is another page.
-            let items = next(broker, limit + 1 - count)?;
-            is_at_end = items.is_none();
-            found = items.unwrap_or_default().into_iter();
-        }
-        let mut budget = Budget::new();
-        while budget.is_left()
-            && count < limit
-            && let Some(item) = found.next()
-        {
-            out.extend_from_slice(if count == 0 { b"{\"items\":[" } else { b"," });
-            let ((cursor, json), before) = (describe(&item), out.len());
-            put_json(out, &json);
-            budget.spend(8 * (out.len() - before));
-            (count, last) = (count + 1, cursor);
-        }
-        let has_more = count == limit && found.len() > 0;
-        if !is_at_end && !has_more {
-            return Ok(Step::More);
-        }
-        let opening = if count == 0 { "{\"items\":[" } else { "" };
-        out.extend(format!("{opening}],\"next\":{}}}", json!(has_more.then_some(&last))).bytes());
-        Ok(Step::Done)
-    })
-}
-
-fn first_sequence(parameters: &Parameters<'_>) -> Result<Seq, Problem> {
-    Ok(parameters.number("after")?.map_or(0, |after| after.saturating_add(1)))
-}
-
-fn parse_rank(cursor: &str) -> Option<JobKey> {
-    let (due, sequence) = cursor.split_once('.')?;
-    due.parse().ok().zip(sequence.parse().ok())
-}
-
 fn overview(view: &BrokerView, caller: &Caller, group: Option<&Value>) -> Value {
     let usage = |usage: Usage| json!({ "used": usage.used_bytes, "limit": usage.limit_bytes });
     json!({
@@ -194,7 +122,8 @@ fn overview(view: &BrokerView, caller: &Caller, group: Option<&Value>) -> Value 
         "started": view.started,
         "connections": view.connections,
         "producers": view.load.producers,
-        "consumers": view.load.consumers,
+        "consumers": view.load.live_consumers(),
+        "blocked_producers": view.blocked_producers,
         "queues": view.queues,
         "topics": view.topics,
         "subscriptions": view.subscriptions,
@@ -214,13 +143,14 @@ fn overview(view: &BrokerView, caller: &Caller, group: Option<&Value>) -> Value 
     })
 }
 
-fn describe_job(job: &JobView) -> Value {
-    json!({
-        "id": job.id.as_ref().map(Text::to_str),
-        "destination": job.destination.as_ref().map(Destination::qualified_name),
-        "due": job.rank.0,
-        "period": job.period,
-        "repeat": job.repeat,
-        "cron": job.cron.as_ref().map(Text::to_str),
-    })
+/// Asks the program to read its settings again, which it does between two turns.
+fn reload(context: &mut Context) -> Result<Job, Problem> {
+    let refusal =
+        || Status::Conflict.because("this broker is embedded, so only its program can change the settings");
+    let outcome = context.reloads.as_mut().ok_or_else(refusal)?.push_mut(Default::default()).clone();
+    Ok(Box::new(move |_, out| {
+        let Some(outcome) = outcome.get() else { return Ok(Step::More) };
+        put_json(out, outcome.as_ref().map_err(|reason| Status::Conflict.because(reason))?);
+        Ok(Step::Done)
+    }))
 }

@@ -12,6 +12,7 @@ use super::response::{Problem, Status};
 use crate::command::{self, MessageId, Millis};
 use crate::message::{Body, Destination, Message, Value};
 
+pub const MESSAGE_LEN_MAX: usize = 4 << 20;
 /// The count is limited because setting a property copies all those before it.
 const PROPERTIES_MAX: usize = 256;
 
@@ -40,19 +41,12 @@ pub fn compose(
     }
     let fields = Fields::of(json, FIELDS)?;
     let time_to_live = fields.get("time_to_live", "a whole number of milliseconds", Json::as_u64)?;
-    let mut message = Message::new(body_of(&fields)?)
+    let message = Message::new(body_of(&fields)?)
         .with_persistence(fields.flag("persistent")?.unwrap_or(true))
         .with_time_to_live(Duration::from_millis(time_to_live.unwrap_or(0)));
     let properties = fields.object("properties")?.unwrap_or_default();
-    if properties.len() > PROPERTIES_MAX {
-        return Err(refuse(format!("a message sent from here may have {PROPERTIES_MAX} properties")));
-    }
-    if properties.contains_key("JMSXUserID") {
-        return Err(refuse("JMSXUserID is a sender's login, and only the broker sets it"));
-    }
-    for (name, json) in properties {
-        message = message.with_property(&name, value_of(json));
-    }
+    let mut message =
+        with_properties(message, properties.into_iter().map(|(name, json)| (name, value_of(json))))?;
     let read_priority = |json: &Json| u8::try_from(json.as_u64()?).ok().filter(|priority| *priority <= 9);
     if let Some(priority) = fields.get("priority", "a whole number from 0 to 9", read_priority)? {
         message = message.with_priority(priority);
@@ -77,6 +71,22 @@ pub fn compose(
     message
         .into_wire(&Destination::from_wire(destination.clone()), (producer, id.producer_sequence_id), now)
         .map_err(refuse)
+}
+
+pub fn with_properties(
+    mut message: Message,
+    properties: impl Iterator<Item = (String, Value)>,
+) -> Result<Message, Problem> {
+    for (count, (name, value)) in properties.enumerate() {
+        if count == PROPERTIES_MAX {
+            return Err(refuse(format!("a message sent from here may have {PROPERTIES_MAX} properties")));
+        }
+        if name == "JMSXUserID" {
+            return Err(refuse("JMSXUserID is a sender's login, and only the broker sets it"));
+        }
+        message = message.with_property(&name, value);
+    }
+    Ok(message)
 }
 
 fn body_of(fields: &Fields) -> Result<Body, Problem> {

@@ -13,7 +13,8 @@ macro_rules! assets {
 
 const ASSETS: &[Asset] = assets!(
     "index.html" "icon.svg" "theme.css" "parts.css" "actions.js" "api.js" "chart.js" "destination.js" "dialog.js"
-    "dom.js" "format.js" "keys.js" "listings.js" "main.js" "sweep.js" "table.js" "viewer.js"
+    "dom.js" "format.js" "keys.js" "listings.js" "main.js" "messages.js" "names.js" "settings.js" "sweep.js" "table.js"
+    "trace.js" "viewer.js" "visit.js"
 );
 
 impl Asset {
@@ -26,7 +27,7 @@ impl Asset {
             Some("js") => "text/javascript; charset=utf-8",
             Some("css") => "text/css; charset=utf-8",
             Some("svg") => "image/svg+xml",
-            _ => "text/html; charset=utf-8",
+            _ => super::response::HTML,
         }
     }
 }

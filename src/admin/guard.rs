@@ -1,6 +1,6 @@
 //! Access control for the admin port: who may read, and who may make changes.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use base64::Engine;
@@ -8,22 +8,38 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::request::Request;
 use super::response::{Problem, Status};
-use crate::broker::{Broker, DenialLog, Login, Logins};
+use crate::broker::{Broker, DenialLog, Login, Logins, PeerId};
 use crate::command::{Destination, Millis};
 use crate::config::{Access, Right, Settings, User};
 
+/// The console has the browser replace its login by this one, which is how a Basic login is ended.
+const LOGGED_OUT: &str = "logged-out";
+
 pub struct Guard {
-    pub access: Access,
+    access: Access,
     /// These two stand in for the broker's own on a standby.
     logins: Logins,
-    pub denials: DenialLog,
-    has_receive_filter: bool,
+    denials: DenialLog,
+    pub login_failures: u64,
     is_loopback: bool,
     allowed_hosts: Vec<String>,
 }
 
+/// Whom a route is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// Every login, a scraper's too.
+    Monitors,
+    Users,
+    /// Admins, and the users whom the permissions then judge as they do on a messaging port.
+    Clients,
+    Admins,
+}
+
 #[derive(Clone)]
 pub struct Caller {
+    pub peer: PeerId,
+    pub address: SocketAddr,
     /// The user is `None` where no login is needed.
     pub user: Option<Arc<User>>,
     pub may_change: bool,
@@ -32,13 +48,12 @@ pub struct Caller {
 impl Guard {
     pub fn new(settings: &Settings, is_loopback: bool) -> Self {
         let allowed_hosts = settings.admin.iter().flat_map(|admin| admin.allowed_hosts.clone()).collect();
-        let has_receive_filter = settings.hooks.receive_filter.is_some();
         let (logins, denials) = Default::default();
         Self {
             access: settings.access.clone(),
             logins,
             denials,
-            has_receive_filter,
+            login_failures: 0,
             is_loopback,
             allowed_hosts,
         }
@@ -53,53 +68,68 @@ impl Guard {
     pub fn admit(
         &mut self,
         request: &Request,
-        changes: bool,
-        broker: Option<&mut Broker>,
+        (peer, address): (PeerId, SocketAddr),
+        (audience, changes): (Audience, bool),
+        mut broker: Option<&mut Broker>,
         now: Millis,
     ) -> Result<Option<Caller>, Problem> {
         self.check_host(request)?;
         if changes {
             check_origin(request)?;
         }
-        let caller = if self.access.console_needs_login() {
-            let (name, password) =
-                credentials(request).ok_or_else(|| Status::Unauthorized.because("this needs a login"))?;
-            let login = match broker {
+        let mut caller = Caller { peer, address, user: None, may_change: self.is_loopback };
+        if self.access.console_needs_login() {
+            let (name, password) = (credentials(request).filter(|_| !is_logged_out(request)))
+                .ok_or_else(|| Status::Unauthorized.because("this needs a login"))?;
+            let login = match &mut broker {
                 Some(broker) => broker.check_login(&name, &password),
                 None => self.logins.check(self.access.console_user(&name), &password, now),
             };
             match login {
-                Login::Accepted(user) => Caller { may_change: user.is_admin(), user: Some(user) },
-                Login::Refused => return Err(Status::Unauthorized.because("wrong user name or password")),
+                Login::Accepted(user) => (caller.may_change, caller.user) = (user.is_admin(), Some(user)),
+                Login::Refused => return Err(self.refuse_login(&name, address, broker, now)),
                 Login::Busy => return Ok(None),
             }
-        } else {
-            Caller { user: None, may_change: self.is_loopback }
-        };
-        match caller {
-            Caller { may_change: false, user: Some(_) } if changes => {
-                Err(Status::Forbidden.because("changes need a user of the group admins"))
-            }
-            Caller { may_change: false, user: None } if changes => Err(Status::Forbidden.because(
-                "beyond loopback, changes need a login: define a user of the group admins, \
-                 or set ACTIVEMQ_WEB_USER and ACTIVEMQ_WEB_PASSWORD",
-            )),
-            _ => Ok(Some(caller)),
         }
+        self.check_audience(&caller, audience, changes).map(|()| Some(caller))
     }
 
-    /// Checks the right to read a queue, so that the admin port is no way around the permissions on its
-    /// messages.
-    pub fn check_browsing(&self, caller: &Caller, queue: &Destination) -> Result<(), Problem> {
-        match caller.user.as_ref().or(self.access.anonymous()) {
-            _ if caller.may_change => Ok(()),
-            _ if self.has_receive_filter => {
-                Err(Status::Forbidden.because("under a receive filter, browsing needs the group admins"))
-            }
-            Some(user) if !queue.is_temporary() && self.access.allows(user, Right::Read, queue) => Ok(()),
-            _ => Err(Status::Forbidden
-                .because(format!("browsing {queue} needs the right to read it, or the group admins"))),
+    fn refuse_login(
+        &mut self,
+        name: &str,
+        peer: SocketAddr,
+        broker: Option<&mut Broker>,
+        now: Millis,
+    ) -> Problem {
+        self.login_failures += 1;
+        let name: String = name.chars().take(100).collect();
+        let line = format_args!("admin: a login from {peer} was refused for the user {name:?}");
+        match broker {
+            Some(broker) => broker.log_denial(line),
+            None => self.denials.log_line(line, now),
         }
+        Status::Unauthorized.because("wrong user name or password")
+    }
+
+    fn check_audience(&self, caller: &Caller, audience: Audience, changes: bool) -> Result<(), Problem> {
+        let subject = if changes { "changes need" } else { "this needs" };
+        let reason = match (audience, &caller.user) {
+            (Audience::Monitors, _) => return Ok(()),
+            (_, Some(user)) if self.access.is_scraper(&user.name) => {
+                "a scraper may read only the metrics".into()
+            }
+            _ if audience == Audience::Users || caller.may_change => return Ok(()),
+            (Audience::Clients, Some(_)) if self.access.has_permissions() => return Ok(()),
+            (Audience::Clients, Some(_)) => {
+                "sending and receiving here need a permission, or the group admins".into()
+            }
+            (_, Some(_)) => format!("{subject} a user of the group admins"),
+            (_, None) => format!(
+                "beyond loopback, {subject} a login: define a user of the group admins, \
+                 or set ACTIVEMQ_WEB_USER and ACTIVEMQ_WEB_PASSWORD"
+            ),
+        };
+        Err(Status::Forbidden.because(reason))
     }
 
     /// Checks the `Host` header against DNS rebinding: a web page can point its own name at 127.0.0.1, and
@@ -126,6 +156,38 @@ impl Guard {
     }
 }
 
+impl Caller {
+    pub fn name(&self) -> &str {
+        self.user.as_ref().map_or("anonymous", |user| &user.name)
+    }
+
+    /// Returns the user whose rights bound the messages that the caller may see. An admin has no bound.
+    pub fn reader<'a>(&'a self, settings: &'a Settings) -> Result<Option<&'a Arc<User>>, Problem> {
+        match self.user.as_ref().or(settings.access.anonymous()) {
+            _ if self.may_change => Ok(None),
+            _ if settings.hooks.receive_filter.is_some() => {
+                Err(Status::Forbidden.because("under a receive filter, browsing needs the group admins"))
+            }
+            None => Err(Status::Forbidden.because("browsing needs the right to read, or the group admins")),
+            user => Ok(user),
+        }
+    }
+
+    /// Checks the right to read a destination, so that the admin port is no way around the permissions on its
+    /// messages.
+    pub fn check_browsing(&self, broker: &Broker, from: &Destination) -> Result<(), Problem> {
+        match self.reader(broker.settings())? {
+            Some(user)
+                if from.is_temporary() || !broker.settings().access.allows(user, Right::Read, from) =>
+            {
+                Err(Status::Forbidden
+                    .because(format!("browsing {from} needs the right to read it, or the group admins")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// Refuses cross-origin requests. Browsers say where a request comes from; other programs need not.
 fn check_origin(request: &Request) -> Result<(), Problem> {
     let is_own = match (request.header("sec-fetch-site"), request.header("origin")) {
@@ -146,7 +208,12 @@ fn check_origin(request: &Request) -> Result<(), Problem> {
     }
 }
 
-pub fn credentials(request: &Request) -> Option<(String, Vec<u8>)> {
+pub fn is_logged_out(request: &Request) -> bool {
+    credentials(request)
+        .is_some_and(|(name, password)| name == LOGGED_OUT && password == LOGGED_OUT.as_bytes())
+}
+
+fn credentials(request: &Request) -> Option<(String, Vec<u8>)> {
     let (scheme, encoded) = request.header("authorization")?.split_once(' ')?;
     let mut name = STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let password = name.split_off(name.iter().position(|&byte| byte == b':')? + 1);

@@ -4,18 +4,23 @@ use std::io::Write;
 
 use serde::Serialize;
 
-use super::response::Problem;
+use super::response::{Head, Problem};
 use crate::broker::Broker;
 use crate::broker::manage::{BrokerView, Survey};
+use crate::command::Millis;
 
 /// A job appends to the response's body at each call. An error replaces the response, unless part of it has
 /// been sent.
 pub type Job = Box<dyn FnMut(&mut Broker, &mut Vec<u8>) -> Result<Step, Problem> + Send>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub enum Step {
     More,
+    /// The job has nothing to do for this long. What it has written is sent, and it ends if its peer hangs up.
+    Wait(Millis),
     Done,
+    /// The job is done, and its response has a head of its own.
+    DoneWith(Head),
 }
 
 /// A job that has its answer already.
@@ -58,5 +63,20 @@ impl Budget {
     /// Accounts for a row, and for the `bytes` that were read or written for it.
     pub fn spend(&mut self, bytes: usize) {
         self.0 = self.0.saturating_sub(Self::ROW_COST + bytes);
+    }
+}
+
+/// A job leaves the device some time to fetch what it wants to read, before it holds up the loop for it.
+#[derive(Default)]
+pub struct Fetch {
+    since: Option<Millis>,
+}
+
+impl Fetch {
+    /// A file system that ignores read-ahead never has the data ready.
+    const MILLIS_MAX: Millis = 50;
+
+    pub fn may_block(&mut self, now: Millis) -> bool {
+        now - *self.since.get_or_insert(now) >= Self::MILLIS_MAX
     }
 }

@@ -1,20 +1,26 @@
-//! The admin port: health, metrics, the JSON API, Jolokia and the console, over HTTP/1.1.
+//! The admin port: health, metrics, the JSON API, the routes of ActiveMQ's tools and the console, over HTTP/1.1.
 //!
 //! Nothing here touches a socket or a clock. A request becomes a [`job::Job`], and each turn of the loop
 //! advances one connection's job by one slice, so no request makes a turn long, however much it covers.
 
 mod api;
+mod backup;
+mod browse;
 mod compose;
 mod console;
+mod context;
 mod destination;
 mod fields;
 mod group;
 mod guard;
 mod job;
+mod jobs;
 mod jolokia;
 mod listing;
+mod messaging;
 mod metrics;
 mod operation;
+mod page;
 mod preview;
 mod request;
 mod response;
@@ -24,10 +30,17 @@ mod selection;
 mod session;
 #[cfg(test)]
 mod tests;
+mod trace;
+mod turns;
+mod xml;
 
 use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 
+use self::context::Context;
+#[cfg(feature = "cli")]
+pub use self::context::{ReloadAnswer, Reloaded};
+#[cfg(feature = "postgres")]
 pub use self::group::Group;
 use self::guard::Guard;
 #[cfg(any(test, fuzzing))]
@@ -43,9 +56,7 @@ use crate::store::Mark;
 const CONNECTIONS_KEPT: usize = Admin::CONNECTIONS_MAX - 32;
 
 pub struct Admin {
-    guard: Guard,
-    /// A broker with a database keeps this current.
-    pub group: Option<Group>,
+    pub context: Context,
     sessions: HashMap<PeerId, Session>,
     /// The sessions that can make progress, each listed once.
     ready: VecDeque<PeerId>,
@@ -62,9 +73,9 @@ impl Admin {
 
     /// `bound` is the listener's own address.
     pub fn new(settings: &Settings, bound: SocketAddr, now: Millis) -> Self {
+        let guard = Guard::new(settings, bound.ip().to_canonical().is_loopback());
         Self {
-            guard: Guard::new(settings, bound.ip().to_canonical().is_loopback()),
-            group: None,
+            context: Context { guard, group: None, turns: Default::default(), reloads: None },
             sessions: HashMap::new(),
             ready: VecDeque::new(),
             confirming: VecDeque::new(),
@@ -75,7 +86,7 @@ impl Admin {
     }
 
     pub fn reload(&mut self, settings: &Settings) {
-        self.guard.set_access(settings.access.clone());
+        self.context.guard.set_access(settings.access.clone());
     }
 
     #[cfg(feature = "postgres")]
@@ -144,7 +155,7 @@ impl Admin {
         let Some(peer) = self.ready.pop_front() else { return };
         let Some(session) = self.sessions.get_mut(&peer) else { return };
         let was_full = !session.wants_input();
-        let need = session.advance(now, (&mut self.guard, self.group.as_ref()), broker, &mut self.output);
+        let need = session.advance(now, &mut self.context, broker, &mut self.output);
         if was_full && session.wants_input() {
             self.output.push_back((peer, Output::Resume));
         }

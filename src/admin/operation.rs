@@ -10,10 +10,16 @@ pub enum Read {
     Broker,
     Listing(fn(&Request) -> Result<Job, Problem>),
     Jobs,
+    /// A scheduled message, by the key that its job has in the listing.
+    Job(String),
     Destination(Destination),
+    Policy(Destination),
     Count(Destination),
-    Messages(Destination),
-    Message(Destination, Seq),
+    /// Without a queue, the parameters name a durable subscription.
+    Messages(Option<Destination>),
+    Message(Option<Destination>, Seq),
+    Search,
+    Settings,
 }
 
 pub enum Change {
@@ -28,4 +34,5 @@ pub enum Change {
     CloseConnection(String),
     RemoveSubscription,
     RemoveJob(String),
+    Reload,
 }

@@ -7,11 +7,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::broker::manage::Found;
+use crate::broker::manage::{Found, cause_of_dead_letter, origin_of_dead_letter};
 use crate::command::primitive::{Entries, Primitive, Values};
 use crate::command::{BodyKind, Destination, Malformed, Message, Text};
 
-const PREVIEW_LEN: usize = 160;
+pub const PREVIEW_LEN: usize = 160;
 /// The most bytes that are shown of a body, and of the properties.
 pub const SHOWN_LEN_MAX: usize = 256 * 1024;
 /// The allowance that each value uses on top of its bytes.
@@ -23,17 +23,6 @@ pub fn summary(found: &Found) -> Value {
     let message = &found.message;
     let text = |text: &Option<Text>| json!(text.as_ref().map(Text::to_str));
     let name = |destination: &Option<Destination>| destination.as_ref().map(Destination::qualified_name);
-    let preview = match message.kind {
-        BodyKind::Text => {
-            beginning(message, PREVIEW_LEN).map(|(content, is_cut)| decode(&content, is_cut)).ok()
-        }
-        BodyKind::Bytes => beginning(message, PREVIEW_LEN).ok().and_then(|(content, is_cut)| {
-            let is_binary =
-                |c: char| c == char::REPLACEMENT_CHARACTER || (c.is_control() && !c.is_whitespace());
-            Some(decode(&content, is_cut)).filter(|text| !text.contains(is_binary))
-        }),
-        _ => None,
-    };
     let body_types = ["empty", "bytes", "map", "object", "stream", "text", "blob"];
     json!({
         "sequence": found.sequence,
@@ -44,7 +33,8 @@ pub fn summary(found: &Found) -> Value {
         "persistent": message.persistent,
         "redeliveries": message.redelivery_counter,
         "in_flight": found.is_in_flight,
-        "dead_letter": found.is_dead_letter,
+        "dead_letter": origin_of_dead_letter(message).is_some(),
+        "cause": cause_of_dead_letter(message),
         "correlation_id": text(&message.correlation_id),
         "reply_to": name(&message.reply_to),
         "type": text(&message.jms_type),
@@ -52,8 +42,21 @@ pub fn summary(found: &Found) -> Value {
         "original_destination": name(&message.original_destination),
         "size": message.payload_len(),
         "body_type": body_types[usize::from(message.kind as u8 - BodyKind::FIRST_CODE)],
-        "preview": preview,
+        "preview": as_text(message, PREVIEW_LEN),
     })
+}
+
+/// Returns the first `len` bytes of a body that can be read as text.
+pub fn as_text(message: &Message, len: usize) -> Option<String> {
+    match message.kind {
+        BodyKind::Text => beginning(message, len).map(|(content, is_cut)| decode(&content, is_cut)).ok(),
+        BodyKind::Bytes => beginning(message, len).ok().and_then(|(content, is_cut)| {
+            let is_binary =
+                |c: char| c == char::REPLACEMENT_CHARACTER || (c.is_control() && !c.is_whitespace());
+            Some(decode(&content, is_cut)).filter(|text| !text.contains(is_binary))
+        }),
+        _ => None,
+    }
 }
 
 pub fn detail(found: &Found) -> Value {
@@ -63,6 +66,13 @@ pub fn detail(found: &Found) -> Value {
     json["properties_truncated"] = reader.is_cut.into();
     json["body"] = body(&found.message);
     json
+}
+
+pub fn properties_as_text(message: &Message) -> impl Iterator<Item = (String, String)> + use<> {
+    let as_pair = |name: Option<String>, _: &str, value: Value| {
+        (name.unwrap_or_default(), value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    };
+    Reader::new().each(message.properties().map(named), as_pair).into_iter()
 }
 
 fn body(message: &Message) -> Value {

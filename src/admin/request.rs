@@ -161,7 +161,7 @@ impl Framing {
     }
 }
 
-fn parse_query(query: &str) -> Result<Vec<(String, String)>, Problem> {
+pub fn parse_query(query: &str) -> Result<Vec<(String, String)>, Problem> {
     let decode = |text: &str| percent_decode(&text.replace('+', " "));
     (query.split('&').filter(|pair| !pair.is_empty()))
         .map(|pair| pair.split_once('=').unwrap_or((pair, "")))
@@ -181,6 +181,11 @@ pub fn percent_decode(text: &str) -> Result<String, Problem> {
 pub struct Parameters<'a>(&'a [(String, String)]);
 
 impl<'a> Parameters<'a> {
+    /// Takes all names, for a route of ActiveMQ's on which any name is allowed.
+    pub fn any(pairs: &'a [(String, String)]) -> Self {
+        Self(pairs)
+    }
+
     pub fn of(request: &'a Request, known: &[&str]) -> Result<Self, Problem> {
         match request.query.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             None => Ok(Self(&request.query)),

@@ -5,6 +5,7 @@ use std::fmt;
 use crate::command::{Failure, FailureKind};
 
 pub const JSON: &str = "application/json";
+pub const HTML: &str = "text/html; charset=utf-8";
 pub const TEXT: &str = "text/plain; charset=utf-8";
 
 /// These headers go on every response: nothing is cached, sniffed, framed, or loaded from elsewhere, and no
@@ -20,6 +21,7 @@ const SECURITY_HEADERS: &str = "Cache-Control: no-store\r\n\
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Ok,
+    NoContent,
     BadRequest,
     Unauthorized,
     Forbidden,
@@ -39,9 +41,14 @@ impl Status {
         Problem { status: self, reason: reason.to_string() }
     }
 
+    pub fn with(self, content_type: &'static str) -> Head {
+        Head { status: self, content_type, headers: String::new() }
+    }
+
     fn line(self) -> &'static str {
         match self {
             Self::Ok => "200 OK",
+            Self::NoContent => "204 No Content",
             Self::BadRequest => "400 Bad Request",
             Self::Unauthorized => "401 Unauthorized",
             Self::Forbidden => "403 Forbidden",
@@ -57,6 +64,14 @@ impl Status {
     }
 }
 
+#[derive(Debug, PartialEq)]
+pub struct Head {
+    pub status: Status,
+    pub content_type: &'static str,
+    /// Further headers, each with its line end.
+    pub headers: String,
+}
+
 /// Why a request was refused.
 #[derive(Debug, PartialEq)]
 pub struct Problem {
@@ -70,8 +85,21 @@ impl Problem {
         self.status.because(format!("{name}: {}", self.reason))
     }
 
-    pub fn to_json(&self) -> Vec<u8> {
-        format!("{}\n", serde_json::json!({ "error": self.reason })).into_bytes()
+    /// A person with a browser gets a page, and a program gets JSON.
+    pub fn to_response(&self, wants_page: bool) -> (Head, String) {
+        if !wants_page {
+            return (self.status.with(JSON), format!("{}\n", serde_json::json!({ "error": self.reason })));
+        }
+        let (title, link) = match self.status {
+            Status::Unauthorized => ("You are not logged in", r#"<p><a href="">Log in</a>"#),
+            status => (status.line(), ""),
+        };
+        let page = format!(
+            "<!doctype html><html lang=\"en\"><meta name=\"viewport\" content=\"width=device-width\">\
+             <title>wireloop</title><h1>{title}</h1><p>The broker says: {}.{link}\n",
+            quick_xml::escape::escape(self.reason.trim_end_matches('.'))
+        );
+        (self.status.with(HTML), page)
     }
 }
 
@@ -97,20 +125,21 @@ pub struct ResponseMode {
     pub supports_chunks: bool,
     /// True for a `HEAD` request.
     pub omits_body: bool,
+    pub wants_page: bool,
 }
 
 impl ResponseMode {
-    pub fn whole(self, status: Status, content_type: &str, body: &[u8]) -> Vec<u8> {
-        let head = self.head(status, content_type, &format!("Content-Length: {}\r\n", body.len()));
+    pub fn whole(self, head: &Head, body: &[u8]) -> Vec<u8> {
+        let length = format!("Content-Length: {}\r\n", body.len());
+        let head = self.head(head, if head.status == Status::NoContent { "" } else { &length });
         [&head[..], if self.omits_body { &[] } else { body }].concat()
     }
 
     /// Encodes the head of a response whose length is not known yet. Without chunks, closing the connection
     /// ends the response.
-    pub fn opening(self, content_type: &str) -> Vec<u8> {
+    pub fn opening(self, content_type: &'static str) -> Vec<u8> {
         self.head(
-            Status::Ok,
-            content_type,
+            &Status::Ok.with(content_type),
             if self.supports_chunks { "Transfer-Encoding: chunked\r\n" } else { "" },
         )
     }
@@ -126,7 +155,7 @@ impl ResponseMode {
         }
     }
 
-    fn head(self, status: Status, content_type: &str, framing: &str) -> Vec<u8> {
+    fn head(self, Head { status, content_type, headers }: &Head, framing: &str) -> Vec<u8> {
         let advice = match status {
             Status::Unauthorized => "WWW-Authenticate: Basic realm=\"wireloop\", charset=\"UTF-8\"\r\n",
             Status::WrongMethod(methods) => &format!("Allow: {methods}\r\n"),
@@ -135,7 +164,7 @@ impl ResponseMode {
         let closing = if self.keeps_alive { "" } else { "Connection: close\r\n" };
         let line = status.line();
         format!(
-            "HTTP/1.1 {line}\r\nContent-Type: {content_type}\r\n{framing}{advice}{closing}{SECURITY_HEADERS}\r\n"
+            "HTTP/1.1 {line}\r\nContent-Type: {content_type}\r\n{framing}{advice}{closing}{headers}{SECURITY_HEADERS}\r\n"
         )
         .into_bytes()
     }

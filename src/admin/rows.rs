@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::destination::kind_name;
 use crate::broker::Broker;
 use crate::broker::manage::{
-    ConnectionView, ConsumerView, DestinationView, Listed, ProducerView, SubscriptionView,
+    ConnectionView, ConsumerView, DestinationView, Listed, ProducerView, SenderView, SubscriptionView,
 };
 use crate::command::{Destination, Text};
 
@@ -84,7 +84,8 @@ impl Row for DestinationView {
         ("depth", |row| count(row.load.depth)),
         ("in_flight", |row| count(row.load.in_flight)),
         ("producers", |row| count(row.load.producers)),
-        ("consumers", |row| count(row.load.consumers)),
+        ("consumers", |row| count(row.load.live_consumers())),
+        ("offline_subscriptions", |row| count(row.load.offline)),
         ("enqueued", |row| count(row.load.counters.enqueued)),
         ("dispatched", |row| count(row.load.counters.dispatched)),
         ("dequeued", |row| count(row.load.counters.dequeued)),
@@ -97,13 +98,16 @@ impl Row for DestinationView {
     fn passes(&self, filter: &Filter, broker: &Broker) -> bool {
         filter.admits(Some(&self.destination))
             && filter.wants_queues.is_none_or(|wants_queues| wants_queues == self.destination.is_queue())
-            && (!filter.only_stalled || (self.load.depth > 0 && broker.diagnose(self).is_stalled()))
+            && (!filter.only_stalled
+                || (self.load.depth > 0 && broker.diagnose(self).is_stalled())
+                || broker.has_blocked_producers(&self.destination))
     }
 
     fn to_json(&self, broker: &Broker) -> Map<String, Value> {
         let diagnosis = broker.diagnose(self);
         let mut json = cells(self);
         json.insert("state".into(), diagnosis.name().into());
+        json.insert("blocked_producers".into(), diagnosis.blocked_producers.into());
         json.insert("reason".into(), diagnosis.reason.into());
         json
     }
@@ -143,6 +147,25 @@ impl Row for ProducerView {
     }
 }
 
+impl Row for SenderView {
+    const COLUMNS: &[Column<Self>] = &[
+        ("id", |row| count(row.id)),
+        ("client_id", |row| text(&row.client_id)),
+        ("address", |row| text(&row.address)),
+        ("user", |row| text(&row.user)),
+        ("destination", |row| name(&row.destination)),
+        ("connected", |row| Cell::Flag(row.is_connected)),
+        ("sent", |row| count(row.count)),
+        ("per_minute", |row| count(row.per_minute)),
+        ("last_sent", |row| Cell::Number(row.last_sent)),
+    ];
+    const SEARCHED: &[&str] = &["client_id", "address", "user", "destination"];
+
+    fn passes(&self, filter: &Filter, _: &Broker) -> bool {
+        filter.admits(Some(&self.destination))
+    }
+}
+
 impl Row for ConsumerView {
     const COLUMNS: &[Column<Self>] = &[
         ("id", |row| Cell::Text(row.id.to_string().into())),
@@ -175,7 +198,7 @@ impl Row for SubscriptionView {
         ("name", |row| text(&row.name)),
         ("destination", |row| name(&row.destination)),
         ("selector", |row| text(&row.selector)),
-        ("active", |row| Cell::Flag(row.is_active)),
+        ("active", |row| Cell::Flag(row.consumer.is_some())),
         ("depth", |row| count(row.depth)),
     ];
     const SEARCHED: &[&str] = &["client_id", "name", "destination"];

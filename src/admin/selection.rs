@@ -8,7 +8,7 @@ use super::job::{Job, Step, put_json};
 use super::operation::Change;
 use super::response::{Problem, Status};
 use crate::broker::Broker;
-use crate::broker::manage::{Browse, Choice, Fate, Sweep};
+use crate::broker::manage::{Browse, Choice, Fate, Place, Sweep};
 use crate::command::Destination;
 use crate::selector::Selector;
 
@@ -26,7 +26,7 @@ pub fn matching(selector: Option<&str>) -> Result<Choice, Problem> {
 }
 
 pub fn count(broker: &Broker, queue: &Destination, choice: Choice) -> Result<Job, Problem> {
-    let (mut browse, mut count) = (Browse::new(broker, queue, choice, 0)?, 0);
+    let (mut browse, mut count) = (Browse::new(broker, &Place::Queue(queue.clone()), choice, 0)?, 0);
     Ok(Box::new(move |broker, out| {
         let Some(more) = browse.count(broker)? else {
             put_json(out, &json!({ "count": count, "before": browse.end() }));

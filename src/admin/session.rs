@@ -6,11 +6,12 @@ use std::net::SocketAddr;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use super::context::Context;
 use super::group::Group;
-use super::guard::{Caller, Guard};
+use super::guard::{Caller, Guard, is_logged_out};
 use super::job::{Job, Step};
 use super::request::{HEAD_LEN_MAX, Request};
-use super::response::{JSON, Problem, ResponseMode, Status, TEXT};
+use super::response::{Head, JSON, Problem, ResponseMode, Status, TEXT};
 use super::route::{Route, Target};
 use crate::broker::{Broker, PeerId};
 use crate::command::Millis;
@@ -65,6 +66,7 @@ enum Phase {
     Working(Work),
     /// A change is made, and its confirmation waits for the disk.
     Confirming {
+        head: Head,
         body: Vec<u8>,
         mark: Mark,
     },
@@ -77,6 +79,7 @@ struct Work {
     changes: bool,
     body: Vec<u8>,
     has_begun_response: bool,
+    has_waited: bool,
 }
 
 pub struct Session {
@@ -146,7 +149,7 @@ impl Session {
     pub fn advance(
         &mut self,
         now: Millis,
-        (guard, group): (&mut Guard, Option<&Group>),
+        context: &mut Context,
         mut broker: Result<&mut Broker, &str>,
         output: &mut VecDeque<(PeerId, Output)>,
     ) -> Need {
@@ -155,10 +158,13 @@ impl Session {
             return if now < until { Need::Event { until } } else { Need::Abort };
         }
         let need = loop {
-            match self.step(now, guard, group, broker.as_deref_mut().map_err(|reason| *reason)) {
+            match self.step(now, context, broker.as_deref_mut().map_err(|reason| *reason)) {
                 Ok(None) => {}
                 Ok(Some(need)) => break need,
-                Err(problem) => break self.respond(now, problem.status, JSON, &problem.to_json()),
+                Err(problem) => {
+                    let (head, body) = problem.to_response(self.mode.wants_page);
+                    break self.respond(now, &head, body.as_bytes());
+                }
             }
         };
         if self.is_peer_gone {
@@ -175,10 +181,10 @@ impl Session {
     fn step(
         &mut self,
         now: Millis,
-        guard: &mut Guard,
-        group: Option<&Group>,
+        context: &mut Context,
         broker: Result<&mut Broker, &str>,
     ) -> Result<Option<Need>, Problem> {
+        let group = context.group.as_ref();
         let absence = broker.as_ref().err().map(|reason| group.map_or(reason.to_string(), Group::to_string));
         let (phase, need) = match (mem::replace(&mut self.phase, Phase::Finished), broker) {
             (Phase::Finished, _) => (Phase::Finished, Some(Need::Close)),
@@ -202,13 +208,13 @@ impl Session {
                 (Phase::Finished, Some(Need::Abort))
             }
             (Phase::Login(request, target), broker) if broker.is_ok() || target.needs_no_broker() => {
-                self.log_in(now, request, target, guard, broker.ok())?
+                self.log_in(now, request, target, &mut context.guard, broker.ok())?
             }
             (Phase::Body { request, target, .. }, Err(_))
                 if target.needs_no_broker() && !request.has_body() =>
             {
-                let body = target.answer_without_broker(group);
-                return Ok(Some(self.respond(now, Status::Ok, target.content_type(), &body)));
+                let body = target.answer_without_broker(context);
+                return Ok(Some(self.respond(now, &Status::Ok.with(target.content_type()), &body)));
             }
             (_, Err(_)) | (Phase::Login(..), _) => {
                 return Err(Status::Unavailable.because(absence.unwrap_or_default()));
@@ -216,10 +222,9 @@ impl Session {
             (Phase::Body { mut request, target, caller, mut body }, Ok(broker)) => {
                 if request.framing.take(&mut self.input, &mut body, target.body_len_max())? {
                     self.mode.keeps_alive = request.keeps_alive();
-                    let job = target.start(&request, &body, &caller, (guard, group), broker)?;
-                    if target.changes() {
-                        let user = caller.user.as_ref().map_or("anonymous", |user| &user.name);
-                        let path = request.path.escape_debug();
+                    let job = target.start(&request, &body, &caller, context, broker)?;
+                    if target.is_logged() {
+                        let (user, path) = (caller.name(), request.path.escape_debug());
                         log::info!("admin: {} {path} by {user:?} from {}", request.method, self.peer_address);
                     }
                     let (content_type, changes) = (target.content_type(), target.changes());
@@ -230,6 +235,7 @@ impl Session {
                             changes,
                             body: Vec::new(),
                             has_begun_response: false,
+                            has_waited: false,
                         }),
                         None,
                     )
@@ -238,8 +244,8 @@ impl Session {
                 }
             }
             (Phase::Working(work), Ok(broker)) => return self.work(now, work, broker).map(Some),
-            (Phase::Confirming { body, mark }, Ok(broker)) if broker.is_durable(mark) => {
-                return Ok(Some(self.respond(now, Status::Ok, JSON, &body)));
+            (Phase::Confirming { head, body, mark }, Ok(broker)) if broker.is_durable(mark) => {
+                return Ok(Some(self.respond(now, &head, &body)));
             }
             (confirming @ Phase::Confirming { mark, .. }, Ok(_)) => (confirming, Some(Need::Sync(mark))),
         };
@@ -268,6 +274,9 @@ impl Session {
             keeps_alive: request.keeps_alive() && !request.has_body(),
             supports_chunks: !request.is_http_1_0,
             omits_body: request.method == "HEAD",
+            wants_page: request
+                .header("accept")
+                .is_some_and(|types| types.starts_with("text/html,application/xhtml")),
         };
         let (status, words) = match (Route::of(&request)?, absence) {
             (Route::Live, _) => (Status::Ok, "live".to_owned()),
@@ -275,12 +284,14 @@ impl Session {
                 (Status::Ok, group.map_or("ready".into(), |group| format!("ready\n{group}")))
             }
             (Route::Ready, Some(reason)) => (Status::Unavailable, reason),
+            (Route::LogOut, _) if is_logged_out(&request) => (Status::Ok, "logged out".into()),
+            (Route::LogOut, _) => (Status::Unauthorized, "logging out".into()),
             (Route::Guarded(target), _) => {
                 self.phase = Phase::Login(request, target);
                 return Ok(None);
             }
         };
-        Ok(Some(self.respond(now, status, TEXT, format!("{words}\n").as_bytes())))
+        Ok(Some(self.respond(now, &status.with(TEXT), format!("{words}\n").as_bytes())))
     }
 
     /// Checks the login. This comes before the body is read, so that an unauthenticated peer cannot make the
@@ -291,22 +302,17 @@ impl Session {
         request: Request,
         target: Target,
         guard: &mut Guard,
-        mut broker: Option<&mut Broker>,
+        broker: Option<&mut Broker>,
     ) -> Result<(Phase, Option<Need>), Problem> {
-        let admitted =
-            guard.admit(&request, target.changes(), broker.as_deref_mut(), now).inspect_err(|problem| {
-                if problem.status == Status::Unauthorized && request.header("authorization").is_some() {
-                    let (name, _) = super::guard::credentials(&request).unwrap_or_default();
-                    let name: String = name.chars().take(100).collect();
-                    let peer = &self.peer_address;
-                    let line = format_args!("admin: a login from {peer} was refused for the user {name:?}");
-                    match broker {
-                        Some(broker) => broker.log_denial(line),
-                        None => guard.denials.log_line(line, now),
-                    }
-                    self.mode.keeps_alive = false;
-                }
-            });
+        let failures = guard.login_failures;
+        let admitted = guard.admit(
+            &request,
+            (self.peer, self.peer_address),
+            (target.audience(), target.changes()),
+            broker,
+            now,
+        );
+        self.mode.keeps_alive &= guard.login_failures == failures;
         Ok(match admitted? {
             None if now >= self.since + REQUEST_MILLIS_MAX => {
                 return Err(Status::Unavailable.because("too many logins are waiting to be checked"));
@@ -322,22 +328,31 @@ impl Session {
     }
 
     fn work(&mut self, now: Millis, mut work: Work, broker: &mut Broker) -> Result<Need, Problem> {
-        let is_done = match (work.job)(broker, &mut work.body) {
-            Ok(step) => step == Step::Done,
+        // A peer that has hung up must not be given a message.
+        if work.has_waited && self.has_input_ended {
+            return Ok(Need::Abort);
+        }
+        let (head, wait) = match (work.job)(broker, &mut work.body) {
+            Ok(Step::More) => (None, None),
+            Ok(Step::Wait(millis)) => (None, Some(millis)),
+            Ok(Step::Done) => {
+                work.body.extend((work.content_type == JSON).then_some(b'\n'));
+                (Some(Status::Ok.with(work.content_type)), None)
+            }
+            Ok(Step::DoneWith(head)) => (Some(head), None),
             Err(_) if work.has_begun_response => return Ok(Need::Abort),
             Err(problem) => return Err(problem),
         };
-        if is_done && work.content_type == JSON {
-            work.body.push(b'\n');
+        let is_done = head.is_some();
+        match head {
+            Some(head) if work.changes => {
+                self.phase = Phase::Confirming { head, body: work.body, mark: broker.request_sync() };
+                return Ok(Need::Turn);
+            }
+            Some(head) if !work.has_begun_response => return Ok(self.respond(now, &head, &work.body)),
+            _ => {}
         }
-        if is_done && work.changes {
-            self.phase = Phase::Confirming { body: work.body, mark: broker.request_sync() };
-            return Ok(Need::Turn);
-        }
-        if is_done && !work.has_begun_response {
-            return Ok(self.respond(now, Status::Ok, work.content_type, &work.body));
-        }
-        if work.body.len() >= PART_LEN || (is_done && !work.body.is_empty()) {
+        if work.body.len() >= PART_LEN || ((is_done || wait.is_some()) && !work.body.is_empty()) {
             if !mem::replace(&mut work.has_begun_response, true) {
                 self.unsent.extend(self.mode.opening(work.content_type));
             }
@@ -348,8 +363,9 @@ impl Session {
             self.unsent.extend(self.mode.part(&[]));
             return Ok(self.finish(now));
         }
+        work.has_waited |= wait.is_some();
         self.phase = Phase::Working(work);
-        Ok(Need::Turn)
+        Ok(wait.map_or(Need::Turn, |millis| Need::Event { until: now + millis }))
     }
 
     fn await_input(&self, now: Millis) -> Result<Need, Problem> {
@@ -360,8 +376,8 @@ impl Session {
         }
     }
 
-    fn respond(&mut self, now: Millis, status: Status, content_type: &str, body: &[u8]) -> Need {
-        self.unsent.extend(self.mode.whole(status, content_type, body));
+    fn respond(&mut self, now: Millis, head: &Head, body: &[u8]) -> Need {
+        self.unsent.extend(self.mode.whole(head, body));
         self.finish(now)
     }
 

@@ -9,9 +9,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::large_messages::LargeMessages;
 use crate::command::Message;
+use crate::config::{Settings, Storage};
 use crate::store::{Id, Seq};
 
 pub const BYTES_PER_HOLDER: usize = size_of::<(u64, MessageRef)>();
+
+/// Returns the part of the limit that the broker itself may hold. Without a disk, the store has the backlogs in memory,
+/// and the broker keeps to an eighth.
+pub fn own_memory(settings: &Settings) -> u64 {
+    settings.limits.memory / if settings.storage == Storage::Memory { 8 } else { 1 }
+}
 
 pub struct Memory {
     /// The count is atomic only so that a broker may move between threads. It has one writer, so plain loads and
@@ -31,6 +38,10 @@ impl Memory {
             limit: limit.try_into().unwrap_or(usize::MAX),
             large: RefCell::default(),
         }
+    }
+
+    pub fn set_limit(&mut self, limit: u64) {
+        self.limit = limit.try_into().unwrap_or(usize::MAX);
     }
 
     pub fn used(&self) -> usize {

@@ -25,6 +25,7 @@ mod peer;
 #[cfg(test)]
 pub mod probe;
 mod publish;
+mod reconfigure;
 mod recover;
 pub mod scheduler;
 mod selectors;
@@ -33,6 +34,7 @@ mod table;
 mod tasks;
 #[cfg(all(test, feature = "cli"))]
 mod tests;
+pub mod trace;
 mod transaction;
 
 pub use client::InFlightId;
@@ -46,6 +48,8 @@ pub use network::distinguish_letter;
 #[cfg(feature = "network")]
 pub use network::{Dial, links_of};
 pub use peer::{Closing, Flow, LARGE_DELIVERY_LEN, OutputSink, PeerId, PeerInfo};
+
+use std::collections::BTreeSet;
 
 use self::tasks::Task;
 use crate::command::Millis;
@@ -62,6 +66,9 @@ pub struct Broker {
     started_at: Millis,
     commands_handled: u64,
     messages_set_aside: u64,
+    login_failures: u64,
+    /// The keys in which existing destinations differ from the policies of the settings, until a restart.
+    outdated_policy_keys: BTreeSet<&'static str>,
     /// Whether a client that waits for each round trip was served. [`Broker::take_urgency`] resets it.
     is_urgent: bool,
     may_block: bool,
@@ -96,6 +103,12 @@ pub struct Broker {
     system_producer: advisory::SystemProducer,
     replays: advisory::Replays,
     statistics: manage::StatisticsRequests,
+    #[cfg(feature = "admin")]
+    tracer: trace::Tracer,
+    #[cfg(feature = "admin")]
+    senders: manage::Senders,
+    #[cfg(feature = "admin")]
+    inboxes: manage::Inboxes,
     #[cfg(feature = "network")]
     network: network::Network,
 }
@@ -114,6 +127,8 @@ impl Broker {
 
     /// Runs the background tasks that are due, one bounded slice of each.
     pub fn work(&mut self) -> Result<(), StoreError> {
+        #[cfg(feature = "admin")]
+        self.tracer.end_abandoned();
         self.continue_consumer_steps();
         self.continue_replays();
         self.resume_yielded();

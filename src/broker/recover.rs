@@ -8,14 +8,11 @@ use super::backlog::{Durable, Filter, GroupShare, Role, Survey};
 use super::commit::{Ids, StoreHandle};
 use super::consume::compile_selector;
 use super::destination::Destinations;
-use super::memory::Memory;
+use super::memory::{Memory, own_memory};
 use super::table::{BacklogKey, DestinationKey};
 use crate::command::{ConnectionId, Millis, Text};
-use crate::config::{Settings, Storage};
+use crate::config::Settings;
 use crate::store::{Id, Metadata, Recovered, RecoveredReader, SeqSet, Store, StoreError};
-
-/// Without a disk, the store holds the backlogs in memory. The broker itself then keeps to an eighth of the limit.
-const MEMORY_SHARE_WITHOUT_DISK: u64 = 8;
 
 impl Broker {
     /// `fresh_id` is unique to this run. It becomes the broker's permanent id, unless the store has one.
@@ -27,7 +24,6 @@ impl Broker {
     ) -> Result<Self, StoreError> {
         let recovered = store.recovered();
         let ids = Ids::recover(&recovered, &fresh_id);
-        let share = if matches!(settings.storage, Storage::Memory) { MEMORY_SHARE_WITHOUT_DISK } else { 1 };
         let mut broker = Self {
             settings: settings.clone(),
             now,
@@ -35,10 +31,12 @@ impl Broker {
             started_at: now,
             commands_handled: 0,
             messages_set_aside: 0,
+            login_failures: 0,
+            outdated_policy_keys: Default::default(),
             is_urgent: false,
             may_block: true,
             last_non_persistent: 0,
-            memory: Memory::new(settings.limits.memory / share),
+            memory: Memory::new(own_memory(settings)),
             store: StoreHandle::new(store, now),
             system_producer: SystemProducer::new(&ConnectionId::new(format!("{fresh_id}.{}", ids.peek()))),
             ids,
@@ -54,7 +52,7 @@ impl Broker {
             destinations: Destinations::new(settings),
             backlogs: Default::default(),
             consumers: Default::default(),
-            group_share: GroupShare::new(&settings.limits, settings.limits.memory / share),
+            group_share: GroupShare::new(&settings.limits, own_memory(settings)),
             ready: Default::default(),
             audit: Default::default(),
             parking: Default::default(),
@@ -66,6 +64,12 @@ impl Broker {
             transactions: Default::default(),
             scheduler: Default::default(),
             statistics: Default::default(),
+            #[cfg(feature = "admin")]
+            tracer: Default::default(),
+            #[cfg(feature = "admin")]
+            senders: Default::default(),
+            #[cfg(feature = "admin")]
+            inboxes: Default::default(),
             #[cfg(feature = "network")]
             network: Default::default(),
         };

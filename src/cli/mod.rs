@@ -1,19 +1,25 @@
 //! The binary's subcommands.
 
+mod backup;
 mod bench;
 mod check;
 mod control;
+mod find;
 mod hash_password;
 mod import;
+mod logging;
+mod port;
 mod purge;
 mod receive;
 mod record;
 mod reload;
 mod send;
 mod serve;
+mod settings;
 mod stat;
 mod store;
 mod table;
+mod trace;
 mod transfer;
 
 use std::io::{self, Write};
@@ -53,8 +59,16 @@ enum Command {
     Stat(stat::Args),
     /// Empties a queue of a running broker
     Purge(purge::Args),
-    /// Has a running broker reload its users, permissions and certificates
+    /// Follows messages through a running broker
+    Trace(trace::Args),
+    /// Looks for a stored message by its id or correlation id
+    Find(find::Args),
+    /// Copies the store of a running broker
+    Backup(backup::Args),
+    /// Has a running broker read its settings again
     Reload(reload::Args),
+    /// Shows the settings of a running broker, or the policy of one destination
+    Settings(settings::Args),
     /// Loads any broker over OpenWire or STOMP, and checks what arrives
     Bench(Box<bench::Args>),
     /// Checks a settings file
@@ -74,13 +88,17 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command.unwrap_or(Command::Serve(cli.serve)) {
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => return serve::run(args).unwrap_or_else(fail),
         Command::Send(args) => send::run(args),
         Command::Receive(args) => receive::run(args),
         Command::Move(args) => transfer::run(args),
         Command::Stat(args) => stat::run(args),
         Command::Purge(args) => purge::run(args),
+        Command::Trace(args) => trace::run(args),
+        Command::Find(args) => find::run(args),
+        Command::Backup(args) => backup::run(args),
         Command::Reload(args) => reload::run(args),
+        Command::Settings(args) => settings::run(args),
         Command::Bench(args) => return bench::run(*args).unwrap_or_else(fail),
         Command::Check(args) => check::run(args),
         Command::Import(args) => import::run(args),

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::stat::port::{Port, percent_encode};
+use super::port::{Port, percent_encode};
 use crate::Destination;
 
 const EXAMPLES: &str = "\

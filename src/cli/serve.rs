@@ -2,14 +2,18 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use mio::Interest;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_mio::v1_0::Signals;
 
 use super::control::ControlSocket;
+use super::logging;
+use super::reload::report;
+use crate::admin::Reloaded;
 use crate::config::{Environment, Settings, Storage};
 use crate::server::Server;
 
@@ -17,7 +21,7 @@ const EXAMPLES: &str = "\
 Without --listen or a `listen` setting: OpenWire on 127.0.0.1:61616, STOMP on 127.0.0.1:61613, admin on 127.0.0.1:8161.
 Otherwise only what is named is opened. Port 0 picks a free port. The host [::] serves IPv4 and IPv6, 0.0.0.0 only IPv4.
 
-SIGINT and SIGTERM stop the broker. SIGHUP or `wireloop reload` reloads users, permissions and certificates.
+SIGINT and SIGTERM stop the broker. SIGHUP or `wireloop reload` makes it read its settings again.
 WIRELOOP_LOG sets the level of the log: error, warn, info (the default) or debug.
 
 Examples:
@@ -61,6 +65,15 @@ pub struct Args {
     /// Opens a Unix socket at this path for `wireloop reload`
     #[arg(long, value_name = "PATH")]
     control_socket: Option<PathBuf>,
+    /// Writes the log in this form
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        env = "WIRELOOP_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    log_format: logging::Format,
     /// Serves as the container image does: without --config it reads this file, and if that is missing too it opens
     /// the image's ports to everyone
     #[arg(long, value_name = "FILE", hide = true)]
@@ -110,8 +123,20 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    start_logging();
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let format = args.log_format;
+    logging::start(format);
+    match serve(args) {
+        // A reader of JSON must not miss the line that says why the broker has stopped.
+        Err(error) if format == logging::Format::Json => {
+            log::error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        outcome => outcome.map(|()| ExitCode::SUCCESS),
+    }
+}
+
+fn serve(args: Args) -> anyhow::Result<()> {
     raise_open_files_limit();
     let (args, environment) = (args.resolve_image(), |name: &str| env::var(name).ok());
     let settings = args.settings(&environment)?;
@@ -129,7 +154,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     // handled.
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP]).context("cannot handle signals")?;
     let mut control = args.control_socket.as_deref().map(ControlSocket::bind).transpose()?;
-    let mut server = Server::standby(settings.clone())?;
+    let mut server = Server::standby(settings)?;
     let (registry, token) = server.interrupter();
     registry.register(&mut signals, token, Interest::READABLE).context("cannot handle signals")?;
     if let Some(control) = &mut control {
@@ -146,6 +171,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             // Testcontainers waits for a line like ActiveMQ's.
             log::info!("wireloop (Apache ActiveMQ compatible) started");
         }
+        if let Some(answer) = server.take_reload_request() {
+            answer.get_or_init(|| reload(&mut server, &args, &environment));
+        }
         server.turn(None)?;
         if !server.take_interrupt() {
             continue;
@@ -157,46 +185,35 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 return Ok(());
             }
             // A signal has nobody to answer.
-            let _ = reload(&mut server, &settings, &args, &environment);
+            let _ = reload(&mut server, &args, &environment);
         }
         if let Some(control) = &control {
-            control.serve(|| reload(&mut server, &settings, &args, &environment));
+            control.serve(|| reload(&mut server, &args, &environment).map(|outcome| report(&outcome)));
         }
     }
 }
 
-/// Reloads the settings. It returns the line that it has logged, and after a success a further line for each warning.
-fn reload(
-    server: &mut Server,
-    at_start: &Settings,
-    args: &Args,
-    environment: Environment,
-) -> Result<String, String> {
-    const DONE: &str = "reloaded users, permissions and certificates";
-    let settings = args
-        .settings(environment)
-        .and_then(|settings| Ok(server.reload(&settings).map(|()| settings)?))
-        .map_err(|error| format!("kept the old users, permissions and certificates: {error:#}"))
+/// Reads the settings again, and logs the outcome.
+fn reload(server: &mut Server, args: &Args, environment: Environment) -> Result<Reloaded, String> {
+    let outcome = args.settings(environment).and_then(|settings| {
+        // An editor empties a file before it writes it, and every limit and policy would be gone.
+        ensure!(
+            !settings.is_file_empty || server.settings().is_file_empty,
+            "the settings file is empty, so it has no users, no limits and no policies"
+        );
+        let applied = server.settings().live_changes(&settings).into_iter().map(String::from).collect();
+        Ok(Reloaded { applied, need_restart: server.reconfigure(&settings)?, warnings: settings.warnings() })
+    });
+    let outcome = outcome
+        .map_err(|error| format!("kept the old users, permissions and certificates: {error:#}; no other setting has changed either"))
         .inspect_err(|line| log::error!("{line}"))?;
-    log::info!("{DONE}");
-    let mut lines = [vec![DONE.to_owned()], settings.warnings()].concat();
-    let changes = at_start.changes_that_need_a_restart(&settings);
-    if !changes.is_empty() {
-        let warning = format!("these settings have changed, and need a restart: {}", changes.join(", "));
-        log::warn!("{warning}");
-        lines.push(warning);
-    }
-    Ok(lines.join("\n"))
-}
-
-fn start_logging() {
-    let filter = ["WIRELOOP_LOG", "RUST_LOG"].into_iter().find_map(|name| env::var(name).ok());
-    env_logger::Builder::new()
-        .filter_level(log::LevelFilter::Info)
-        .parse_filters(filter.as_deref().unwrap_or_default().trim())
-        .format_timestamp_millis()
-        .format_target(false)
-        .init();
+    // The server has logged the warnings.
+    let lines = report(&Reloaded { warnings: Vec::new(), ..outcome.clone() });
+    lines
+        .lines()
+        .zip([log::Level::Info, log::Level::Warn])
+        .for_each(|(line, level)| log::log!(level, "{line}"));
+    Ok(outcome)
 }
 
 /// Raises the soft limit on open files, which is often 1,024 for the sake of programs that still use

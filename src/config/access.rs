@@ -65,6 +65,8 @@ pub struct Access {
     pub(super) subjects: BTreeMap<Subject, String>,
     /// An admin user for the admin port only, as in ActiveMQ's container image.
     pub(super) web_user: Option<Arc<User>>,
+    /// The logins that may read the metrics, and do nothing else.
+    pub(super) scrapers: BTreeMap<String, Arc<User>>,
     anonymous: Arc<User>,
     pub(super) grants: Vec<Grant>,
 }
@@ -79,6 +81,7 @@ impl Default for Access {
             has_authenticator: false,
             subjects: BTreeMap::new(),
             web_user: None,
+            scrapers: BTreeMap::new(),
             anonymous: Arc::new(anonymous),
             grants: Vec::new(),
         }
@@ -124,12 +127,28 @@ impl Access {
     }
 
     pub fn console_needs_login(&self) -> bool {
-        self.web_user.is_some() || !self.users.is_empty()
+        self.web_user.is_some() || !self.users.is_empty() || !self.scrapers.is_empty()
+    }
+
+    pub fn console_user(&self, name: &str) -> Option<&Arc<User>> {
+        self.web_user
+            .as_ref()
+            .filter(|user| user.name == name)
+            .or(self.user(name))
+            .or(self.scrapers.get(name))
     }
 
     #[cfg(feature = "admin")]
-    pub fn console_user(&self, name: &str) -> Option<&Arc<User>> {
-        self.web_user.as_ref().filter(|user| user.name == name).or_else(|| self.user(name))
+    pub fn is_scraper(&self, name: &str) -> bool {
+        self.console_user(name)
+            .zip(self.scrapers.get(name))
+            .is_some_and(|(user, scraper)| Arc::ptr_eq(user, scraper))
+    }
+
+    /// Whether rights must be granted. Otherwise every user has them all.
+    #[cfg(feature = "admin")]
+    pub fn has_permissions(&self) -> bool {
+        !self.grants.is_empty()
     }
 
     /// Checks a right. A wildcard needs one grant that covers all that it can match, and a composite needs

@@ -4,6 +4,7 @@
 //! [`key::Key`]s. The settings file, the builder and the importer all go through those tables.
 
 mod access;
+mod changes;
 mod client_url;
 #[cfg(feature = "network")]
 mod cluster;
@@ -33,6 +34,8 @@ mod routing;
 #[cfg(any(feature = "network", feature = "postgres"))]
 mod secret;
 mod settings;
+#[cfg(feature = "admin")]
+mod shown;
 #[cfg(feature = "postgres")]
 mod store_url;
 mod subject;
@@ -84,14 +87,12 @@ pub use {
     },
 };
 
-#[cfg(feature = "cli")]
-pub use network_uri::NetworkUri;
 #[cfg(feature = "network")]
 pub use {
     access::BRIDGES,
     cluster::ClusterUpdates,
     network::{Connector, HOPS_MAX},
-    network_uri::Remote,
+    network_uri::{NetworkUri, Remote},
 };
 
 /// Looks up an environment variable.

@@ -21,8 +21,14 @@ pub struct Policies {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Entry {
-    pattern: Destination,
-    assignments: Vec<Assignment>,
+    pub pattern: Destination,
+    pub assignments: Vec<Assignment>,
+}
+
+impl PartialEq for Policies {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.defaults, &self.entries) == (&other.defaults, &other.entries)
+    }
 }
 
 impl Clone for Policies {

@@ -176,7 +176,7 @@ const GROUP_ALIASES: [(&str, &str); 2] = [
 #[derive(Clone)]
 pub struct Assignment {
     key: &'static Key<PolicyBuilder>,
-    value: String,
+    pub(super) value: String,
 }
 
 impl Assignment {

@@ -310,6 +310,13 @@ impl Settings {
         self
     }
 
+    /// Adds a login that may read the metrics on the admin port, and do nothing else.
+    pub fn scraper(mut self, name: &str, password: &str) -> Self {
+        let user = User { name: name.into(), groups: Vec::new(), password: Password::clear(password) };
+        self.access.scrapers.insert(name.into(), user.into());
+        self
+    }
+
     /// Grants rights on the destinations that match to a group, or with `*` to everyone. Once anything is
     /// granted, all else is denied.
     pub fn permit(
@@ -394,24 +401,9 @@ impl Settings {
         warnings
     }
 
-    /// Names the settings that differ in `new`, and that a reload does not adopt.
-    #[cfg(feature = "cli")]
-    pub(crate) fn changes_that_need_a_restart(&self, new: &Self) -> Vec<&'static str> {
-        let changes = [
-            ("listen", self.listen != new.listen),
-            ("admin", self.admin != new.admin),
-            ("broker_name", self.broker_name != new.broker_name),
-            ("data or persistent", self.storage != new.storage),
-            ("store", self.store != new.store),
-            ("network", self.connectors != new.connectors),
-            ("queues or topics", self.destinations != new.destinations),
-            ("the options of the whole broker", self.options != new.options),
-            ("limits", self.limits != new.limits || self.policies.defaults != new.policies.defaults),
-            ("policy", self.policies.entries != new.policies.entries),
-            ("virtual_topic", self.virtual_topics != new.virtual_topics),
-            ("composite", self.composites != new.composites),
-        ];
-        changes.into_iter().filter_map(|(name, has_changed)| has_changed.then_some(name)).collect()
+    /// Returns the limit of the store, which is in memory if there is no directory.
+    pub(crate) fn store_limit(&self) -> u64 {
+        if self.storage == Storage::Memory { self.limits.memory } else { self.limits.disk }
     }
 
     /// Sets one key of `[limits]`, and returns its documented name.

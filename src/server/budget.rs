@@ -18,7 +18,7 @@ pub const BUDGET_MIN: usize = 4 << 20;
 const POOL_BYTES_MAX: usize = 4 << 20;
 
 pub struct InputBudget {
-    limit: usize,
+    pub limit: usize,
     held: usize,
     /// The one peer that may exceed the limit, and its part of `held`.
     overdraft: Option<(PeerId, usize)>,
@@ -100,7 +100,7 @@ impl InputBudget {
 }
 
 pub struct OutputBudget {
-    limit: usize,
+    pub limit: usize,
     pending: usize,
     pool: Vec<Outbound>,
     pooled_bytes: usize,

@@ -37,13 +37,15 @@ impl ActiveTime {
 pub struct Clock {
     origin: Instant,
     now: Tick,
+    /// The same reading as `now`, to the nanosecond.
+    pub exact: Duration,
     wall: Millis,
     stalled: Tick,
 }
 
 impl Clock {
     pub fn new() -> Self {
-        Self { origin: Instant::now(), now: 0, wall: wall_time(), stalled: 0 }
+        Self { origin: Instant::now(), now: 0, exact: Duration::ZERO, wall: wall_time(), stalled: 0 }
     }
 
     pub fn now(&self) -> Tick {
@@ -70,8 +72,8 @@ impl Clock {
 
     /// Updates the cached time. Returns the length of the stall, if this reading comes much later than `due`.
     pub fn advance(&mut self, due: Tick) -> Option<Duration> {
-        self.wall = wall_time();
-        self.advance_to(self.peek(), due)
+        (self.wall, self.exact) = (wall_time(), self.origin.elapsed());
+        self.advance_to(ticks(self.exact), due)
     }
 
     /// Puts the clock forward by `span`, from the next reading on.

@@ -50,7 +50,7 @@ pub struct Context {
 
 impl Context {
     pub fn new(settings: &Settings) -> Self {
-        let budget = settings.limits.memory.try_into().unwrap_or(usize::MAX);
+        let budget = budget_of(settings);
         Self {
             scheduled: VecDeque::new(),
             dirty: Vec::new(),
@@ -68,10 +68,17 @@ impl Context {
             pacer: Pacer::default(),
             input: InputBudget::new(budget),
             output: OutputBudget::new(budget),
-            large: LargeOutput::new(budget.max(BUDGET_MIN)),
+            large: LargeOutput::new(budget),
             shared_frames: SharedFrames::default(),
             failure_log: FailureLog::default(),
         }
+    }
+
+    pub fn apply(&mut self, settings: &Settings) {
+        let budget = budget_of(settings);
+        self.needs_login = settings.access.checks_logins();
+        (self.input.limit, self.output.limit) = (budget, budget);
+        self.large.set_limit(budget);
     }
 
     /// Grants spare reads in proportion to the last turn's writes. A turn that writes to a thousand sockets
@@ -92,4 +99,8 @@ impl Context {
     pub fn log_failure(&mut self, line: fmt::Arguments<'_>) {
         self.failure_log.log(self.clock.now(), &mut self.timers, line);
     }
+}
+
+fn budget_of(settings: &Settings) -> usize {
+    usize::try_from(settings.limits.memory).unwrap_or(usize::MAX).max(BUDGET_MIN)
 }

@@ -21,7 +21,6 @@ const LOOKUP_PERIOD: Tick = 20;
 /// What the server keeps for one broker that it may dial.
 pub struct Target {
     dial: Dial,
-    address: Address,
     /// The listener without a socket, which holds the settings of the connections.
     listener: usize,
     #[cfg(feature = "tls")]
@@ -53,32 +52,34 @@ pub fn check_links(settings: &Settings) -> Result<(), ServerError> {
 }
 
 impl Server {
-    pub(super) fn add_targets(&mut self) -> Result<(), ServerError> {
-        for (link, (_, remotes)) in links_of(&self.settings).enumerate() {
-            for (number, remote) in remotes.iter().enumerate() {
-                self.targets.push(Target {
-                    dial: Dial { link, remote: number },
-                    address: remote.socket.address.clone(),
-                    listener: self.peers.cx.listeners.len(),
-                    #[cfg(feature = "tls")]
-                    tls: tls_of(remote)?,
-                    lookup: None,
-                    attempts: 0,
-                });
-                self.peers.cx.listeners.push(Listener::for_link(link, remote));
-            }
+    /// Returns the number of a dial's target, which is added at its first use.
+    fn target_of(&mut self, dial: &Dial) -> Result<usize, ServerError> {
+        if let Some(number) = self.targets.iter().position(|target| target.dial == *dial) {
+            return Ok(number);
         }
-        Ok(())
+        self.targets.push(Target {
+            dial: dial.clone(),
+            listener: self.peers.cx.listeners.len(),
+            #[cfg(feature = "tls")]
+            tls: tls_of(&dial.remote)?,
+            lookup: None,
+            attempts: 0,
+        });
+        self.peers.cx.listeners.push(Listener::for_link(dial.link, &dial.remote));
+        Ok(self.targets.len() - 1)
     }
 
-    /// Reads the certificates of the links again, for their next connections.
+    /// Reads the certificates of the links again, for their next connections. Those of removed links may be gone.
     #[cfg(feature = "tls")]
-    pub(super) fn reload_targets(&mut self) -> Result<(), ServerError> {
-        let remotes = links_of(&self.settings).flat_map(|(_, remotes)| remotes);
-        self.targets
-            .iter_mut()
-            .zip(remotes)
-            .try_for_each(|(target, remote)| tls_of(remote).map(|tls| target.tls = tls))
+    pub(super) fn reload_targets(&mut self) {
+        for target in &mut self.targets {
+            tls_of(&target.dial.remote).into_iter().for_each(|tls| target.tls = tls);
+        }
+    }
+
+    /// A new broker numbers its links anew, so it must not get what an earlier one has asked for.
+    pub(super) fn forget_lookups(&mut self) {
+        self.targets.iter_mut().for_each(|target| target.lookup = None);
     }
 
     /// Tells the broker by which URL others reach each OpenWire listener.
@@ -104,15 +105,20 @@ impl Server {
     #[inline]
     pub(super) fn dial(&mut self) {
         for dial in self.core.broker.as_mut().map(|broker| broker.take_dials()).unwrap_or_default() {
-            let Some(number) = self.targets.iter().position(|target| target.dial == dial) else { continue };
-            let Target { address: Address { host, port }, lookup, .. } = &mut self.targets[number];
+            let number = match self.target_of(&dial) {
+                Ok(number) => number,
+                Err(error) => {
+                    self.core.note_link_down(dial.link, &error.to_string());
+                    continue;
+                }
+            };
+            let (Address { host, port }, lookup) =
+                (&dial.remote.socket.address, &mut self.targets[number].lookup);
             match host.parse::<IpAddr>() {
                 Ok(ip) => {
                     let address = SocketAddr::new(ip, *port);
                     self.dial_addresses(number, Ok(vec![address]));
                 }
-                // A look-up for a broker that has stepped down may still be under way, and serves this one too.
-                Err(_) if lookup.is_some() => {}
                 Err(_) => match Lookup::start(host.clone(), *port, || ()) {
                     Ok(started) => {
                         *lookup = Some(started);
@@ -126,7 +132,8 @@ impl Server {
 
     pub(super) fn await_lookup(&mut self, number: usize) {
         let (lookup, cx) = (&mut self.targets[number].lookup, &mut self.peers.cx);
-        match lookup.as_ref().and_then(Lookup::outcome) {
+        let Some(running) = lookup else { return };
+        match running.outcome() {
             Some(addresses) => {
                 *lookup = None;
                 self.dial_addresses(number, addresses);
@@ -157,7 +164,8 @@ impl Server {
         transport.socket.await_connection();
         #[cfg(feature = "tls")]
         if let Some(config) = &target.tls {
-            transport.tls = Some(super::transport::tls::Tls::dial(config, &target.address.host)?);
+            transport.tls =
+                Some(super::transport::tls::Tls::dial(config, &target.dial.remote.socket.address.host)?);
         }
         let listener = target.listener;
         self.open(listener, transport, address)

@@ -123,7 +123,8 @@ impl Server {
                 Stage::Suspended => "suspended",
                 _ => "standby",
             };
-            admin.group = Some(crate::admin::Group { role, epoch, holder, lag_bytes, trouble, is_full });
+            admin.context.group =
+                Some(crate::admin::Group { role, epoch, holder, lag_bytes, trouble, is_full });
         }
     }
 

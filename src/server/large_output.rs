@@ -106,6 +106,10 @@ fn key_of(body: &[u8]) -> BodyKey {
 }
 
 impl LargeOutput {
+    pub fn set_limit(&mut self, limit: usize) {
+        self.pools.iter_mut().zip([limit, limit / 2]).for_each(|(pool, limit)| pool.limit = limit);
+    }
+
     pub fn new(limit: usize) -> Self {
         Self {
             pools: [limit, limit / 2].map(|limit| Pool { limit, ..Pool::default() }),

@@ -95,8 +95,6 @@ impl Server {
             stage: Stage::Standby,
             settings,
         };
-        #[cfg(feature = "network")]
-        server.add_targets()?;
         // A standby on the same machine shares the admin address with the broker that it waits for.
         let admin_port = server.open_admin_port(Instant::now());
         #[cfg(feature = "postgres")]
@@ -155,6 +153,8 @@ impl Server {
                 source,
             })?;
         }
+        #[cfg(feature = "network")]
+        self.forget_lookups();
         self.core.broker = Some(broker);
         (self.stage, self.has_host_changes) = (Stage::Serving, true);
         Ok(())
@@ -170,47 +170,6 @@ impl Server {
                 break;
             }
         }
-    }
-
-    /// Adopts the users, permissions and certificates of `settings`, and ignores the rest.
-    ///
-    /// Certificate files are read again, and used for new connections.
-    ///
-    /// # Errors
-    ///
-    /// Fails without changing anything if the settings are faulty, or would leave the broker or the admin
-    /// port open without a login.
-    pub fn reload(&mut self, settings: &Settings) -> Result<(), ServerError> {
-        let mut merged = self.settings.clone();
-        (merged.access, merged.tls) = (settings.access.clone(), settings.tls.clone());
-        merged.access.has_authenticator = self.settings.access.has_authenticator;
-        check_settings(&merged)?;
-        // Refuse to drop all users: a failed edit can leave an empty file, which is valid.
-        let (old, new) = (&self.settings.access, &merged.access);
-        if (new.is_empty() && !old.is_empty()) || (old.console_needs_login() && !new.console_needs_login()) {
-            let reason = "the new settings have no users; opening the broker to everyone takes a restart";
-            return Err(ServerErrorKind::Settings.because(reason));
-        }
-        #[cfg(feature = "tls")]
-        {
-            let listeners = &mut self.peers.cx.listeners;
-            let configs = listeners.iter().map(|listener| tls_of(&merged, listener.uri.as_ref()));
-            let configs: Vec<_> = configs.collect::<Result<_, _>>()?;
-            listeners.iter_mut().zip(configs).for_each(|(listener, config)| listener.tls = config);
-        }
-        #[cfg(all(feature = "network", feature = "tls"))]
-        self.reload_targets()?;
-        if let Some(broker) = self.core.broker.as_mut().or(self.core.suspended.as_mut()) {
-            broker.set_access(merged.access.clone());
-        }
-        #[cfg(feature = "admin")]
-        if let Some(admin) = &mut self.core.admin {
-            admin.reload(&merged);
-        }
-        merged.warnings().iter().for_each(|warning| log::warn!("{warning}"));
-        self.peers.cx.needs_login = merged.access.checks_logins();
-        (self.settings, self.has_host_changes) = (merged, true);
-        Ok(())
     }
 
     /// Makes everything durable, closes all sockets and releases the data directory.

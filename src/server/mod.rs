@@ -27,6 +27,7 @@ mod pacer;
 mod peers;
 mod ports;
 mod protocol;
+mod reload;
 mod service;
 mod test_broker;
 #[cfg(test)]

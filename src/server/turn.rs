@@ -44,6 +44,8 @@ impl Server {
 
     pub(super) fn run_turn(&mut self, timeout: Option<Duration>, may_block: bool) -> Result<(), ServerError> {
         self.wait(timeout)?;
+        #[cfg(feature = "admin")]
+        let start = self.read_meters();
         #[cfg(feature = "postgres")]
         self.follow_role()?;
         self.core.broker.iter_mut().for_each(|broker| broker.allow_blocking(may_block));
@@ -82,6 +84,8 @@ impl Server {
         self.flush_mirror()?;
         self.settle_receipts();
         self.note_stall();
+        #[cfg(feature = "admin")]
+        self.note_turn(start);
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use super::ledger::{CopyId, Inbox};
 use super::names::Queue;
 use super::units::{Outcome, UnitId};
 use crate::broker::Broker;
-use crate::broker::manage::{Browse, Choice, Fate, Found, Sweep};
+use crate::broker::manage::{Browse, Choice, Fate, Found, Place, Sweep};
 use crate::command::{Failure, FailureKind};
 use crate::selector::Selector;
 use crate::store::{Mark, Seq};
@@ -68,7 +68,7 @@ impl Operator {
             Ok(mut sweep) => {
                 // A browse does not show the messages that wait for a sync.
                 sweep.narrow(
-                    0..Browse::new(broker, &Queue::Work.destination(), Choice::All, 0)?.end(),
+                    0..Browse::new(broker, &Place::Queue(Queue::Work.destination()), Choice::All, 0)?.end(),
                     u64::MAX,
                 );
                 self.sweep = Some((sweep, is_move));
@@ -85,7 +85,7 @@ fn lacks_room(failure: &Failure, scene: &Scene<'_>) -> bool {
 }
 
 fn browse(broker: &mut Broker) -> Result<BTreeMap<Seq, Found>, Failure> {
-    let mut browse = Browse::new(broker, &Queue::Work.destination(), Choice::All, 0)?;
+    let mut browse = Browse::new(broker, &Place::Queue(Queue::Work.destination()), Choice::All, 0)?;
     let mut all = BTreeMap::new();
     while let Some(slice) = browse.step(broker, usize::MAX)? {
         all.extend(slice.into_iter().map(|found| (found.sequence, found)));

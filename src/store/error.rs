@@ -49,6 +49,8 @@ pub enum StoreError {
         log: Id,
         seq: Seq,
     },
+    /// A backup cannot begin, or cannot go on.
+    Backup(&'static str),
     /// An earlier failure has stopped the store.
     Stopped {
         cause: String,
@@ -85,6 +87,7 @@ impl fmt::Display for StoreError {
             #[cfg(feature = "postgres")]
             Self::Leased { database, holder } => write!(f, "{database} is in use by the broker {holder:?}"),
             Self::Database(sentence) => f.write_str(sentence),
+            Self::Backup(reason) => write!(f, "there is no backup, because {reason}"),
             Self::LockLost { path } => write!(
                 f,
                 "the lock file {} was removed, replaced or taken over by another broker",

@@ -193,6 +193,10 @@ impl Store for MemoryStore {
         self.usage
     }
 
+    fn set_limit(&mut self, bytes: u64) {
+        self.usage.limit_bytes = bytes;
+    }
+
     fn mark(&self) -> Mark {
         Mark::default()
     }

@@ -5,6 +5,7 @@
 //! such as a destination or a subscription. All changes between two calls of [`Store::commit`] take effect
 //! together or not at all, which is what makes transactions, moves and dead letters atomic.
 
+mod backup;
 mod by_id;
 mod disk;
 mod encoding;
@@ -19,10 +20,12 @@ mod samples;
 #[cfg(test)]
 mod seeds;
 mod seq_set;
+mod sync_times;
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
+pub use backup::Backup;
 #[cfg(feature = "postgres")]
 pub use disk::FileName;
 #[cfg(test)]
@@ -38,6 +41,7 @@ pub use metadata::{Metadata, TransactionState};
 #[cfg(test)]
 pub use seeds::for_seeds;
 pub use seq_set::SeqSet;
+pub use sync_times::SyncTimes;
 
 use crate::command::{Message, Messages, Millis};
 
@@ -103,6 +107,7 @@ pub struct Usage {
 
 /// The broker's storage. A single change cannot fail: changes are buffered, and the next commit reports any
 /// failure. A failed commit stops the store, and every later commit fails too.
+#[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "only the admin port measures and copies"))]
 pub trait Store: Send {
     /// Returns the current metadata and durable readers.
     fn recovered(&self) -> Recovered;
@@ -165,6 +170,28 @@ pub trait Store: Send {
     /// Returns the room that a stored message takes, or 0 if it is not stored.
     fn len_at(&mut self, log: Id, seq: Seq) -> u64;
     fn usage(&self) -> Usage;
+    /// A store that is above a new limit takes no sends until it has been drained.
+    fn set_limit(&mut self, bytes: u64);
+
+    /// Measures the free bytes of the device, if there is one.
+    fn device_free(&mut self) -> Option<u64> {
+        None
+    }
+
+    fn sync_times(&self) -> Option<&SyncTimes> {
+        None
+    }
+
+    /// Begins a copy of all that has been committed.
+    fn begin_backup(&mut self) -> Result<Backup, StoreError> {
+        Err(StoreError::Backup("this broker keeps its messages in memory only"))
+    }
+
+    /// Reads the next slice of the backup's current file. Unless the caller `may_block`, this returns `None` while the
+    /// device has yet to fetch it.
+    fn read_backup(&mut self, _backup: &mut Backup, _may_block: bool) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(None)
+    }
 
     /// The point after the last change that must survive a restart. Spills and transient readers do not move it.
     fn mark(&self) -> Mark;

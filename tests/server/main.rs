@@ -10,6 +10,7 @@ mod hooks;
 mod host_calls;
 mod logins;
 mod network;
+mod operating;
 mod pipelines;
 mod process;
 mod reload;

@@ -95,10 +95,11 @@ fn a_reload_tells_of_warnings_and_of_the_changes_that_need_a_restart() {
     write(
         "[limits]\ndestinations = 9\n[[policy]]\nqueue = 'q'\nmax_messages = 1\n[[permission]]\nqueue = '>'\nread = 'x'",
     );
-    let warnings = ["the group `x` has permissions but no users", "need a restart: limits, policy\n"];
-    for _ in 0..2 {
+    fs::write(&file, format!("broker_name = 'other'\n{}", fs::read_to_string(&file).unwrap())).unwrap();
+    let warnings = ["the group `x` has permissions but no users", "need a restart: broker_name\n"];
+    for end in ["certificates, and the changes to limits, policy\n", "certificates\n"] {
         let (status, output, errors) = run(&["reload", &flag], &[]);
-        assert_eq!((status, output.lines().count()), (0, 1));
+        assert!(status == 0 && output.ends_with(end), "{output}");
         assert!(warnings.iter().all(|it| errors.contains(it) && broker.log().contains(it)), "{errors}");
     }
 }

@@ -4,6 +4,7 @@ import { call, describe, get, pathOf, withQuery } from "./api.js";
 import { confirm, field, say, toast } from "./dialog.js";
 import { html } from "./dom.js";
 import { counted } from "./format.js";
+import { exists, qualify } from "./names.js";
 
 /**
  * @param {string} queue
@@ -25,7 +26,12 @@ export function create(kind) {
     title: `New ${kind}`,
     content: [field("Name", "name", { required: true })],
     verb: "Create",
-    act: ({ name }) => call("PUT", pathOf(`${kind}://${name}`)).then(() => `Created ${kind}://${name}.`),
+    act: async ({ name }) => {
+      const destination = qualify(name, kind);
+      if (await exists(destination)) throw new Error(`${destination} exists already.`);
+      await call("PUT", pathOf(destination));
+      return `Created ${destination}.`;
+    },
   });
 }
 

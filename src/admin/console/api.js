@@ -20,7 +20,7 @@
  * @typedef {{sequence: number, id: string, timestamp: number, expiration: number, priority: number,
  *   persistent: boolean, redeliveries: number, in_flight: boolean, dead_letter: boolean, size: number, body_type: string,
  *   correlation_id: string | null, reply_to: string | null, type: string | null, group: string | null,
- *   original_destination: string | null, preview: string, properties: Typed[], body: Body}} Message
+ *   original_destination: string | null, cause: string | null, preview: string, properties: Typed[], body: Body}} Message
  */
 
 /**
@@ -28,6 +28,27 @@
  * @property {AbortSignal} [signal]
  * @property {(key: string, value: unknown) => unknown} [reviver]
  */
+
+/** An answer that says no. */
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} reason
+   */
+  constructor(status, reason) {
+    super(reason);
+    this.status = status;
+  }
+}
+
+/** @param {unknown} error */
+export const isMissing = (error) => error instanceof Refusal && error.status === 404;
+
+/**
+ * The URL is relative, for a proxy that adds a prefix. It lacks any login in the page's URL, which fetch refuses.
+ * @param {string} path
+ */
+export const urlOf = (path) => new URL(path, location.origin + location.pathname);
 
 /**
  * @param {string} method
@@ -37,8 +58,7 @@
  * @returns {Promise<any>}
  */
 export async function call(method, path, body, { signal, reviver } = {}) {
-  // Relative, for a proxy that adds a prefix, but without any login in the page's URL, which fetch refuses.
-  const url = new URL(`api/${path}`, location.origin + location.pathname);
+  const url = urlOf(`api/${path}`);
   const silence = () => Promise.reject(new Error(
     method === "GET" ? "The broker does not answer." : "The broker did not answer, so the change may or may not have been made."));
   const response = await fetch(url, {
@@ -54,7 +74,7 @@ export async function call(method, path, body, { signal, reviver } = {}) {
   } catch {
     throw new Error(`Unexpected answer: ${response.status}`);
   }
-  if (!response.ok || answer.error) throw new Error(answer.error);
+  if (!response.ok || answer.error) throw new Refusal(response.status, answer.error);
   return answer;
 }
 
@@ -82,3 +102,11 @@ export const qualified = (destination) => `${destination.kind}://${destination.n
 
 /** @param {unknown} error */
 export const describe = (error) => (error instanceof Error ? error.message : `${error}`);
+
+/** A browser forgets a Basic login only for another one that the same port accepts, and only this API can hand it one. */
+export const logOut = () => new Promise((resolve, reject) => {
+  const request = new XMLHttpRequest();
+  request.open("GET", urlOf("logout"), true, "logged-out", "logged-out");
+  request.addEventListener("loadend", () => (request.status === 200 ? resolve(undefined) : reject(new Error("Close the browser to log out."))));
+  request.send();
+});

@@ -6,9 +6,10 @@ import { button, find, html } from "./dom.js";
 /** @typedef {import("./dom.js").Child} Child */
 
 const TOAST_MILLIS = 5000;
+const DOUBLE_CLICK_MILLIS = 500;
 
 /**
- * Opens a modal dialog, which is removed when it closes.
+ * Opens a modal dialog, which is removed when it closes. While another is open, it stays unseen.
  * @param {string} title
  * @param {Child[]} content
  * @param {(close: () => void) => Child[]} buttons
@@ -19,8 +20,14 @@ export function open(title, content, buttons, style) {
   const dialog = html("dialog", { class: style, "aria-label": title }, form);
   dialog.addEventListener("close", () => dialog.remove());
   form.append(html("div", { class: "actions" }, ...buttons(() => dialog.close())));
-  document.body.append(dialog);
-  dialog.showModal();
+  // The second half of the double click that has opened a dialog must not press one of its buttons.
+  const opened = performance.now();
+  dialog.addEventListener("click", (event) => {
+    if (event.detail < 2 || event.timeStamp - opened > DOUBLE_CLICK_MILLIS) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }, { capture: true });
+  if (!document.querySelector("dialog[open]")) document.body.appendChild(dialog).showModal();
   return { dialog, form };
 }
 
@@ -45,6 +52,7 @@ export function confirm({ title, content, verb, destroys, stops, act }) {
   const { dialog, form } = open(title, [...content, status, problem], () => [cancel, submit]);
   /** @type {Work} */
   const work = { isCancelled: () => !dialog.open, progress: (words) => ([status.hidden, status.textContent] = [false, words]) };
+  form.addEventListener("input", () => (problem.hidden = true));
   form.addEventListener("submit", async () => {
     [submit.disabled, submit.textContent, cancel.disabled, problem.hidden] = [true, "Working…", !stops, true];
     try {

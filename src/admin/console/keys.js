@@ -6,7 +6,7 @@ import { button, metadata, html } from "./dom.js";
 export function showKeys() {
   /** @type {[string, string][]} */
   const keys = [
-    ["1 to 8", "Go to a page"],
+    ["1 to 9", "Go to a page"],
     ["/", "Search"],
     ["j or k", "Next or previous row"],
     ["Enter", "Open it"],

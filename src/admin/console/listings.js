@@ -4,8 +4,9 @@ import { remove, removeSubscription } from "./actions.js";
 import { get, qualified } from "./api.js";
 import { History } from "./chart.js";
 import { badge, button, html, muted } from "./dom.js";
-import { count, duration, instant, rate } from "./format.js";
+import { count, duration, exactDuration, instant, rate } from "./format.js";
 import { table } from "./table.js";
+import { viewMessage } from "./viewer.js";
 
 /** @typedef {import("./api.js").Destination} Destination */
 /** @typedef {import("./table.js").Column<any>} Column */
@@ -22,6 +23,7 @@ const STATES = {
   no_match: ["No selector matches", "bad"],
   group_busy: ["Group owner busy", "warn"],
   unacknowledged: ["Unacknowledged", "warn"],
+  producers_blocked: ["Producers blocked", "bad"],
   bridge: ["Waiting for a bridge", "bad"],
 };
 
@@ -32,7 +34,7 @@ export const stateOf = ({ state }) => STATES[state] ?? [state, "warn"];
  * @param {string | null} destination as in `queue://orders`
  * @param {string | null} label
  */
-function link(destination, label = destination) {
+export function link(destination, label = destination) {
   if (destination === null) return muted("Any");
   const isPattern = /,|(\/\/|\.)[*>](\.|$)/.test(destination);
   return isPattern ? label : html("a", { href: `#/destination/${encodeURIComponent(destination)}`, title: destination }, label);
@@ -44,19 +46,22 @@ const number = (label, name) =>
 
 /** @type {(label: string, name: string, style?: string) => Column} */
 const text = (label, name, style) =>
-  ({ label, sort: name, cell: (row) => (row[name] ? html("span", { class: style, title: row[name] }, row[name]) : muted("–")) });
+  ({ label, sort: name, style: "clipped", cell: (row) => (row[name] ? html("span", { class: style, title: row[name] }, row[name]) : muted("–")) });
 
 /** @type {(verb: string, removal: (row: any) => {what: string, effect: string, path: string, query?: Record<string, string>}) => Column} */
 const remover = (verb, removal) =>
   ({ label: "", style: "number change", cell: (row) => button(verb, () => remove({ verb, ...removal(row) }), "bad") });
 
 /** @type {Column} */
-const DESTINATION = { label: "Destination", sort: "destination", cell: (row) => link(row.destination) };
+const DESTINATION = { label: "Destination", sort: "destination", style: "clipped", cell: (row) => link(row.destination) };
 /** @type {Column} */
-const SELECTOR = { ...text("Selector", "selector", "mono"), sort: undefined };
+const ADDRESS = { ...text("Address", "address", "mono"), style: "address" };
+/** @type {Column} */
+const SELECTOR = { ...text("Selector", "selector", "mono"), sort: undefined, when: (rows) => rows.some((row) => row.selector) };
 /** @type {Column} */
 const NAME = {
   label: "Name",
+  style: "clipped",
   sort: "name",
   cell: (row) => html("span", {}, link(qualified(row), row.name), row.kind !== "queue" && html("small", { class: "kind" }, row.kind)),
 };
@@ -115,7 +120,7 @@ export function stalledQueues() {
 
 /**
  * @param {string} path
- * @param {{title: string, empty: string, columns: Column[], sort?: string, key?: (row: any) => string}} options
+ * @param {{title: string, empty?: string, search?: string, columns: Column[], sort?: string, key?: (row: any) => string}} options
  * @param {string} [destination] only what belongs to it, in a smaller table
  */
 function listing(path, options, destination) {
@@ -132,7 +137,7 @@ export const connections = () => listing("connections", {
   empty: "No client is connected.",
   sort: "client_id",
   columns: [
-    text("Client id", "client_id"), text("Address", "address", "mono"), text("User", "user"),
+    text("Client id", "client_id"), ADDRESS, text("User", "user"),
     { label: "Since", sort: "connected", cell: (row) => instant(row.connected) },
     number("Producers", "producers"), number("Consumers", "consumers"),
     remover("Close", (row) => ({
@@ -145,10 +150,24 @@ export const connections = () => listing("connections", {
 
 /** @param {string} [destination] */
 export const producers = (destination) => listing("producers", {
-  title: destination ? "Producers" : "Live producers",
-  empty: "No producer is open.",
+  title: destination ? "Producers tied to it" : "Live producers",
+  empty: destination ? undefined : "No producer is open.",
   sort: "client_id",
-  columns: [text("Client id", "client_id"), text("Address", "address", "mono"), DESTINATION, text("Id", "id", "mono")],
+  columns: [text("Client id", "client_id"), ADDRESS, DESTINATION, text("Id", "id", "mono")],
+}, destination);
+
+/** @param {string} [destination] */
+export const senders = (destination) => listing("senders", {
+  title: "Recent senders",
+  empty: "Nothing has been sent in the last five minutes.",
+  sort: "-last_sent",
+  columns: [
+    text("Client id", "client_id"), ADDRESS, { ...text("User", "user"), when: (rows) => rows.some((row) => row.user) }, ...(destination ? [] : [DESTINATION]),
+    { label: "State", cell: (row) => (row.connected ? badge("Connected", "good") : badge("Gone", "calm")) },
+    number("Sent", "sent"),
+    { label: "Rate", sort: "per_minute", style: "number", cell: (row) => (row.per_minute ? rate(row.per_minute / 60) : muted("–")) },
+    { label: "Last", sort: "last_sent", style: "number", cell: (row) => new Date(row.last_sent).toLocaleTimeString() },
+  ],
 }, destination);
 
 /** @param {{browser: boolean, full: boolean, in_flight: number, exclusive: boolean}} consumer */
@@ -164,7 +183,7 @@ export const consumers = (destination) => listing("consumers", {
   empty: "No consumer is open.",
   sort: "client_id",
   columns: [
-    text("Client id", "client_id"), text("Address", "address", "mono"), ...(destination ? [] : [DESTINATION]), SELECTOR,
+    text("Client id", "client_id"), ADDRESS, ...(destination ? [] : [DESTINATION]), SELECTOR,
     { label: "State", cell: consumerState },
     number("In flight", "in_flight"), number("Prefetch", "prefetch"), number("Acknowledged", "acknowledged"),
     { label: "No ack for", sort: "silent_for", style: "number", cell: (row) => (row.silent_for >= 1000 ? duration(row.silent_for) : muted("–")) },
@@ -178,7 +197,9 @@ export const subscriptions = (destination) => listing("subscriptions", {
   sort: "client_id",
   key: (row) => JSON.stringify([row.client_id, row.name]),
   columns: [
-    text("Client id", "client_id"), text("Name", "name"), DESTINATION, SELECTOR,
+    text("Client id", "client_id"),
+    { ...text("Name", "name"), cell: (row) => html("a", { href: `#/subscription/${[row.client_id, row.name].map(encodeURIComponent).join("/")}` }, row.name) },
+    DESTINATION, SELECTOR,
     { label: "State", cell: (row) => (row.active ? badge("Online", "good") : badge("Offline", "calm")) },
     number("Depth", "depth"),
     { label: "", style: "number change", cell: (row) => button("Delete", () => removeSubscription(row), "bad") },
@@ -201,7 +222,7 @@ export function bridges() {
     sort: "name",
     key,
     columns: [
-      text("Name", "name"), text("Peer", "peer"), text("Address", "address", "mono"),
+      text("Name", "name"), text("Peer", "peer"), ADDRESS,
       { label: "Way", cell: (row) => (row.duplex ? "Both" : row.outbound ? "Out" : "In") },
       { label: "State", cell: (row) => badge(...BRIDGE_STATES[row.state]) },
       number("Demand", "demand"), speed("Out", "forwarded"), speed("In", "received"),
@@ -225,18 +246,22 @@ export function bridges() {
 function recurrence({ cron, period, repeat }) {
   if (cron) return html("code", {}, cron);
   if (repeat === 0) return muted("Once");
-  return `Every ${duration(period)}, ${repeat < 0 ? "for ever" : `${count(repeat)} more`}`;
+  return `Every ${exactDuration(period)}, ${repeat < 0 ? "for ever" : `${count(repeat)} more`}`;
 }
 
-export const jobs = () => listing("jobs", {
-  title: "Scheduled messages",
+/** @param {string} [destination] */
+export const jobs = (destination) => listing("jobs", {
+  title: destination ? `Scheduled for ${destination}` : "Scheduled messages",
+  search: "Search by destination, id or text",
   empty: "Nothing is scheduled.",
-  key: (row) => `${row.id} ${row.due} ${row.destination}`,
+  key: (row) => row.key,
   columns: [
     { ...DESTINATION, sort: undefined },
     { label: "Due", cell: (row) => instant(row.due) },
     { label: "Repeats", cell: recurrence },
+    { label: "Body", style: "clipped", cell: (row) => (row.preview ? html("code", {}, row.preview) : muted("–")) },
     { ...text("Job id", "id", "mono"), sort: undefined },
+    { label: "", style: "narrow", cell: (row) => button("Open", () => viewMessage(`jobs/${row.key}/message`)) },
     remover("Delete", (row) => ({
       what: `the job ${row.id}`,
       effect: `It will send nothing more to ${row.destination}. The messages that it has sent stay.`,
@@ -245,4 +270,4 @@ export const jobs = () => listing("jobs", {
       query: { destination: row.destination ?? "", due: `${row.due}` },
     })),
   ],
-});
+}, destination);

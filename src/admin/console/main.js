@@ -1,13 +1,17 @@
 // Pages by the URL's fragment, refreshed every second while they are in view.
 
 import { create } from "./actions.js";
-import { describe, get } from "./api.js";
+import { describe, get, logOut, urlOf } from "./api.js";
 import { charts, History } from "./chart.js";
-import { destinationPage } from "./destination.js";
+import { destinationPage, subscriptionPage } from "./destination.js";
+import { toast } from "./dialog.js";
 import { button, find, html, showTiles, svg } from "./dom.js";
 import { bytes, compact, count, counted, duration } from "./format.js";
 import { handleKey, showKeys } from "./keys.js";
 import * as listings from "./listings.js";
+import { settingsPage } from "./settings.js";
+import { tracePage } from "./trace.js";
+import { recall, remember } from "./visit.js";
 
 /** @typedef {import("./api.js").Broker} Broker */
 /**
@@ -15,6 +19,7 @@ import * as listings from "./listings.js";
  * @property {string} title
  * @property {Element[]} content
  * @property {(broker: Broker, isRoutine: boolean) => Promise<unknown>} refresh
+ * @property {() => void} [leave]
  * @property {string} [parent] the entry of the menu that it belongs to
  */
 
@@ -57,9 +62,12 @@ function overview() {
   };
 }
 
-/** @type {(title: string, part: import("./table.js").Part, action?: Element) => Page} */
-const tablePage = (title, { element, refresh }, action) =>
-  ({ title, content: [html("header", {}, html("h1", {}, title), action), element], refresh });
+/** @type {(title: string, parts: import("./table.js").Part[], action?: Element) => Page} */
+const tablePage = (title, parts, action) => ({
+  title,
+  content: [html("header", {}, html("h1", {}, title), action), ...parts.map(({ element }) => element)],
+  refresh: () => Promise.all(parts.map((part) => part.refresh())),
+});
 
 /**
  * @param {string} title
@@ -68,7 +76,8 @@ const tablePage = (title, { element, refresh }, action) =>
 function destinationsPage(title, kind) {
   const filter = { kind, stalled: "", advisories: "" };
   const toggle = kind === "queue" ? "stalled" : "advisories";
-  const box = html("input", { type: "checkbox" });
+  const box = html("input", { type: "checkbox", checked: recall(toggle) });
+  filter[toggle] = `${box.checked}`;
   const table = listings.destinations(`All ${kind}s`, filter, {
     sort: "name",
     search: `Search ${kind}s`,
@@ -77,22 +86,25 @@ function destinationsPage(title, kind) {
   });
   box.addEventListener("change", () => {
     filter[toggle] = `${box.checked}`;
+    remember(toggle, box.checked);
     table.rewind();
   });
-  return tablePage(title, table, button(`New ${kind}`, () => create(kind), "change"));
+  return tablePage(title, [table], button(`New ${kind}`, () => create(kind), "change"));
 }
 
-/** @type {[path: string, title: string, icon: string, page: (title: string) => Page][]} */
+/** @type {[path: string, title: string, icon: string, page: (title: string, name?: string) => Page][]} */
 const MENU = [
   ["", "Overview", "M2 10h3.5l2.5-6 4 12 2.5-6H18", overview],
   ["queues", "Queues", "M3 5v10M7.5 5v10M12 5v10M15.5 7.5L18 10l-2.5 2.5", (title) => destinationsPage(title, "queue")],
   ["topics", "Topics", "M2 10h16M7 10c4 0 3-6 11-6M7 10c4 0 3 6 11 6", (title) => destinationsPage(title, "topic")],
-  ["connections", "Connections", "M7 2v4M13 2v4M4 6h12v3a6 6 0 0 1-12 0zM10 15v3", (title) => tablePage(title, listings.connections())],
-  ["producers", "Producers", "M10 13V3M6 7l4-4 4 4M3 13v4h14v-4", (title) => tablePage(title, listings.producers())],
-  ["consumers", "Consumers", "M10 3v10M6 9l4 4 4-4M3 13v4h14v-4", (title) => tablePage(title, listings.consumers())],
-  ["subscriptions", "Subscriptions", "M5 3h10v14l-5-4-5 4z", (title) => tablePage(title, listings.subscriptions())],
-  ["jobs", "Scheduled", "M10 6v4l3 2M2.5 10a7.5 7.5 0 1 0 15 0a7.5 7.5 0 1 0-15 0", (title) => tablePage(title, listings.jobs())],
-  ["bridges", "Bridges", "M2 14h16M5 14V6M15 14V6M5 6c2 6 8 6 10 0", (title) => tablePage(title, listings.bridges())],
+  ["connections", "Connections", "M7 2v4M13 2v4M4 6h12v3a6 6 0 0 1-12 0zM10 15v3", (title) => tablePage(title, [listings.connections()])],
+  ["producers", "Producers", "M10 13V3M6 7l4-4 4 4M3 13v4h14v-4", (title) => tablePage(title, [listings.senders(), listings.producers()])],
+  ["consumers", "Consumers", "M10 3v10M6 9l4 4 4-4M3 13v4h14v-4", (title) => tablePage(title, [listings.consumers()])],
+  ["subscriptions", "Subscriptions", "M5 3h10v14l-5-4-5 4z", (title) => tablePage(title, [listings.subscriptions()])],
+  ["jobs", "Scheduled", "M10 6v4l3 2M2.5 10a7.5 7.5 0 1 0 15 0a7.5 7.5 0 1 0-15 0", (title, name) => tablePage(title, [listings.jobs(name)])],
+  ["bridges", "Bridges", "M2 14h16M5 14V6M15 14V6M5 6c2 6 8 6 10 0", (title) => tablePage(title, [listings.bridges()])],
+  ["trace", "Trace", "M13.5 13.5L18 18M2.5 9a6.5 6.5 0 1 0 13 0a6.5 6.5 0 1 0-13 0", tracePage],
+  ["settings", "Settings", "M3 6h14M3 14h14M7 3v6M13 11v6", settingsPage],
 ];
 
 const menu = MENU.map(([path, title, icon]) => {
@@ -103,16 +115,20 @@ const menu = MENU.map(([path, title, icon]) => {
 
 /** @returns {Page} */
 function pageOfLocation() {
-  const [path, name] = location.hash.slice("#/".length).split("/");
-  if (path === "destination" && name) return destinationPage(new URLSearchParams(`name=${name}`).get("name") ?? "");
+  // Unlike decodeURIComponent, this takes any text.
+  const decode = (/** @type {string} */ part) => new URLSearchParams(`name=${part}`).get("name") ?? "";
+  const [path, name, more] = location.hash.slice("#/".length).split("/").map(decode);
+  if (path === "destination" && name) return destinationPage(name);
+  if (path === "subscription" && more) return subscriptionPage(name, more);
   const [, title, , page] = MENU.find(([known]) => known === path) ?? MENU[0];
-  return { parent: `#/${path}`, ...page(title) };
+  return { parent: `#/${path}`, ...page(title, name) };
 }
 
 /** @param {Broker} broker */
 function showBroker(broker) {
   history.record(broker.time, broker);
   document.body.classList.toggle("may-change", broker.may_change);
+  find("#log-out").hidden = !broker.user;
   if (find("#broker").textContent !== broker.name) find("#broker").textContent = broker.name;
   const login = [broker.user && `Logged in as ${broker.user}`, !broker.may_change && "read-only"].filter(Boolean).join(", ");
   find("#about").textContent = `${broker.version} · up ${duration(broker.time - broker.started)}\n${login}`;
@@ -128,6 +144,7 @@ let page;
 /** @type {Promise<unknown> | undefined} the page's latest refresh, while it is under way */
 let loading;
 let trouble = "";
+let isLoggingOut = false;
 
 /** The broker's state does not wait for the page, whose search may take long. */
 async function refresh(isRoutine = false) {
@@ -146,12 +163,15 @@ async function refresh(isRoutine = false) {
   } catch (error) {
     trouble = `${describe(error)} What you see may be out of date.`;
   }
+  if (isLoggingOut) return;
   if (find("#trouble").textContent !== trouble) find("#trouble").textContent = trouble;
   find("#trouble").hidden = !trouble;
   find("#broker").className = trouble ? "bad" : "good";
 }
 
 function navigate() {
+  page?.leave?.();
+  find("#menu").ariaExpanded = "false";
   page = pageOfLocation();
   document.title = `${page.title} · wireloop`;
   for (const { link } of menu) link.ariaCurrent = link.getAttribute("href") === page.parent ? "page" : null;
@@ -164,8 +184,17 @@ function navigate() {
 
 /** One refresh at a time, so that a busy broker is asked less often. */
 async function poll() {
-  if (!document.hidden) await refresh(true);
-  setTimeout(poll, REFRESH_MILLIS);
+  if (!document.hidden && !isLoggingOut) await refresh(true);
+  if (document.querySelector("main")) setTimeout(poll, REFRESH_MILLIS);
+}
+
+/** The whole page goes, so that nothing of the broker stays on the screen and no request asks for a login. */
+function showLoggedOut() {
+  page.leave?.();
+  removeEventListener("hashchange", navigate);
+  document.title = "wireloop";
+  document.body.replaceChildren(html("div", { class: "card farewell" },
+    html("h1", {}, "You are logged out"), button("Log in", () => location.assign(urlOf("")), "solid accent")));
 }
 
 function switchTheme() {
@@ -178,6 +207,14 @@ function switchTheme() {
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";
 find("nav").append(...menu.map(({ link }) => link));
 find("#theme").addEventListener("click", switchTheme);
+find("#menu").addEventListener("click", () => (find("#menu").ariaExpanded = `${find("#menu").ariaExpanded !== "true"}`));
+find("#log-out").addEventListener("click", () => {
+  isLoggingOut = true;
+  logOut().then(showLoggedOut, (error) => {
+    isLoggingOut = false;
+    toast(describe(error));
+  });
+});
 find("#keys").addEventListener("click", showKeys);
 document.addEventListener("keydown", handleKey);
 document.addEventListener("changed", () => refresh());

@@ -1,8 +1,9 @@
 // Deletes, moves and retries messages. Each dialog counts first, and then acts on no more than it has counted.
 
 import { call, describe, get, pathOf } from "./api.js";
-import { confirm, field, say, toast } from "./dialog.js";
+import { confirm, say, toast } from "./dialog.js";
 import { count, counted } from "./format.js";
+import { exists, qualify, targetField } from "./names.js";
 
 /** @typedef {{sequences: number[]} | {selector: string} | {all: true}} Choice */
 
@@ -57,10 +58,12 @@ async function sweep(queue, choice, { route, verb, past, content }) {
     act: async (fields, { isCancelled, progress }) => {
       // A restart may give the same sequence numbers to other messages.
       if ((await get("broker")).started !== started) throw new Error("The broker has restarted. Cancel, and choose the messages again.");
+      const to = "to" in fields ? qualify(fields.to) : undefined;
+      const isNew = to !== undefined && !(await exists(to));
       while (!isOver()) {
         if (isCancelled()) return `Cancelled. ${soFar()}`;
         const limit = Math.min(total - done, FIRST_BATCH + done);
-        const batch = await call("POST", `${pathOf(queue)}/${route}`, { ...choice, ...fields, after, before, limit })
+        const batch = await call("POST", `${pathOf(queue)}/${route}`, { ...choice, to, after, before, limit })
           .catch((error) => Promise.reject(done > 0 ? new Error(`${soFar()} Then: ${describe(error)}`) : error));
         [done, skipped, after] = [done + batch.count, skipped + batch.skipped, batch.next];
         progress(soFar());
@@ -71,6 +74,7 @@ async function sweep(queue, choice, { route, verb, past, content }) {
         `${past} ${counted(done, "message")}.`,
         skipped > 0 && `${count(skipped)} stayed.`,
         gone > 0 && `${count(gone)} had left already.`,
+        isNew && `${to} is new.`,
       ].filter(Boolean).join(" ");
     },
   });
@@ -90,7 +94,7 @@ export const move = (queue, choice) => sweep(queue, choice, {
   route: "move",
   verb: "Move",
   past: "Moved",
-  content: [field("To", "to", { required: true, placeholder: "orders.parked, or topic://prices" })],
+  content: targetField(),
 });
 
 /** @type {(queue: string, choice: Choice) => Promise<void>} */

@@ -1,8 +1,9 @@
 // A table of one page of a listing. The broker searches, sorts and pages, so its size does not matter here.
 
-import { describe } from "./api.js";
+import { describe, isMissing } from "./api.js";
 import { button, html, patch } from "./dom.js";
 import { count } from "./format.js";
+import { recall, remember } from "./visit.js";
 
 /**
  * @template T
@@ -11,6 +12,7 @@ import { count } from "./format.js";
  * @property {(row: T) => import("./dom.js").Child} cell
  * @property {string} [sort] the broker's name for it
  * @property {string} [style]
+ * @property {(rows: T[]) => boolean} [when] whether to show the column
  */
 /** @typedef {{search: string, sort?: string, after?: string | number}} Query */
 /** @typedef {{element: HTMLElement, refresh: () => Promise<void>}} Part */
@@ -19,7 +21,7 @@ import { count } from "./format.js";
  * @template T
  * @param {object} options
  * @param {string} options.title
- * @param {string} options.empty what to say instead of no rows
+ * @param {string} [options.empty] what to say instead of no rows; without it, an empty table is hidden
  * @param {Column<T>[]} options.columns
  * @param {(row: T) => string} options.key
  * @param {(query: Query) => Promise<import("./api.js").Listing<T>>} options.load
@@ -32,14 +34,15 @@ import { count } from "./format.js";
  */
 export function table({ title, empty, columns, key, load, beforeShowing, sort, search: hint, searchesOnEnter, tools = [] }) {
   /** @type {(string | number)[]} where each page after the first begins, up to this one */
-  let trail = [];
+  let trail = recall(title)?.trail ?? [];
   /** @type {string | number | null} */
   let following = null;
   /** @type {Map<string, HTMLTableRowElement>} */
   let rows = new Map();
-  let [search, latest] = ["", 0];
+  let [search, latest] = [recall(title)?.search ?? "", 0];
+  sort = recall(title)?.sort ?? sort;
 
-  const box = html("input", { type: "search", placeholder: hint, "aria-label": hint, spellcheck: "false" });
+  const box = html("input", { type: "search", value: search, placeholder: hint, "aria-label": hint, spellcheck: "false" });
   const applySearch = () => {
     search = box.value.trim();
     return rewind();
@@ -69,6 +72,7 @@ export function table({ title, empty, columns, key, load, beforeShowing, sort, s
   /** @param {(string | number)[]} pages */
   function turnTo(pages) {
     trail = pages;
+    if (element.isConnected) remember(title, { trail, search, sort });
     return refresh();
   }
 
@@ -77,9 +81,10 @@ export function table({ title, empty, columns, key, load, beforeShowing, sort, s
   /** @param {import("./api.js").Listing<T>} listing */
   function show({ items, total, offset = 0, next: cursor }) {
     const focused = document.activeElement;
+    const isHidden = columns.map(({ when }) => when !== undefined && !when(items));
     rows = new Map(items.map((item) => {
       const row = rows.get(key(item)) ?? html("tr");
-      patch(row, columns.map(({ cell, style }) => html("td", { class: style }, cell(item))));
+      patch(row, columns.map(({ cell, style }, index) => html("td", { class: style, hidden: isHidden[index] }, cell(item))));
       return [key(item), row];
     }));
     const ordered = [...rows.values()];
@@ -89,11 +94,12 @@ export function table({ title, empty, columns, key, load, beforeShowing, sort, s
     }
     columns.forEach((column, index) => {
       const order = sort === column.sort ? "ascending" : sort === `-${column.sort}` ? "descending" : null;
-      headings[index].ariaSort = column.sort ? order : null;
+      [headings[index].ariaSort, headings[index].hidden] = [column.sort ? order : null, isHidden[index]];
     });
     following = cursor;
     [grid.hidden, nothing.hidden] = [items.length === 0, items.length > 0];
-    nothing.textContent = search ? "Nothing matches." : empty;
+    nothing.textContent = search ? "Nothing matches." : empty ?? "";
+    element.hidden = empty === undefined && items.length === 0;
     [previous.disabled, next.disabled] = [trail.length === 0, cursor === null];
     footer.hidden = previous.disabled && next.disabled;
     range.textContent = total === undefined
@@ -112,11 +118,16 @@ export function table({ title, empty, columns, key, load, beforeShowing, sort, s
       beforeShowing?.(listing.items);
       show(listing);
     } catch (error) {
-      if (mine === latest) [problem.hidden, problem.textContent] = [false, describe(error)];
+      if (mine !== latest) return;
+      [problem.hidden, problem.textContent] = [false, describe(error)];
+      if (!isMissing(error)) return;
+      beforeShowing?.([]);
+      show({ time: 0, items: [], next: null });
+      nothing.hidden = true;
     }
   }
 
-  const element = html("section", { class: "card" },
+  const element = html("section", { class: "card", hidden: empty === undefined },
     html("header", {}, html("h2", {}, title), ...tools, hint && box),
     problem, html("div", { class: "scroll" }, grid), nothing, footer);
   return { element, refresh, rewind, typed: () => box.value.trim(), applySearch };

@@ -1,6 +1,6 @@
 // One message: its headers, its properties, and its body as text, JSON, a map or hex.
 
-import { describe, get, pathOf } from "./api.js";
+import { describe, get } from "./api.js";
 import { open, toast } from "./dialog.js";
 import { button, metadata, html, muted } from "./dom.js";
 import { bytes, instant } from "./format.js";
@@ -22,7 +22,7 @@ function isJson(text) {
  * Indents the text itself, because parsing would round long numbers and drop repeated keys.
  * @param {string} text
  */
-function showJson(text) {
+export function showJson(text) {
   const view = html("pre");
   let depth = 0;
   const newLine = (/** @type {number} */ change) => `\n${"  ".repeat(Math.min((depth += change), INDENT_MAX))}`;
@@ -117,12 +117,12 @@ function showBody({ body, body_type: type, size }) {
 }
 
 /**
- * @param {string} queue
- * @param {number} sequence
+ * @param {string} path
+ * @param {{query?: Record<string, string>, queue?: string}} place only a queue's message can be acted on
  */
-export async function viewMessage(queue, sequence) {
+export async function viewMessage(path, { query, queue } = {}) {
   /** @type {import("./api.js").Message | void} */
-  const message = await get(`${pathOf(queue)}/messages/${sequence}`, {}, { reviver: keepFractions })
+  const message = await get(path, query, { reviver: keepFractions })
     .catch((error) => toast(describe(error)));
   if (!message) return;
   const headers = metadata([
@@ -137,13 +137,14 @@ export async function viewMessage(queue, sequence) {
     ["Type", message.type],
     ["Group", message.group],
     ["Came from", message.original_destination],
+    ["Cause", message.cause],
   ]);
   const properties = message.properties.length > 0 ? [html("h3", {}, "Properties"), showEntries(message.properties)] : [];
   open("Message", [headers, ...properties, ...showBody(message)], (close) => {
     const action = (/** @type {string} */ label, /** @type {typeof move} */ act, style = "") =>
-      !message.in_flight && button(label, () => {
+      queue !== undefined && !message.in_flight && button(label, () => {
         close();
-        act(queue, { sequences: [sequence] });
+        act(queue, { sequences: [message.sequence] });
       }, `change ${style}`);
     return [
       message.dead_letter && action("Retry", retry),

@@ -3,8 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::beans;
+use super::lists::{LISTS, List, Position};
 use super::name::ObjectName;
 use super::query::{Fault, Kind, Query, ReadRequest};
+use super::subscriber::{self, Subscriber, Subscribers};
 use crate::admin::job::{Step, put_json};
 use crate::broker::Broker;
 use crate::broker::manage::{BrokerView, DestinationView, Listed, Walk};
@@ -21,13 +23,11 @@ pub struct Answer {
 
 enum Stage {
     Broker,
-    /// Writing the broker's bean, inside the first of `lists`, the attributes that list destinations.
-    Lists {
-        lists: Vec<(&'static str, DestinationKind)>,
-        walk: Walk,
-        is_empty: bool,
-    },
+    /// Writing the broker's bean, inside the first of these attributes.
+    Lists(Vec<(&'static str, List)>, Box<Position>),
+    Health,
     Destinations(Walk),
+    Subscribers(Subscribers),
     End,
 }
 
@@ -40,10 +40,26 @@ impl Answer {
     pub fn step(&mut self, broker: &Broker, view: &BrokerView, out: &mut Vec<u8>) -> Step {
         self.stage = match std::mem::replace(&mut self.stage, Stage::End) {
             Stage::Broker => self.begin(broker, view, out),
-            Stage::Lists { lists, walk, is_empty } => self.list(lists, walk, is_empty, broker, view, out),
+            Stage::Lists(lists, at) => self.list(lists, at, broker, view, out),
+            Stage::Health => {
+                let name = ObjectName::of(&view.name.to_str(), &[("service", "Health")]);
+                self.offer(&name, beans::HEALTH, |read| read(view), out);
+                self.go_on("destinationName", Stage::Destinations(Walk::default()))
+            }
             Stage::Destinations(mut walk) => match DestinationView::next(broker, &mut walk) {
-                Some(destination) if self.offer(&destination, view, out) && !self.is_plural() => Stage::End,
-                Some(_) => Stage::Destinations(walk),
+                Some(destination) => {
+                    self.offer_destination(&destination, broker, view, out);
+                    self.go_on("destinationName", Stage::Destinations(walk))
+                }
+                None => self.go_on("endpoint", Stage::Subscribers(Subscribers::default())),
+            },
+            Stage::Subscribers(mut walk) => match walk.step(broker) {
+                Some(found) => {
+                    if let Some(found) = found {
+                        self.offer(&found.name(view), subscriber::ATTRIBUTES, |read| read(&found), out);
+                    }
+                    self.go_on("endpoint", Stage::Subscribers(walk))
+                }
                 None => Stage::End,
             },
             Stage::End => {
@@ -82,7 +98,7 @@ impl Answer {
         out.extend_from_slice(b"{\"request\":");
         put_json(out, &self.query.echo);
         let Some(name) = self.name() else { return Stage::End };
-        let own_name = ObjectName::of(&view.name.to_str(), None);
+        let own_name = ObjectName::of(&view.name.to_str(), &[]);
         if name.matches(&own_name) {
             return self.put_broker(&own_name, view, out);
         }
@@ -94,70 +110,91 @@ impl Answer {
         let named = kind.zip(name.get("destinationName")).filter(|_| !self.is_plural());
         let found =
             named.and_then(|(kind, name)| broker.view_destination(&Destination::new(kind, name)).ok());
-        if found.is_some_and(|destination| self.offer(&destination, view, out)) {
-            Stage::End
-        } else {
-            self.after_broker()
-        }
+        found.iter().for_each(|destination| self.offer_destination(destination, broker, view, out));
+        Stage::Health
     }
 
-    fn after_broker(&self) -> Stage {
-        if self.name().is_some_and(ObjectName::may_match_destinations) {
-            Stage::Destinations(Walk::default())
-        } else {
-            Stage::End
-        }
+    /// Returns `next` if its beans, which all have the key, can still be wanted.
+    fn go_on(&self, key: &str, next: Stage) -> Stage {
+        let is_wanted =
+            (self.is_plural() || !self.has_matched) && self.name().is_some_and(|name| name.allows(key));
+        if is_wanted { next } else { Stage::End }
     }
 
     fn put_broker(&mut self, name: &ObjectName, view: &BrokerView, out: &mut Vec<u8>) -> Stage {
-        let lists: Vec<_> = beans::LISTS.iter().filter(|(name, _)| self.wants(name)).copied().collect();
-        let wanted = beans::BROKER.iter().filter(|(name, _)| self.wants(name));
-        let values = wanted.map(|(name, value)| ((*name).to_owned(), value(view))).collect();
+        let lists: Vec<_> = LISTS.iter().filter(|(name, _)| self.wants(name)).copied().collect();
+        let values = self.values(beans::BROKER, |read| read(view));
         let list_names: Vec<&str> = lists.iter().map(|(name, _)| *name).collect();
         if !self.put_bean(name, values, &list_names, out) || lists.is_empty() {
-            return self.after_broker();
+            return Stage::Health;
         }
-        Stage::Lists { lists, walk: Walk::default(), is_empty: true }
+        Stage::Lists(lists, Box::default())
     }
 
     fn list(
         &self,
-        mut lists: Vec<(&'static str, DestinationKind)>,
-        mut walk: Walk,
-        mut is_empty: bool,
+        mut lists: Vec<(&'static str, List)>,
+        mut at: Box<Position>,
         broker: &Broker,
         view: &BrokerView,
         out: &mut Vec<u8>,
     ) -> Stage {
-        match DestinationView::next(broker, &mut walk) {
-            Some(found) if found.destination.kind() == lists[0].1 => {
-                out.extend((!std::mem::take(&mut is_empty)).then_some(b','));
-                put_json(out, &json!({ "objectName": name_of(&found, view).to_string() }));
+        match lists[0].1.step(&mut at, broker, view) {
+            Some(Some(name)) => {
+                out.extend(std::mem::replace(&mut at.has_items, true).then_some(b','));
+                put_json(out, &reference(&name));
             }
-            Some(_) => {}
+            Some(None) => {}
             None => {
                 lists.remove(0);
                 let Some((next, _)) = lists.first() else {
                     out.extend_from_slice(if self.is_bare() { b"]" } else { b"]}" });
-                    return self.after_broker();
+                    return Stage::Health;
                 };
                 out.extend(format!("],\"{next}\":[").bytes());
-                (walk, is_empty) = (Walk::default(), true);
+                *at = Position::default();
             }
         }
-        Stage::Lists { lists, walk, is_empty }
+        Stage::Lists(lists, at)
     }
 
-    /// Writes the destination's bean if it matches the requested name, and returns whether it matched.
-    fn offer(&mut self, destination: &DestinationView, view: &BrokerView, out: &mut Vec<u8>) -> bool {
-        let name = name_of(destination, view);
-        if !self.name().is_some_and(|wanted| wanted.matches(&name)) {
-            return false;
+    /// Writes a bean if it matches the requested name.
+    fn offer<F>(
+        &mut self,
+        name: &ObjectName,
+        attributes: &[(&str, F)],
+        read: impl Fn(&F) -> Value,
+        out: &mut Vec<u8>,
+    ) {
+        if self.name().is_some_and(|wanted| wanted.matches(name)) {
+            self.put_bean(name, self.values(attributes, read), &[], out);
         }
-        let wanted = beans::DESTINATION.iter().filter(|(name, _)| self.wants(name));
-        let values = wanted.map(|(name, value)| ((*name).to_owned(), value(destination, view))).collect();
+    }
+
+    fn offer_destination(
+        &mut self,
+        found: &DestinationView,
+        broker: &Broker,
+        view: &BrokerView,
+        out: &mut Vec<u8>,
+    ) {
+        let name = beans::name_of(&found.destination, &[], view);
+        if !self.name().is_some_and(|wanted| wanted.matches(&name)) {
+            return;
+        }
+        let mut values = self.values(beans::DESTINATION, |read| read(found, view));
+        if self.wants("Subscriptions") {
+            let (consumers, offline) = broker.view_subscribers(&found.destination);
+            let all =
+                consumers.into_iter().map(Subscriber::from).chain(offline.into_iter().map(Subscriber::from));
+            values.insert("Subscriptions".into(), all.map(|it| reference(&it.name(view))).collect());
+        }
         self.put_bean(&name, values, &[], out);
-        true
+    }
+
+    fn values<F>(&self, attributes: &[(&str, F)], read: impl Fn(&F) -> Value) -> Map<String, Value> {
+        let wanted = attributes.iter().filter(|(name, _)| self.wants(name));
+        wanted.map(|(name, attribute)| ((*name).to_owned(), read(attribute))).collect()
     }
 
     fn wants(&self, attribute: &str) -> bool {
@@ -249,9 +286,6 @@ impl Answer {
     }
 }
 
-fn name_of(DestinationView { destination, .. }: &DestinationView, broker: &BrokerView) -> ObjectName {
-    ObjectName::of(
-        &broker.name.to_str(),
-        Some((beans::type_name(destination.kind()), &destination.name().to_str())),
-    )
+fn reference(name: &ObjectName) -> Value {
+    json!({ "objectName": name.to_string() })
 }

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
+use super::name::ObjectName;
 use crate::broker::manage::{BrokerView, DestinationView, percent};
-use crate::command::DestinationKind;
+use crate::command::{Destination, DestinationKind};
 
 pub type BrokerAttribute = (&'static str, fn(&BrokerView) -> Value);
 pub type DestinationAttribute = (&'static str, fn(&DestinationView, &BrokerView) -> Value);
@@ -34,13 +35,7 @@ pub const BROKER: &[BrokerAttribute] = &[
     ("JobSchedulerStorePercentUsage", |_| 0.into()),
 ];
 
-/// The broker's attributes that list the names of other beans.
-pub const LISTS: &[(&str, DestinationKind)] = &[
-    ("Queues", DestinationKind::Queue),
-    ("Topics", DestinationKind::Topic),
-    ("TemporaryQueues", DestinationKind::TempQueue),
-    ("TemporaryTopics", DestinationKind::TempTopic),
-];
+pub const HEALTH: &[BrokerAttribute] = &[("CurrentStatus", |broker| health(broker).into())];
 
 pub const DESTINATION: &[DestinationAttribute] = &[
     ("Name", |view, _| view.destination.name().to_str().into()),
@@ -61,6 +56,23 @@ pub const DESTINATION: &[DestinationAttribute] = &[
     ("MemoryPercentUsage", |view, broker| percent(view.load.memory_bytes, broker.memory.limit_bytes).into()),
     ("Paused", |view, _| view.is_paused.into()),
 ];
+
+/// Probes look for the word `Good`. ActiveMQ worries from the same share of its store on.
+fn health(broker: &BrokerView) -> String {
+    match percent(broker.store.used_bytes, broker.store.limit_bytes) {
+        ..=90 => "Good".into(),
+        used => format!("Getting Worried {{ The store is at {used}% of its limit }}"),
+    }
+}
+
+/// Returns the name of a destination's bean or, with further properties, of a bean below it.
+pub fn name_of(destination: &Destination, more: &[(&str, &str)], broker: &BrokerView) -> ObjectName {
+    let own = [
+        ("destinationType", type_name(destination.kind())),
+        ("destinationName", &destination.name().to_str()),
+    ];
+    ObjectName::of(&broker.name.to_str(), &[&own, more].concat())
+}
 
 pub fn type_name(kind: DestinationKind) -> &'static str {
     ["Queue", "Topic", "TempQueue", "TempTopic"][kind as usize]

@@ -4,8 +4,10 @@
 
 mod answer;
 mod beans;
+mod lists;
 mod name;
 mod query;
+mod subscriber;
 
 use std::collections::VecDeque;
 
@@ -83,6 +85,7 @@ fn from_path(path: &str) -> Value {
         asked["mbean"] = json!(name);
     }
     match parts.get(2) {
+        Some(operation) if asked["type"] == "exec" => asked["operation"] = json!(operation),
         Some(list) if list.contains(',') => asked["attribute"] = list.split(',').collect(),
         Some(one) => asked["attribute"] = json!(one),
         None => {}

@@ -30,14 +30,12 @@ impl ObjectName {
         Some(name)
     }
 
-    /// Returns the name of the broker's bean or, given a type and a name, of a destination's.
-    pub fn of(broker: &str, destination: Option<(&str, &str)>) -> Self {
-        let mut properties = vec![("brokerName".into(), encode(broker))];
-        if let Some((kind, name)) = destination {
-            properties
-                .extend([("destinationName".into(), encode(name)), ("destinationType".into(), kind.into())]);
-        }
-        properties.push(("type".into(), "Broker".into()));
+    /// Returns the name of the broker's bean or, with further properties, of a bean below it.
+    pub fn of(broker: &str, more: &[(&str, &str)]) -> Self {
+        let properties = [("type", "Broker"), ("brokerName", broker)];
+        let mut properties: Vec<_> =
+            properties.iter().chain(more).map(|(key, value)| ((*key).into(), encode(value))).collect();
+        properties.sort();
         Self { domain: DOMAIN.into(), properties, is_open: false }
     }
 
@@ -58,8 +56,9 @@ impl ObjectName {
         parts.filter(|part| part.contains('*')).map(String::len).sum()
     }
 
-    pub fn may_match_destinations(&self) -> bool {
-        self.is_open || self.get("destinationName").is_some()
+    /// Whether this can match a name that has the key.
+    pub fn allows(&self, key: &str) -> bool {
+        self.is_open || self.get(key).is_some()
     }
 
     pub fn matches(&self, name: &Self) -> bool {
@@ -128,7 +127,7 @@ mod tests {
 
     #[test]
     fn a_pattern_needs_a_final_star_to_match_further_keys() {
-        let queue = ObjectName::of("b", Some(("Queue", "a:b=c")));
+        let queue = ObjectName::of("b", &[("destinationType", "Queue"), ("destinationName", "a:b=c")]);
         let matches = |pattern: &str| ObjectName::parse(pattern).unwrap().matches(&queue);
         assert!(matches("*:*") && matches("org.apache.activemq:destinationName=a_b&amp;c,*"));
         assert!(!matches("org.apache.activemq:type=Broker,brokerName=*"));

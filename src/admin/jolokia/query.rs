@@ -45,8 +45,8 @@ impl Fault {
 impl Query {
     pub fn new(asked: Value, ignores_errors: bool) -> Self {
         let kind = Kind::of(&asked, ignores_errors);
-        let repeated =
-            ["mbean", "attribute", "type"].map(|key| Some((key.to_owned(), asked.get(key)?.clone())));
+        let repeated = ["mbean", "attribute", "operation", "type"]
+            .map(|key| Some((key.to_owned(), asked.get(key)?.clone())));
         let mut echo: Map<String, Value> = repeated.into_iter().flatten().collect();
         // Metricbeat looks its mappings up by the canonical name.
         if let Ok(Kind::Search(name) | Kind::Read(ReadRequest { name, .. })) = &kind {
@@ -88,6 +88,15 @@ impl Kind {
                     is_bare: attribute.is_string(),
                     ignores_errors,
                 }))
+            }
+            // This operation changes nothing, and returns what the attribute has.
+            "exec"
+                if asked["operation"]
+                    .as_str()
+                    .is_some_and(|it| it.trim_end_matches("()") == "healthStatus") =>
+            {
+                let attributes = vec!["CurrentStatus".into()];
+                Ok(Self::Read(ReadRequest { name: name()?, attributes, is_bare: true, ignores_errors }))
             }
             kind @ ("write" | "exec") => Err(refuse(format!(
                 "Jolokia is read-only here, so there is no {kind}: see /api/destinations"

@@ -1,13 +1,7 @@
-use base64::Engine;
-
 use super::*;
 use crate::config::Right;
 
 const CREATE: &str = "PUT /api/destinations/q";
-
-fn login(credentials: &str) -> String {
-    format!("Authorization: Basic {}", base64::engine::general_purpose::STANDARD.encode(credentials))
-}
 
 fn with_users() -> Settings {
     Settings::default().user("ada", "se:cré t", ["admins"]).user("bob", "pw", ["sellers"])
@@ -86,4 +80,35 @@ fn browsing_needs_the_right_to_read_the_queue() {
         [200, 403, 403]
     );
     assert_eq!(status("ada:se:cré t", "salaries/messages"), 200);
+}
+
+#[test]
+fn a_scraper_gets_only_the_figures_and_only_an_admin_gets_the_store_and_the_settings() {
+    let mut rig = Rig::from_toml(USERS);
+    let cases = [
+        ("GET /metrics", [200, 200, 200]),
+        ("GET /api/jolokia/version", [200, 200, 200]),
+        ("GET /admin/xml/queues.jsp", [200, 200, 200]),
+        ("GET /", [403, 200, 200]),
+        ("GET /api/connections", [403, 200, 200]),
+        ("POST /api/message/orders?type=queue", [403, 200, 200]),
+        ("GET /api/settings", [403, 403, 200]),
+        ("GET /api/backup", [403, 403, 409]),
+        ("POST /api/reload", [403, 403, 409]),
+    ];
+    for (line, statuses) in cases {
+        let ask = |user| rig.ask(line, &[&login(&format!("{user}:pw"))], "").status;
+        assert_eq!(["prometheus", "shop", "ada"].map(ask), statuses, "{line}");
+    }
+    assert!(!rig.ask("GET /api/settings", &[&login("ada:pw")], "").body.contains("pw"));
+}
+
+#[test]
+fn a_wrong_password_is_counted_and_a_log_out_is_not() {
+    let mut rig = Rig::from_toml(USERS);
+    let [wrong, logged_out, right] = ["ada:guess", "logged-out:logged-out", "ada:pw"].map(login);
+    assert_eq!([&right, &logged_out].map(|it| rig.ask("GET /logout", &[it], "").status), [401, 200]);
+    assert_eq!([&wrong, &logged_out].map(|it| rig.ask("GET /", &[it], "").status), [401, 401]);
+    rig.absence = Some("standing by");
+    assert!(rig.ask("GET /metrics", &[&right], "").body.contains("\nwireloop_login_failures_total 1\n"));
 }

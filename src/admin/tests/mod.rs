@@ -4,19 +4,22 @@ mod actions;
 mod bounds;
 mod guards;
 mod http;
+mod messaging;
 mod monitoring;
 mod refusals;
+mod tracing;
 mod views;
 
 use std::net::SocketAddr;
 
+use base64::Engine;
 use serde_json::Value;
 
 use super::{Admin, Output};
 use crate::broker::{Broker, Closing, Flow, OutputSink, PeerId, PeerInfo};
 use crate::command::{
-    Command, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, Delivery, Destination, DestinationKind,
-    Message, MessageAck, Millis,
+    Cacheable, Command, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo, Delivery, Destination,
+    DestinationKind, Message, MessageAck, Millis, RemoveInfo,
 };
 use crate::config::Settings;
 use crate::store::{MemoryStore, Store};
@@ -87,6 +90,10 @@ impl Reply {
 impl Rig {
     fn new() -> Self {
         Self::with(&Settings::default(), "127.0.0.1:8161")
+    }
+
+    fn from_toml(toml: &str) -> Self {
+        Self::with(&Settings::from_toml(toml).unwrap(), "127.0.0.1:8161")
     }
 
     fn with(settings: &Settings, bound: &str) -> Self {
@@ -225,6 +232,21 @@ impl Rig {
         id
     }
 
+    fn close(&mut self, consumer: &ConsumerId) {
+        self.broker.handle(
+            CLIENT,
+            RemoveInfo { object_id: Some(consumer.to_object()), ..Default::default() }.into(),
+        );
+        self.settle();
+    }
+
+    /// Lets time pass, and returns what was written meanwhile.
+    fn wait(&mut self, millis: Millis) -> String {
+        let before = self.settle().0;
+        self.now += millis;
+        before + &self.settle().0
+    }
+
     /// Acknowledges the oldest delivery.
     fn acknowledge(&mut self, ack_type: u8) {
         let (consumer, message) = self.inbox.deliveries.remove(0);
@@ -240,6 +262,20 @@ impl Rig {
         self.broker.handle(CLIENT, ack.into());
         self.settle();
     }
+}
+
+/// `shop` may use only `orders`, and `prometheus` is a scraper.
+const USERS: &str = "
+    user = [
+        { name = 'ada', password = 'pw', groups = ['admins'] },
+        { name = 'shop', password = 'pw', groups = ['sellers'] },
+        { name = 'prometheus', password = 'pw', scraper = true },
+    ]
+    permission = [{ queue = 'orders', read = ['sellers'], write = ['sellers'], admin = ['sellers'] }]
+";
+
+fn login(credentials: &str) -> String {
+    format!("Authorization: Basic {}", base64::engine::general_purpose::STANDARD.encode(credentials))
 }
 
 fn connection() -> ConnectionId {

@@ -86,7 +86,7 @@ impl Broker {
         let id = self.next_id();
         self.stamp(&mut message, id);
         let message = MessageRef::Sole(self.memory.hold(message));
-        message.hand_out(patterns.into_iter(), |pattern, message| self.enqueue(pattern, message));
+        message.hand_out(patterns.into_iter(), |pattern, message| drop(self.enqueue(pattern, message)));
     }
 
     pub(super) fn connection_payload(&self, peer: PeerId) -> Option<Command> {

@@ -51,8 +51,14 @@ impl Backlog {
 impl GroupShare {
     /// `own_memory` is the part of the memory limit that is not left to a store in memory.
     pub fn new(limits: &Limits, own_memory: u64) -> Self {
-        let share = Memory::new((limits.memory / 4).min(own_memory / 4 * 3));
-        Self { share, groups_per_queue: limits.groups_per_queue, queues: BinaryHeap::new() }
+        let mut share = Self { share: Memory::new(0), groups_per_queue: 0, queues: BinaryHeap::new() };
+        share.set_limits(limits, own_memory);
+        share
+    }
+
+    pub fn set_limits(&mut self, limits: &Limits, own_memory: u64) {
+        self.share.set_limit((limits.memory / 4).min(own_memory / 4 * 3));
+        self.groups_per_queue = limits.groups_per_queue;
     }
 
     /// Charges the groups of a backlog that has just been dispatched, and evicts groups while a limit is exceeded.

@@ -28,6 +28,7 @@ mod lru;
 mod ownership;
 mod pace;
 mod paging;
+mod policy;
 mod pulls;
 mod ready;
 mod revisit;

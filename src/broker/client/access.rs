@@ -114,8 +114,13 @@ impl Broker {
     pub fn set_access(&mut self, access: Access) {
         let old = std::mem::replace(&mut self.settings.access, access);
         let access = &self.settings.access;
-        let password = |access: &Access, name: &str| access.user(name).map(|user| user.password.clone());
+        let password = |access: &Access, name: &str| {
+            [access.user(name), access.console_user(name)].map(|user| user.map(|it| it.password.clone()))
+        };
         self.logins.forget_changed(|name| password(&old, name) != password(access, name));
+
+        #[cfg(feature = "admin")]
+        self.tracer.check_logins(access);
 
         let mut dismissed = Vec::new();
         for client in self.clients.iter_mut().filter(|it| it.is_logged_in() && !it.peer_info().is_trusted) {

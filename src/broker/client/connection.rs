@@ -52,6 +52,8 @@ impl Broker {
             self.remove_connection(peer, last_seen, false);
             #[cfg(feature = "network")]
             self.end_bridge(peer);
+            #[cfg(feature = "admin")]
+            self.inboxes.remove(&peer);
             self.consumers.decongest(peer);
             self.clients.remove(peer);
         }
@@ -86,6 +88,7 @@ impl Broker {
 
     /// Refuses a login, and every later command of the peer until it is closed.
     pub(super) fn refuse(&mut self, peer: PeerId, failure: Failure) -> Failure {
+        self.login_failures += u64::from(failure.kind == FailureKind::Security);
         let info = self.clients[peer].peer_info();
         let is_unknown = |subject: &_| self.settings.access.user_with_subject(subject).is_none();
         match info.subject.as_deref().filter(|it| failure.kind == FailureKind::Security && is_unknown(it)) {

@@ -75,6 +75,12 @@ impl Parked {
         self.queues.get(&queue).map_or(0, |queue| queue.commands.len())
     }
 
+    /// Returns the first command of a queue, and when it was parked.
+    #[cfg(feature = "admin")]
+    pub fn first(&self, queue: u64) -> Option<&(Pending, Millis)> {
+        self.queues.get(&queue)?.commands.front()
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

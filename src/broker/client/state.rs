@@ -29,6 +29,10 @@ pub struct Client {
     pub is_host: bool,
     /// Whether the client is another broker. Its login is accepted only with the right to that.
     pub is_bridge: bool,
+    /// Whether the client is a request to the admin port.
+    pub is_visitor: bool,
+    /// Whether the broker has accepted a message of the client. Only the admin port keeps this current.
+    pub has_sent: bool,
     /// The login, without its password. It is `None` until the client has logged in.
     pub(super) info: Option<ConnectionInfo>,
     /// The login that the host's authenticator has yet to decide on.
@@ -68,6 +72,8 @@ impl Client {
             opened_at,
             is_host: false,
             is_bridge: false,
+            is_visitor: false,
+            has_sent: !cfg!(feature = "admin"),
             unverified: None,
             info: None,
             user: None,
@@ -236,6 +242,14 @@ impl Client {
 
     pub fn producers(&self) -> impl ExactSizeIterator<Item = (&ProducerId, &Producer)> {
         self.producers.iter()
+    }
+
+    /// Many clients open a producer without a destination whether or not they send, so that counts only once they do.
+    pub fn shown_producers(&self) -> impl Iterator<Item = &ProducerId> {
+        self.producers
+            .iter()
+            .filter(|(_, it)| self.has_sent || it.info.destination.is_some())
+            .map(|(id, _)| id)
     }
 
     /// Whether any of the client's producers has had a window.

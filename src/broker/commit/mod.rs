@@ -7,6 +7,8 @@ mod ids;
 mod output;
 mod store;
 mod sync;
+#[cfg(feature = "admin")]
+mod upkeep;
 
 pub use ids::Ids;
 pub use output::{CommitNumber, Held, Output, PendingOutput};

@@ -147,6 +147,10 @@ impl StoreHandle {
     pub fn usage(&self) -> Usage {
         self.inner.usage()
     }
+
+    pub fn set_limit(&mut self, bytes: u64) {
+        self.inner.set_limit(bytes);
+    }
 }
 
 /// Joins the releases of consecutive messages into ranges. The last range reaches the store when this is dropped.

@@ -136,6 +136,10 @@ impl Broker {
             (_, None) => {
                 consumer.count_settled(count, self.now);
                 let mut in_flight = std::mem::take(consumer.in_flight_mut());
+                #[cfg(feature = "admin")]
+                if self.is_tracing() {
+                    self.tracer.record_acks(in_flight.entries_in(range.clone()), self.now);
+                }
                 self.consume(in_flight.entries_in(range.clone()));
                 in_flight.remove(range);
                 *self.consumers[key].in_flight_mut() = in_flight;

@@ -9,6 +9,7 @@ use crate::broker::commit::Held;
 use crate::broker::peer::{OutputSink, PeerId};
 use crate::broker::table::{BacklogKey, ConsumerKey};
 use crate::broker::tasks::Task;
+use crate::broker::trace::Loss;
 
 /// A consumer with a smaller prefetch runs out of messages within one round trip.
 const SHORT_PREFETCH: u32 = 32;
@@ -94,6 +95,14 @@ impl Broker {
             out,
             network: &mut self.network,
             own_id: self.ids.broker(),
+        };
+        #[cfg(feature = "admin")]
+        let out = &mut crate::broker::manage::Tap {
+            out,
+            tracer: &mut self.tracer,
+            inboxes: &mut self.inboxes,
+            awaits_ack: backlog.is_durable().then_some(key),
+            scene: (self.now, &self.clients, &self.settings.access),
         };
         let mut context = Dispatching {
             key,
@@ -238,7 +247,8 @@ impl Broker {
             backlog.policy().pending_message_limit.filter(|_| is_limited).map_or(u64::MAX, |limit| {
                 limit.min(own_limit).saturating_add(consumer.credit() + backlog.hidden())
             });
-        let mut units = 0;
+        let (peer, is_advisory, is_tracing, mut units) =
+            (consumer.peer(), consumer.is_advisory(), self.is_tracing(), 0);
         while units < UNITS_PER_DISPATCH
             && let Some(backlog) = self.backlogs.get_mut(key)
             && (backlog.depth() > count_max || (backlog.depth() > 1 && backlog.weight() > bytes_max))
@@ -248,7 +258,7 @@ impl Broker {
             // Dead letters for what is dropped to save space would take that very space.
             let (wants_advisory, wants_letter) =
                 (backlog.policy().advisory_for_discarding_messages, backlog.depth() > count_max);
-            let dropped = (wants_advisory || wants_letter)
+            let dropped = (wants_advisory || wants_letter || is_tracing)
                 .then(|| backlog.read_one(seq, &mut self.store).ok())
                 .flatten();
             backlog.discard(backlog.slot_of(summary), &mut self.store.releases());
@@ -258,9 +268,12 @@ impl Broker {
                 log::warn!("a subscriber of {name} is too slow, and its oldest messages are being dropped");
             }
             units += PUSH;
+            if !is_advisory {
+                self.note_loss(dropped.as_deref(), Loss::PendingLimit, Some(peer));
+            }
             let Some(message) = dropped else { continue };
             units += COPY + message.payload_len() / BYTES_PER_UNIT;
-            backlog.is_discarding = true;
+            self.backlogs[key].is_discarding = true;
             if wants_advisory {
                 units += 3 * COPY;
                 self.advise_discarded(key, &message, discarded);

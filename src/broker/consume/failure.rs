@@ -15,6 +15,7 @@ use crate::broker::commit::summary_of;
 use crate::broker::peer::PeerId;
 use crate::broker::space::{Shortage, Source, Waiter};
 use crate::broker::table::{BacklogKey, DestinationKey};
+use crate::broker::trace::{Event, Loss};
 use crate::command::{Header, Message, MessageAck};
 use crate::store::Seq;
 
@@ -111,6 +112,7 @@ impl Broker {
             match self.room_for_send(&targets, &letter) {
                 Ok(()) => {
                     self.destinations.count(destination, |counters| counters.dead_lettered += 1);
+                    self.trace_letter(message, &targets, &Cause::Discarded);
                     let id = self.next_id();
                     self.route_to(targets, id, letter);
                     self.advise_dead_lettered(destination, message);
@@ -119,6 +121,14 @@ impl Broker {
             }
         }
         units
+    }
+
+    fn trace_letter(&mut self, message: &Message, targets: &[DestinationKey], cause: &Cause) {
+        if let Some(queue) =
+            targets.last().filter(|_| self.is_tracing()).map(|it| self.destinations[*it].name().clone())
+        {
+            self.trace(message, Event::DeadLettered(&queue, cause));
+        }
     }
 
     fn charge_failure(&mut self, next: &Next, message: &Message) -> usize {
@@ -151,10 +161,14 @@ impl Broker {
             counters.dequeued += u64::from(*cause != Cause::Duplicate);
             counters.dead_lettered += u64::from(matches!(next, Next::Letter { .. }));
         });
+        if *cause == Cause::Expired {
+            self.trace(message, Event::Expired);
+        }
         match next {
-            Next::Nothing => {}
+            Next::Nothing => self.note_loss(Some(message), Loss::of(cause), None),
             Next::Retry { job, due } => self.add_job(&job, due),
             Next::Letter { targets, letter } => {
+                self.trace_letter(message, &targets, cause);
                 // The letter goes first, so that no advisory takes its room.
                 let id = self.next_id();
                 self.route_to(targets, id, letter);

@@ -17,7 +17,7 @@ mod subscribe;
 mod visited;
 
 pub use durables::Durables;
-pub use failures::Failures;
+pub use failures::{Cause, Failures};
 #[cfg(any(feature = "admin", feature = "network"))]
 pub use recipients::RECIPIENTS;
 pub use steps::{ConsumerSteps, LastSeen};

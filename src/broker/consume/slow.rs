@@ -14,10 +14,14 @@ use crate::config::AbortPolicy;
 const CLOSING_TIME: Millis = 1000;
 
 impl Broker {
-    /// Begins to watch a new consumer, if its policy aborts slow ones. Those of the host and of bridges are left alone.
-    pub(super) fn watch_pace(&mut self, key: ConsumerKey) {
+    /// Begins to watch a consumer, if its policy aborts slow ones. Those of the host and of bridges are left alone.
+    pub(in crate::broker) fn watch_pace(&mut self, key: ConsumerKey) {
         let consumer = &self.consumers[key];
         let is_exempt = consumer.is_advisory()
+            || self
+                .clients
+                .get(consumer.peer())
+                .is_none_or(|client| client.consumer(consumer.id()) != Some(key))
             || matches!(consumer.reading(), Reading::Browse(_))
             || self.clients[consumer.peer()].is_bridge
             || self.clients[consumer.peer()].peer_info().is_trusted;
@@ -26,7 +30,7 @@ impl Broker {
             policy.max_time_since_last_ack.is_some() || consumer.destination().is_topic()
         };
         if let Some(policy) = self.abort_policy(key).filter(|policy| !is_exempt && applies(policy)) {
-            *self.consumers[key].pace_mut() = Some(Box::default());
+            self.consumers[key].pace_mut().get_or_insert_default();
             if policy.max_time_since_last_ack.is_some() {
                 self.plan_pace_check(key, millis(policy.check_period));
             }
@@ -64,7 +68,10 @@ impl Broker {
     }
 
     pub(in crate::broker) fn check_pace(&mut self, key: ConsumerKey) {
-        let Some(policy) = self.consumers.get(key).and_then(|_| self.abort_policy(key)) else { return };
+        let Some(policy) = self.consumers.get(key).and_then(|_| self.abort_policy(key)) else {
+            // New settings have taken the policy away.
+            return self.consumers.get_mut(key).into_iter().for_each(|consumer| *consumer.pace_mut() = None);
+        };
         let (is_slow, peer) = (self.is_slow(key, policy), self.consumers[key].peer());
         let Some(pace) = self.consumers[key].pace_mut() else { return };
         if pace.is_aborted {

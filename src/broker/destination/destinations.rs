@@ -44,6 +44,21 @@ impl Destinations {
     pub fn new(settings: &Settings) -> Self {
         Self { caps: Caps::new(settings.policies.capped_patterns().cloned()), ..Self::default() }
     }
+
+    pub(super) fn recount_caps(&mut self, settings: &Settings) {
+        self.caps = Self::new(settings).caps;
+        self.table.iter_from(0).for_each(|(_, it)| self.caps.add(it.name(), it.is_listed().into()));
+    }
+
+    /// Applies new virtual topics, composites and mirrors.
+    pub fn reroute(&mut self, settings: &Settings) {
+        self.feeds = Feeds::default();
+        for key in self.table.iter_from(0).map(|(key, _)| key).collect::<Vec<_>>() {
+            self.table[key].set_routes(settings);
+            self.table[key].feed.iter().for_each(|feed| self.feeds.add(key, feed));
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.table.len()
     }

@@ -166,15 +166,22 @@ impl Broker {
         key
     }
 
-    /// Gives a destination the wildcard consumers that cover it, and the history and the timer of its policy.
+    /// Gives a destination the wildcard consumers that cover it, and starts its policy.
     fn apply_policy(&mut self, key: DestinationKey) {
+        let destination = &self.destinations[key];
+        if destination.is_listed() && destination.owner().is_none() && destination.name().is_queue() {
+            self.bind_wildcard_consumers(key);
+        }
+        self.start_policy(key);
+    }
+
+    /// Gives a destination the history and the timer that its policy asks for.
+    pub(super) fn start_policy(&mut self, key: DestinationKey) {
         let destination = &self.destinations[key];
         if !destination.is_listed() || destination.owner().is_some() {
             return;
         }
-        if destination.name().is_queue() {
-            self.bind_wildcard_consumers(key);
-        } else if destination.policy().retention.is_some() {
+        if destination.name().is_topic() && destination.policy().retention.is_some() {
             self.retain(key);
         }
         self.plan_collection(key, self.now);

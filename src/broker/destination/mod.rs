@@ -7,6 +7,7 @@ mod destinations;
 mod feeds;
 mod last_value;
 mod lifecycle;
+mod policy;
 mod retention;
 mod segments;
 mod state;

@@ -20,7 +20,7 @@ pub struct DestinationState {
     /// The id of the destination's log in the store, and of its metadata.
     log: Id,
     next_seq: Seq,
-    policy: Arc<Policy>,
+    pub(super) policy: Arc<Policy>,
     /// A queue has one backlog. A topic has its subscriptions and its history, in the order of their readers' ids.
     pub(super) backlogs: Vec<BacklogKey>,
     /// Only a topic with several subscriptions, of which one has had a selector, keeps an index of them.
@@ -52,6 +52,9 @@ pub struct DestinationState {
     pub(super) collect_at: Option<Millis>,
     pub(super) trim_at: Option<Millis>,
     pub(super) counters: Counters,
+    /// The sequence and the arrival time of the message that was the oldest when that was last asked.
+    #[cfg(feature = "admin")]
+    pub oldest: Option<(Seq, Millis)>,
 }
 
 impl DestinationState {
@@ -63,7 +66,7 @@ impl DestinationState {
         settings: &Settings,
         now: Millis,
     ) -> Self {
-        Self {
+        let mut state = Self {
             name: name.clone(),
             log,
             next_seq: first_seq,
@@ -75,11 +78,11 @@ impl DestinationState {
             is_pattern: is_pattern(name),
             is_addressable: !name.is_composite() && !name.is_wildcard(),
             is_advisory: name.is_advisory(),
-            is_virtual_topic: is_virtual_topic(name, settings),
+            is_virtual_topic: false,
             patterns: Vec::new(),
-            composite: settings.composites.iter().position(|composite| composite.from.matches(name)),
-            mirror: settings.options.mirrored_queues.as_ref().and_then(|mirrors| mirror_of(name, mirrors)),
-            feed: Feed::of(name, &settings.virtual_topics),
+            composite: None,
+            mirror: None,
+            feed: None,
             owner,
             is_stored: false,
             browsers: 0,
@@ -89,7 +92,20 @@ impl DestinationState {
             collect_at: None,
             trim_at: None,
             counters: Counters::default(),
-        }
+            #[cfg(feature = "admin")]
+            oldest: None,
+        };
+        state.set_routes(settings);
+        state
+    }
+
+    /// Looks up where the settings forward from here, and what they forward to here.
+    pub(super) fn set_routes(&mut self, settings: &Settings) {
+        let name = &self.name;
+        self.is_virtual_topic = is_virtual_topic(name, settings);
+        self.composite = settings.composites.iter().position(|composite| composite.from.matches(name));
+        self.mirror = settings.options.mirrored_queues.as_ref().and_then(|mirrors| mirror_of(name, mirrors));
+        self.feed = Feed::of(name, &settings.virtual_topics);
     }
 
     #[inline]

@@ -1,14 +1,17 @@
 //! The changes that an operator can make, except those to a queue's messages. No permission limits an operator.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use super::operations::Unscheduling;
 use crate::broker::Broker;
 
 use crate::broker::peer::Closing;
 use crate::broker::scheduler::{JOB_ID, JobKey};
+use crate::broker::table::BacklogKey;
 use crate::command::primitive::Primitive;
 use crate::command::{ConnectionId, Destination, Failure, FailureKind, MessageId, Millis, Text};
+use crate::config::Policy;
 use crate::store::StoreError;
 
 const JOBS_PER_SLICE: usize = 4096;
@@ -16,6 +19,11 @@ const JOBS_PER_SLICE: usize = 4096;
 impl Broker {
     pub fn next_message_id(&mut self) -> MessageId {
         self.system_producer.next_message_id()
+    }
+
+    /// Returns the policy that holds for a name, whether or not the destination exists.
+    pub fn view_policy(&self, name: &Destination) -> Arc<Policy> {
+        self.policy_of(name)
     }
 
     pub fn remove_as_operator(&mut self, destination: &Destination) -> Result<(), Failure> {
@@ -48,12 +56,14 @@ impl Broker {
         backlog.map_or(0, |backlog| backlog.depth() - backlog.prepared().len())
     }
 
+    pub(super) fn subscription_named(&self, client_id: &Text, name: &Text) -> Result<BacklogKey, Failure> {
+        let unknown =
+            || FailureKind::IllegalState.because(format_args!("{client_id} has no subscription {name}"));
+        self.durables.subscription(client_id, name).ok_or_else(unknown)
+    }
+
     pub fn unsubscribe_as_operator(&mut self, client_id: &Text, name: &Text) -> Result<(), Failure> {
-        let Some(key) = self.durables.subscription(client_id, name) else {
-            return Err(
-                FailureKind::IllegalState.because(format_args!("{client_id} has no subscription {name}"))
-            );
-        };
+        let key = self.subscription_named(client_id, name)?;
         if self.backlogs[key].has_consumers() {
             return Err(FailureKind::General.because(format_args!(
                 "The subscription {name} has a consumer: close its connection first"

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::blocked::Blocked;
 use super::listing::as_written;
 use super::views::DestinationView;
-use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Consumer, Role};
+use crate::broker::{Broker, PeerId};
 use crate::command::{Millis, Text};
 
 /// A full window is normal while the consumer works through it. It counts as a stall after this long without an ack.
@@ -27,6 +28,7 @@ enum State {
     NoMatch,
     GroupBusy,
     Unacknowledged,
+    Blocked,
     #[cfg(feature = "network")]
     Bridge,
 }
@@ -34,11 +36,12 @@ enum State {
 pub struct Diagnosis {
     state: State,
     pub reason: String,
+    pub blocked_producers: usize,
 }
 
 impl State {
     fn because(self, reason: impl Into<String>) -> Diagnosis {
-        Diagnosis { state: self, reason: reason.into() }
+        Diagnosis { state: self, reason: reason.into(), blocked_producers: 0 }
     }
 }
 
@@ -53,6 +56,7 @@ impl Diagnosis {
             State::NoMatch => "no_match",
             State::GroupBusy => "group_busy",
             State::Unacknowledged => "unacknowledged",
+            State::Blocked => "producers_blocked",
             #[cfg(feature = "network")]
             State::Bridge => "bridge",
         }
@@ -64,8 +68,35 @@ impl Diagnosis {
 }
 
 impl Broker {
-    /// A topic is judged by the subscription that is furthest behind.
+    /// The state is that of the consumers if they are the cause, and the sentence names the producers that wait too.
     pub fn diagnose(&self, view: &DestinationView) -> Diagnosis {
+        let mut diagnosis = self.diagnose_consumers(view);
+        let blocked =
+            self.destinations.find(&view.destination).map(|key| self.blocked_at(key)).unwrap_or_default();
+        diagnosis.blocked_producers = blocked.len();
+        if let Some(first) = blocked.first() {
+            let cause = match first.is_store_full {
+                true => "the store is full",
+                false => "it has reached max_messages or max_bytes",
+            };
+            let describe =
+                |it: &Blocked| format!("{} for {}", self.name_client(it.peer), duration(self.now - it.since));
+            let producers = list(blocked.iter().map(describe), blocked.len());
+            diagnosis.reason += &format!(" Producers are blocked, because {cause}: {producers}.");
+            if !diagnosis.is_stalled() && self.now - first.since >= FULL_FOR_LONG {
+                diagnosis.state = State::Blocked;
+            }
+        }
+        diagnosis
+    }
+
+    fn name_client(&self, peer: PeerId) -> String {
+        let client = &self.clients[peer];
+        format!("{} at {}", client.client_id().map(quote).unwrap_or_default(), client.peer_info().address)
+    }
+
+    /// A topic is judged by the subscription that is furthest behind.
+    fn diagnose_consumers(&self, view: &DestinationView) -> Diagnosis {
         let destination = self.destinations.find(&view.destination).map(|key| &self.destinations[key]);
         let keys = || destination.iter().flat_map(|destination| destination.backlogs());
         let (backlogs, failed) = (
@@ -176,12 +207,7 @@ impl Broker {
     fn name_slowest(&self, mut consumers: Vec<&Consumer>) -> String {
         consumers.sort_unstable_by_key(|consumer| (consumer.last_progress(), consumer.serial()));
         let describe = |consumer: &&Consumer| {
-            let client = &self.clients[consumer.peer()];
-            let who = format!(
-                "{} at {}",
-                client.client_id().map(quote).unwrap_or_default(),
-                client.peer_info().address
-            );
+            let who = self.name_client(consumer.peer());
             let time = duration(self.now - consumer.last_progress());
             match consumer.outstanding() {
                 0 if consumer.prefetch() == 0 => {

@@ -2,19 +2,19 @@
 
 use std::ops::Bound;
 
+use super::senders::RECENT;
 use super::views::*;
 use crate::broker::Broker;
 use crate::broker::backlog::Role;
 use crate::broker::client::Client;
-use crate::broker::scheduler::{self, JobKey, number};
-use crate::broker::table::DestinationKey;
-use crate::command::primitive::Primitive;
-use crate::command::{Destination, Failure, FailureKind, Millis, Text};
+use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey};
+use crate::command::{Destination, Failure, Millis, Text};
+use crate::config::Settings;
 use crate::store::Usage;
 
 const SURVEY_SLICE: usize = 4096;
-const JOBS_PER_SLICE: usize = 64;
-const JOB_BYTES_PER_SLICE: usize = 1 << 20;
+/// One destination's subscribers are listed in a single turn.
+const SUBSCRIBERS_SHOWN_MAX: usize = 1000;
 
 impl Survey {
     pub fn step(&mut self, broker: &Broker) -> Option<BrokerView> {
@@ -41,6 +41,11 @@ impl Survey {
             subscriptions: broker.durables.subscriptions().len() as u64,
             jobs: broker.scheduler.len() as u64,
             blocked: broker.blocked_count(),
+            blocked_producers: broker.count_blocked_producers(),
+            login_failures: broker.login_failures,
+            unreadable: broker.messages_set_aside,
+            losses: broker.tracer.losses,
+            store_free: broker.store.free_bytes(),
             memory: Usage { used_bytes: load.memory_bytes, limit_bytes: broker.memory.limit() as u64 },
             store: broker.store.usage(),
             load,
@@ -89,7 +94,7 @@ impl Listed for ConnectionView {
             listener: client.peer_info().listener.clone(),
             user: client.info().and_then(|info| info.user_name.clone()),
             connected: client.opened_at(),
-            producers: client.producers().len() as u64,
+            producers: client.shown_producers().count() as u64,
             consumers: consumers.count() as u64,
         })
     }
@@ -99,7 +104,7 @@ impl Listed for ProducerView {
     fn next(broker: &Broker, walk: &mut Walk) -> Option<Self> {
         loop {
             let Some(id) = walk.producers.pop() else {
-                walk.producers = walk.next_client(broker)?.producers().map(|(id, _)| id.clone()).collect();
+                walk.producers = walk.next_client(broker)?.shown_producers().cloned().collect();
                 continue;
             };
             if let Some(client) = broker.clients.at(walk.index - 1)
@@ -116,6 +121,29 @@ impl Listed for ProducerView {
     }
 }
 
+impl Listed for SenderView {
+    fn next(broker: &Broker, walk: &mut Walk) -> Option<Self> {
+        loop {
+            let sender = broker.senders.get(walk.index)?;
+            (walk.index, walk.serial) = (walk.index + 1, walk.index as u64);
+            let destination = broker.destinations.get(sender.destination());
+            if let Some(destination) = destination.filter(|_| broker.now - sender.last_sent < RECENT) {
+                return Some(Self {
+                    id: walk.serial,
+                    client_id: sender.client_id.clone(),
+                    address: sender.address.clone(),
+                    user: sender.user.clone(),
+                    destination: destination.name().clone(),
+                    count: sender.count,
+                    per_minute: sender.per_minute(broker.now),
+                    last_sent: sender.last_sent,
+                    is_connected: broker.clients.get(sender.peer()).is_some(),
+                });
+            }
+        }
+    }
+}
+
 /// Strips the prefix that the broker adds to the selector of every STOMP subscription.
 pub(super) fn as_written(selector: &Text) -> Text {
     selector.as_bytes().strip_prefix(b"convert_string_expressions:").map_or(selector.clone(), Text::from_wire)
@@ -125,8 +153,17 @@ impl Listed for ConsumerView {
     fn next(broker: &Broker, walk: &mut Walk) -> Option<Self> {
         let (key, consumer) = broker.consumers.iter_from(walk.index).next()?;
         (walk.index, walk.serial) = (key.index() + 1, consumer.serial());
-        Some(Self {
+        Some(Self::of(broker, key))
+    }
+}
+
+impl ConsumerView {
+    fn of(broker: &Broker, key: ConsumerKey) -> Self {
+        let consumer = &broker.consumers[key];
+        let backlog = consumer.sole_backlog().and_then(|key| broker.backlogs.get(key));
+        Self {
             id: consumer.id().clone(),
+            pending: backlog.map_or(0, |backlog| backlog.waiting()),
             client: ClientView::of(&broker.clients[consumer.peer()]),
             destination: consumer.destination().clone(),
             selector: consumer.info().selector.as_ref().map(as_written),
@@ -143,7 +180,7 @@ impl Listed for ConsumerView {
             } else {
                 0
             },
-        })
+        }
     }
 }
 
@@ -151,22 +188,32 @@ impl Listed for SubscriptionView {
     fn next(broker: &Broker, walk: &mut Walk) -> Option<Self> {
         let start = walk.subscription.clone().map_or(Bound::Unbounded, Bound::Excluded);
         let (names, key) = broker.durables.subscriptions().range((start, Bound::Unbounded)).next()?;
-        let backlog = &broker.backlogs[*key];
+        (walk.subscription, walk.serial) = (Some(names.clone()), broker.backlogs[*key].reader());
+        Self::of(broker, *key)
+    }
+}
+
+impl SubscriptionView {
+    fn of(broker: &Broker, key: BacklogKey) -> Option<Self> {
+        let backlog = &broker.backlogs[key];
         let Role::Durable(durable) = backlog.role() else { return None };
-        (walk.subscription, walk.serial) = (Some(names.clone()), backlog.reader());
         Some(Self {
             id: backlog.reader(),
             client_id: durable.client_id.clone(),
             name: durable.name.clone(),
             destination: durable.destination.clone(),
             selector: durable.selector.as_ref().map(as_written),
-            is_active: backlog.has_consumers(),
+            consumer: backlog.consumers().next().map(|key| ConsumerView::of(broker, key)),
             depth: backlog.depth() - backlog.prepared().len(),
         })
     }
 }
 
 impl Broker {
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     pub fn time(&self) -> Millis {
         self.now
     }
@@ -175,31 +222,24 @@ impl Broker {
         self.existing_destination(destination).map(|key| self.view_of(key))
     }
 
-    /// Returns some of the jobs after `after`, the soonest first. The list is empty only if there are no more.
-    pub fn view_jobs(&mut self, after: Option<JobKey>, count_max: usize) -> Result<Vec<JobView>, Failure> {
-        let rest =
-            self.scheduler.jobs_in((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
-        let ranks: Vec<JobKey> = rest.take(count_max.min(JOBS_PER_SLICE)).collect();
-        let (mut jobs, mut bytes) = (Vec::new(), 0);
-        for rank in ranks {
-            let message = self
-                .scheduler
-                .read(rank, &mut self.store)
-                .map_err(|error| FailureKind::General.because(error))?;
-            let text = |name: &str| match message.property(name.as_bytes()) {
-                Some(Primitive::String(text)) => Some(Text::from_wire(text)),
-                _ => None,
-            };
-            let [period, repeat] = [scheduler::PERIOD, scheduler::REPEAT]
-                .map(|name| number(&message, name).ok().flatten().unwrap_or(0));
-            let (id, cron) = (text(scheduler::JOB_ID), text(scheduler::CRON));
-            jobs.push(JobView { rank, id, destination: message.destination.clone(), period, repeat, cron });
-            bytes += message.payload_len();
-            if bytes > JOB_BYTES_PER_SLICE {
-                break;
-            }
+    /// Returns the consumers of one destination, and its offline subscriptions.
+    pub fn view_subscribers(&self, destination: &Destination) -> (Vec<ConsumerView>, Vec<SubscriptionView>) {
+        let logs = self
+            .destinations
+            .find(destination)
+            .into_iter()
+            .flat_map(|key| self.destinations.with_patterns(key));
+        let (mut consumers, mut offline) = (Vec::new(), Vec::new());
+        for &key in logs.flat_map(|log| log.backlogs()).take(SUBSCRIBERS_SHOWN_MAX) {
+            consumers.extend(
+                self.backlogs[key]
+                    .consumers()
+                    .take(SUBSCRIBERS_SHOWN_MAX - consumers.len())
+                    .map(|key| ConsumerView::of(self, key)),
+            );
+            offline.extend(SubscriptionView::of(self, key).filter(|it| it.consumer.is_none()));
         }
-        Ok(jobs)
+        (consumers, offline)
     }
 
     fn view_of(&self, key: DestinationKey) -> DestinationView {

@@ -9,12 +9,19 @@ pub struct Load {
     pub depth: u64,
     pub in_flight: u64,
     pub producers: u64,
+    /// As in ActiveMQ, a topic's consumers include its `offline` subscriptions.
     pub consumers: u64,
+    pub offline: u64,
     pub memory_bytes: u64,
     pub counters: Counters,
 }
 
 impl Load {
+    #[cfg(feature = "admin")]
+    pub fn live_consumers(&self) -> u64 {
+        self.consumers - self.offline
+    }
+
     pub fn average_size(&self) -> u64 {
         self.counters.enqueued_bytes / self.counters.enqueued.max(1)
     }

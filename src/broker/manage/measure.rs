@@ -2,6 +2,7 @@
 
 use super::load::{Census, Load};
 use crate::broker::Broker;
+use crate::broker::backlog::Role;
 use crate::broker::table::DestinationKey;
 use crate::command::Destination;
 
@@ -25,6 +26,16 @@ impl Broker {
             ..Load::default()
         };
         destination.backlogs().iter().for_each(|backlog| load.add(&self.backlogs[*backlog]));
+        if destination.name().is_topic() && !self.durables.subscriptions().is_empty() {
+            let backlogs = self
+                .destinations
+                .with_patterns(key)
+                .flat_map(|it| it.backlogs())
+                .map(|it| &self.backlogs[*it]);
+            load.offline = backlogs
+                .filter(|it| matches!(it.role(), Role::Durable(_)) && !it.has_consumers())
+                .count() as u64;
+        }
         load
     }
 
@@ -42,7 +53,7 @@ impl Broker {
         let consumers = self.consumers.iter_from(start).take_while(|(key, _)| is_in_slice(key.index()));
         load.consumers += consumers.filter(|(_, it)| !it.destination().is_advisory()).count() as u64;
         let clients = self.clients.iter_from(start).take_while(|it| is_in_slice(it.peer().index as usize));
-        load.producers += clients.map(|client| client.producers().len() as u64).sum::<u64>();
+        load.producers += clients.map(|client| client.shown_producers().count() as u64).sum::<u64>();
         *from = end;
         let (memory_bytes, counters) = (self.memory.used() as u64, *self.destinations.totals());
         is_done.then_some(Load { memory_bytes, counters, ..*load })

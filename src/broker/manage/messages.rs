@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::operations::{Browse, Fate, Found, Sweep};
+use super::letters::origin_of_dead_letter;
+use super::operations::{Browse, Fate, Found, Place, Sweep};
 use super::pass::{Choice, Pass};
 use super::purge::{DELETIONS_PER_SLICE, unreadable};
 use crate::broker::Broker;
@@ -42,8 +43,13 @@ impl Pass {
 }
 
 impl Browse {
-    pub fn new(broker: &Broker, queue: &Destination, choice: Choice, from: Seq) -> Result<Self, Failure> {
-        let pass = Pass::new(broker, queue, choice)?;
+    pub fn new(broker: &Broker, place: &Place, choice: Choice, from: Seq) -> Result<Self, Failure> {
+        let pass = match place {
+            Place::Queue(queue) => Pass::new(broker, queue, choice)?,
+            Place::Subscription(client_id, name) => {
+                Pass::over(broker, broker.subscription_named(client_id, name)?, choice)
+            }
+        };
         Ok(Self(Pass { from, end: pass.end.min(broker.backlogs[pass.backlog].visible_end()), ..pass }))
     }
 
@@ -63,7 +69,6 @@ impl Browse {
         let found = chosen.into_iter().map(|(sequence, message)| Found {
             sequence,
             is_in_flight: broker.is_in_flight(self.0.backlog, sequence, &message),
-            is_dead_letter: origin_of_dead_letter(&message).is_some(),
             message,
         });
         Ok(Some(found.collect()))
@@ -79,6 +84,11 @@ impl Browse {
         self.0.from = last + 1;
         let prepared = broker.backlogs[self.0.backlog].prepared();
         Ok(Some(seqs.iter().filter(|seq| !prepared.contains(**seq)).count()))
+    }
+
+    /// Returns the queue, or what the subscription subscribes to.
+    pub fn destination(&self) -> &Destination {
+        &self.0.queue
     }
 
     /// Returns the first sequence number of the messages that have come too late for this pass.
@@ -250,15 +260,4 @@ impl Broker {
         };
         !self.is_unheld(key, seq) && owner.is_none_or(holds)
     }
-}
-
-fn origin_of_dead_letter(message: &Message) -> Option<&Destination> {
-    let origin = message
-        .original_destination
-        .as_ref()
-        .filter(|origin| (origin.is_queue() || !origin.is_wildcard()) && !origin.is_composite());
-    // ActiveMQ gives no cause to a letter that a STOMP client has refused.
-    origin.filter(|_| {
-        [FAILURE_CAUSE, ORIGINAL_EXPIRATION].iter().any(|it| message.property(it.as_bytes()).is_some())
-    })
 }

@@ -11,7 +11,14 @@ pub struct Found {
     pub sequence: Seq,
     pub message: Message,
     pub is_in_flight: bool,
-    pub is_dead_letter: bool,
+}
+
+/// Where messages can be browsed.
+#[derive(Clone)]
+pub enum Place {
+    Queue(Destination),
+    /// A durable subscription, by its client id and its name.
+    Subscription(Text, Text),
 }
 
 pub struct Browse(pub(super) Pass);

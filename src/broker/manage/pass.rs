@@ -7,6 +7,7 @@ use crate::store::Seq;
 
 /// Which messages of a queue a pass is about.
 #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "a host purges all"))]
+#[derive(Clone)]
 pub enum Choice {
     All,
     Matching(Selector),

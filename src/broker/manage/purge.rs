@@ -10,14 +10,17 @@ use crate::store::{Seq, StoreError};
 pub(super) const DELETIONS_PER_SLICE: usize = 2048;
 
 impl Pass {
-    pub fn new(broker: &Broker, queue: &Destination, mut choice: Choice) -> Result<Self, Failure> {
-        let backlog = broker.backlog_of(queue)?;
+    pub fn new(broker: &Broker, queue: &Destination, choice: Choice) -> Result<Self, Failure> {
+        Ok(Self::over(broker, broker.backlog_of(queue)?, choice))
+    }
+
+    pub(super) fn over(broker: &Broker, backlog: BacklogKey, mut choice: Choice) -> Self {
         if let Choice::Listed(seqs) = &mut choice {
             seqs.sort_unstable();
             seqs.dedup();
         }
-        let end = broker.destinations[broker.backlogs[backlog].destination()].end_seq();
-        Ok(Self { queue: queue.clone(), backlog, choice, from: 0, end })
+        let destination = &broker.destinations[broker.backlogs[backlog].destination()];
+        Self { queue: destination.name().clone(), backlog, choice, from: 0, end: destination.end_seq() }
     }
 
     /// Returns the next `count` unacknowledged messages. The list is empty at the end of the pass.

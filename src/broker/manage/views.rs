@@ -2,7 +2,8 @@
 
 use super::load::{Census, Load};
 use crate::broker::scheduler::JobKey;
-use crate::command::{ConsumerId, Destination, Millis, ProducerId, Text};
+use crate::broker::trace::Loss;
+use crate::command::{ConsumerId, Destination, Message, Millis, ProducerId, Text};
 use crate::store::Usage;
 
 #[derive(Clone)]
@@ -18,6 +19,14 @@ pub struct BrokerView {
     pub subscriptions: u64,
     pub jobs: u64,
     pub blocked: u64,
+    pub blocked_producers: u64,
+    pub login_failures: u64,
+    /// The messages that the store could not read.
+    pub unreadable: u64,
+    /// Indexed by [`Loss`].
+    pub losses: [u64; Loss::ALL.len()],
+    /// The room that is left for sends.
+    pub store_free: u64,
     pub memory: Usage,
     pub store: Usage,
     pub load: Load,
@@ -73,6 +82,19 @@ pub struct ProducerView {
     pub destination: Option<Destination>,
 }
 
+/// One connection's recent sends to one destination.
+pub struct SenderView {
+    pub id: u64,
+    pub client_id: Text,
+    pub address: Text,
+    pub user: Option<Text>,
+    pub destination: Destination,
+    pub count: u64,
+    pub per_minute: u64,
+    pub last_sent: Millis,
+    pub is_connected: bool,
+}
+
 pub struct ConsumerView {
     pub id: ConsumerId,
     pub client: ClientView,
@@ -83,6 +105,8 @@ pub struct ConsumerView {
     pub is_exclusive: bool,
     pub is_full: bool,
     pub prefetch: u64,
+    /// The messages that wait in its one backlog.
+    pub pending: u64,
     pub in_flight: u64,
     pub dispatched: u64,
     pub acknowledged: u64,
@@ -97,14 +121,14 @@ pub struct SubscriptionView {
     pub name: Text,
     pub destination: Destination,
     pub selector: Option<Text>,
-    pub is_active: bool,
+    pub consumer: Option<ConsumerView>,
     pub depth: u64,
 }
 
 pub struct JobView {
     pub rank: JobKey,
     pub id: Option<Text>,
-    pub destination: Option<Destination>,
+    pub message: Message,
     pub period: Millis,
     /// How many more times the job fires. A negative count means for ever.
     pub repeat: i64,

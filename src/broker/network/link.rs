@@ -3,28 +3,30 @@
 use std::sync::Arc;
 
 use super::bridge::{Bridge, Counters};
+use super::state::Network;
 use crate::broker::Broker;
 use crate::broker::client::Client;
-use crate::broker::peer::{PeerId, PeerInfo};
+use crate::broker::commit::Output;
+use crate::broker::peer::{Closing, PeerId, PeerInfo};
 use crate::broker::tasks::{Task, millis};
 use crate::command::{BrokerInfo, Millis, Text};
-use crate::config::{Connector, Remote, Settings};
+use crate::config::{Connector, NetworkUri, Remote, Settings};
 
 /// A bridge that has lasted this long is dialled again after the shortest pause.
 const STABLE_AFTER: Millis = 5_000;
 /// The time that a peer has to greet the dialler and to accept its login.
 const HANDSHAKE_TIME: Millis = 30_000;
 
-/// A connection for the server to open. The numbers count as [`links_of`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A connection for the server to open.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Dial {
     pub link: usize,
-    pub remote: usize,
+    pub remote: Remote,
 }
 
 pub struct Link {
     pub connector: Arc<Connector>,
-    pub remotes: Vec<Text>,
+    pub remotes: Vec<Remote>,
     /// The remote that is dialled now, or will be next.
     pub remote: usize,
     /// When the bridge began to run.
@@ -36,6 +38,8 @@ pub struct Link {
     pub causes: Vec<Option<String>>,
     failures: u32,
     pub has_given_up: bool,
+    /// A link that has left the settings keeps its number, which connections may still refer to.
+    pub is_removed: bool,
     /// The counters of the bridges that have ended.
     pub counters: Counters,
 }
@@ -45,12 +49,31 @@ pub fn links_of(settings: &Settings) -> impl Iterator<Item = (&Connector, &[Remo
 }
 
 impl Broker {
+    /// Makes the links those of the settings. One that has not changed keeps its bridge.
     pub(in crate::broker) fn open_links(&mut self) {
-        for (link, (connector, remotes)) in links_of(&self.settings).enumerate() {
-            self.network.dials.push(Dial { link, remote: 0 });
+        let is_same = |link: &Link, (connector, remotes): (&Connector, &[Remote])| {
+            let uri = NetworkUri { links: link.connector.uri.links.clone(), ..connector.uri.clone() };
+            !link.is_removed
+                && link.remotes == remotes
+                && *link.connector == Connector { uri, ..connector.clone() }
+        };
+        for link in &mut self.network.links {
+            link.is_removed = !links_of(&self.settings).any(|wanted| is_same(link, wanted));
+        }
+        let Network { bridges, links, .. } = &self.network;
+        let ended =
+            bridges.iter().filter(|(_, bridge)| bridge.link.is_some_and(|link| links[link].is_removed));
+        for peer in ended.map(|(peer, _)| *peer).collect::<Vec<_>>() {
+            self.close_peer(peer, Closing::Finished);
+        }
+        for (connector, remotes) in links_of(&self.settings) {
+            if self.network.links.iter().any(|link| is_same(link, (connector, remotes))) {
+                continue;
+            }
+            self.network.dials.push(Dial { link: self.network.links.len(), remote: remotes[0].clone() });
             self.network.links.push(Link {
                 connector: Arc::new(connector.clone()),
-                remotes: remotes.iter().map(|remote| remote.to_string().into()).collect(),
+                remotes: remotes.to_vec(),
                 remote: 0,
                 up_since: None,
                 down_since: self.now,
@@ -58,6 +81,7 @@ impl Broker {
                 causes: vec![None; remotes.len()],
                 failures: 0,
                 has_given_up: false,
+                is_removed: false,
                 counters: Counters::default(),
             });
         }
@@ -69,7 +93,8 @@ impl Broker {
     }
 
     pub(in crate::broker) fn redial(&mut self, link: usize) {
-        self.network.dials.push(Dial { link, remote: self.network.links[link].remote });
+        let Link { remotes, remote, is_removed, .. } = &self.network.links[link];
+        self.network.dials.extend((!is_removed).then(|| Dial { link, remote: remotes[*remote].clone() }));
     }
 
     /// Adds a dialled peer that has finished OpenWire's handshake.
@@ -77,8 +102,11 @@ impl Broker {
         if let Some(stale) = self.clients.at(peer.index as usize) {
             self.disconnect(stale.peer());
         }
-        let Link { connector, remotes, remote, .. } = &self.network.links[link];
-        let (connector, address) = (connector.clone(), remotes[*remote].clone());
+        let Some(Link { connector, remotes, remote, is_removed: false, .. }) = self.network.links.get(link)
+        else {
+            return self.output.push(peer, Output::Close(Closing::Finished));
+        };
+        let (connector, address) = (connector.clone(), remotes[*remote].to_string().into());
         // The operator has chosen this peer, so the bridge needs no rights. The lists say what it may do.
         let listener = format!("network://{}", connector.name).into();
         let mut client =
@@ -91,7 +119,7 @@ impl Broker {
     }
 
     pub fn note_link_down(&mut self, number: usize, cause: &str) {
-        let link = &mut self.network.links[number];
+        let Some(link) = self.network.links.get_mut(number).filter(|link| !link.is_removed) else { return };
         let up_since = link.up_since.take();
         if up_since.is_some_and(|since| self.now - since >= STABLE_AFTER) {
             link.failures = 0;

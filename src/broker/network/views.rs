@@ -40,7 +40,7 @@ impl BridgeView {
             name: link.connector.name.as_str().into(),
             is_outbound: true,
             is_duplex: link.connector.duplex,
-            address: link.remotes[link.remote].clone(),
+            address: link.remotes[link.remote].to_string().into(),
             peer: link.peer_name.clone(),
             state: match link.cause() {
                 _ if link.has_given_up => "given_up",
@@ -79,7 +79,8 @@ impl BridgeView {
 /// The links come first, and then the bridges that peers have dialled.
 impl Listed for BridgeView {
     fn next(broker: &Broker, walk: &mut Walk) -> Option<Self> {
-        let (links, from) = (&broker.network.links, walk.index);
+        let links = &broker.network.links;
+        let from = (walk.index..).find(|index| links.get(*index).is_none_or(|link| !link.is_removed))?;
         let mut running = broker.network.bridges.iter().filter(|(_, bridge)| bridge.stage == Stage::Running);
         let (index, view) = match links.get(from) {
             Some(link) => match running.find(|(_, bridge)| bridge.link == Some(from)) {
@@ -142,7 +143,9 @@ impl Broker {
                 _ => name.is_queue() && link.connector.lets_cross(name),
             };
             let mut links = self.network.links.iter().filter(|_| !backlog.has_consumers());
-            let link = links.find(|link| link.up_since.is_none() && !link.has_given_up && is_for(link))?;
+            let link = links.find(|link| {
+                link.up_since.is_none() && !link.has_given_up && !link.is_removed && is_for(link)
+            })?;
             let (name, url) = (&link.connector.name, &link.remotes[link.remote]);
             let cause = link.cause().map_or("it is connecting", String::as_str);
             Some(format!("No consumer is connected here, and the bridge {name} to {url} is down: {cause}"))

@@ -13,6 +13,7 @@ use crate::broker::peer::PeerId;
 use crate::broker::scheduler::{Timing, is_management_topic};
 use crate::broker::space::{Lack, Shortage, size_max};
 use crate::broker::table::{DestinationKey, TransactionKey};
+use crate::broker::trace::{Event, Loss};
 use crate::broker::transaction::Grant;
 use crate::broker::{Broker, fast_path, manage};
 use crate::command::{Destination, Failure, FailureKind, Message, ProducerAck};
@@ -28,7 +29,9 @@ enum Sent {
 impl Broker {
     pub(in crate::broker) fn send(&mut self, peer: PeerId, message: Box<Message>) -> Result<Reply, Failure> {
         let credit = self.clients[peer].window_credit(&message);
+        let traced = self.is_tracing().then(|| message.clone());
         let sent = self.admit(Sender::Client(peer), message);
+        self.trace_refusal(peer, traced, &sent);
         self.reply_to_send(peer, credit, sent)
     }
 
@@ -41,13 +44,48 @@ impl Broker {
     /// destination may have gone.
     pub(super) fn retry_send(&mut self, peer: PeerId, mut send: Admitted) -> Result<Reply, Failure> {
         let credit = self.clients[peer].window_credit(&send.message);
+        let traced = self.is_tracing().then(|| send.message.clone());
         let known = (self.check_ids(&self.clients[peer], &mut send.message))
             .and_then(|()| self.check_destination(Sender::Client(peer), &mut send.message));
         let sent = known.and_then(|known| {
             send.timing.iter().try_for_each(|_| self.check_job_limit())?;
             self.find_room(Sender::Client(peer), known, send)
         });
+        self.trace_refusal(peer, traced, &sent);
         self.reply_to_send(peer, credit, sent)
+    }
+
+    #[inline(always)]
+    fn trace_refusal(&mut self, peer: PeerId, message: Option<Box<Message>>, sent: &Result<Sent, Failure>) {
+        if let (Some(message), Err(failure)) = (message, sent) {
+            self.trace(&message, Event::Refused(peer, failure));
+        }
+    }
+
+    #[cfg(feature = "admin")]
+    #[inline(always)]
+    fn count_sender(&mut self, peer: PeerId, to: DestinationKey) {
+        if !self.senders.count_again(peer, to, self.now) {
+            self.clients[peer].has_sent = true;
+            self.senders.count(&self.clients[peer], to, self.now);
+        }
+    }
+
+    /// Shows operators that a send is accepted. `known` is its destination, if that has been looked up.
+    #[inline(always)]
+    #[cfg_attr(not(feature = "admin"), expect(unused_variables))]
+    fn note_accepted(&mut self, peer: Option<PeerId>, known: Option<DestinationKey>, message: &Message) {
+        #[cfg(feature = "admin")]
+        match (peer, known) {
+            (Some(peer), Some(to)) => self.count_sender(peer, to),
+            (Some(peer), None) => {
+                for member in message.destination.iter().flat_map(Destination::members) {
+                    self.destinations.find(&member).into_iter().for_each(|to| self.count_sender(peer, to));
+                }
+            }
+            (None, _) => {}
+        }
+        self.trace(message, Event::Accepted(peer));
     }
 
     /// Each send gets exactly one producer ack, whatever became of it. A window that misses one stays narrower.
@@ -100,9 +138,12 @@ impl Broker {
     /// Accepts a send for which [`Self::sole_target`] has found `target`.
     #[inline(always)]
     pub(in crate::broker) fn send_to(&mut self, target: DestinationKey, peer: PeerId, message: Box<Message>) {
+        self.note_accepted(Some(peer), Some(target), &message);
         let id = self.next_id();
-        if self.passes_audit(&[target], id, &message, Some(peer), message.persistent) {
-            self.publish_as(target, id, message);
+        if self.passes_audit(&[target], id, &message, Some(peer), message.persistent)
+            && let Some(untaken) = self.publish_as(target, id, message)
+        {
+            self.note_untaken(&[target], &untaken);
         }
     }
 
@@ -145,6 +186,7 @@ impl Broker {
             message.transaction_id.is_none() && !self.clients[peer].is_bridge && self.audit.has_seen(message);
         if is_resend {
             self.note_change(peer);
+            self.note_loss(Some(message), Loss::Duplicate, Some(peer));
         }
         is_resend
     }
@@ -197,6 +239,9 @@ impl Broker {
             Err(shortage) => {
                 self.reuse_targets(targets);
                 let Some(peer) = sender.peer() else { return Err(self.refusal_for(&shortage)) };
+                if self.parking.retry.is_none() {
+                    self.trace(&send.message, Event::Blocked(peer, shortage.lack));
+                }
                 let policy = shortage.destination.map(|key| self.destinations[key].policy().clone());
                 return self
                     .hold_back(peer, Pending::Send(send), shortage, policy, transaction)
@@ -206,6 +251,7 @@ impl Broker {
         if self.parking.retry.is_none() {
             targets.iter().for_each(|target| _ = self.destinations[*target].set_full(false));
         }
+        self.note_accepted(sender.peer(), known, &send.message);
         match (transaction.zip(grant), sender.peer()) {
             (Some((key, grant)), _) => {
                 self.add_send(key, send.message, &targets, grant);
@@ -388,13 +434,18 @@ impl Broker {
     ) -> bool {
         let is_audited = targets.iter().any(|target| self.destinations[*target].policy().enable_audit);
         // A sender in this process has no connection that could fail over, and so never resends.
-        let is_local = || sender.is_some_and(|peer| self.clients[peer].peer_info().is_trusted);
+        let is_local = || {
+            sender
+                .map(|peer| &self.clients[peer])
+                .is_some_and(|it| it.peer_info().is_trusted || it.is_visitor)
+        };
         if !is_audited || is_local() || self.audit.admit(message, id, is_durable) {
             return true;
         }
         cold_path();
         // The receipt for a resend confirms the original, which may not be durable yet.
         sender.into_iter().for_each(|peer| self.note_change(peer));
+        self.note_loss(Some(message), Loss::Duplicate, sender);
         false
     }
 

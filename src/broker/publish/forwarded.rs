@@ -10,6 +10,7 @@ use crate::broker::client::Reply;
 use crate::broker::consume::RECIPIENTS;
 use crate::broker::peer::PeerId;
 use crate::broker::table::DestinationKey;
+use crate::broker::trace::Loss;
 use crate::command::primitive::Primitive;
 use crate::command::{Destination, Failure, FailureKind, Message};
 use crate::config::{Connector, Right};
@@ -32,7 +33,7 @@ impl Broker {
         // A topic's message may come by several ways, and a virtual topic's also as the copy for a consumer queue.
         if is_audited && !named.is_none_or(|to| self.is_new(peer, to, &send, is_durable)) {
             self.reuse_targets(targets);
-            return Ok(self.confirm_again(peer));
+            return Ok(self.confirm_again(peer, message));
         }
         targets.retain(|target| {
             let to = self.destinations[*target].name();
@@ -108,14 +109,15 @@ impl Broker {
         let has_it =
             message.sequence_at_origin(self.ids.broker()).is_some_and(|sequence| sequence > reader as i64);
         if has_it || !self.is_new_for(scope, &message, is_durable) {
-            return Ok(self.confirm_again(peer));
+            return Ok(self.confirm_again(peer, &message));
         }
         self.publish_for(topic, &[reader], message);
         Ok(Reply::Done)
     }
 
     /// The answer confirms the original, which may not be durable yet.
-    fn confirm_again(&mut self, peer: PeerId) -> Reply {
+    fn confirm_again(&mut self, peer: PeerId, message: &Message) -> Reply {
+        self.note_loss(Some(message), Loss::Duplicate, Some(peer));
         self.note_change(peer);
         Reply::Duplicate
     }

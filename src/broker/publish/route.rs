@@ -13,6 +13,7 @@ use crate::broker::memory::MessageRef;
 use crate::broker::space::{Shortage, size_max};
 use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::broker::tasks::Tasks;
+use crate::broker::trace::{Event, Loss};
 use crate::broker::{Broker, fast_path};
 use crate::command::{Destination, Message, Millis};
 use crate::store::{Durability, Id, Summary};
@@ -119,18 +120,38 @@ impl Broker {
         mut id: Id,
         message: Box<Message>,
     ) {
-        if let Some((&last, others)) = targets.split_last() {
-            if !others.is_empty() {
-                self.sync_if_any_copy_is_journalled(&targets, &message);
+        match targets.split_last() {
+            Some((&last, others)) => {
+                if !others.is_empty() {
+                    self.sync_if_any_copy_is_journalled(&targets, &message);
+                }
+                let mut is_taken = false;
+                for &target in others {
+                    self.budget.charge(COPY + message.payload_len() / BYTES_PER_UNIT);
+                    is_taken |= self.publish_as(target, id, message.clone()).is_none();
+                    id = self.next_id();
+                }
+                if let Some(untaken) = self.publish_as(last, id, message).filter(|_| !is_taken) {
+                    self.note_untaken(&targets, &untaken);
+                }
             }
-            for &target in others {
-                self.budget.charge(COPY + message.payload_len() / BYTES_PER_UNIT);
-                self.publish_as(target, id, message.clone());
-                id = self.next_id();
-            }
-            self.publish_as(last, id, message);
+            None => self.note_untaken(&[], &message),
         }
         self.routing.targets = targets;
+    }
+
+    /// Counts a message of which no backlog has taken a copy.
+    #[inline(never)]
+    pub(super) fn note_untaken(&mut self, targets: &[DestinationKey], message: &Message) {
+        let mut logs = self.destinations.logs_of(targets).map(|key| &self.destinations[key]);
+        let loss = match targets {
+            [] => Loss::NoTarget,
+            _ if logs.clone().any(|topic| topic.is_virtual_topic()) => Loss::NoConsumerQueue,
+            _ if logs.any(|topic| !topic.backlogs().is_empty()) => Loss::NoMatch,
+            _ => Loss::NoSubscriber,
+        };
+        drop(logs);
+        self.note_loss(Some(message), loss, None);
     }
 
     /// Decides once for all copies of a message, so that the first does not leave before the sync of the last.
@@ -151,7 +172,13 @@ impl Broker {
         self.publish_as(key, id, message);
     }
 
-    pub(super) fn publish_as(&mut self, key: DestinationKey, id: Id, mut message: Box<Message>) {
+    /// Returns the message if no backlog has taken it.
+    pub(super) fn publish_as(
+        &mut self,
+        key: DestinationKey,
+        id: Id,
+        mut message: Box<Message>,
+    ) -> Option<MessageRef> {
         self.stamp(&mut message, id);
         if !message.persistent {
             self.last_non_persistent = self.now;
@@ -166,13 +193,16 @@ impl Broker {
             cold_path();
             message.original_destination = message.destination.replace(destination.name().clone());
         }
+        self.trace(&message, Event::Routed);
         if message.is_expired(self.now) {
             cold_path();
-            if !self.expire_on_arrival(key, &message) {
-                self.publish_widely(key, message, false);
-            }
-            return;
+            return if self.expire_on_arrival(key, &message) {
+                None
+            } else {
+                self.publish_widely(key, message, false)
+            };
         }
+        let destination = &mut self.destinations[key];
         let policy = destination.policy();
         let may_be_retained = message.marshalled_properties.is_some() && destination.name().is_topic();
         let is_advised = policy.advisory_for_delivery || policy.send_advisory_if_no_consumers;
@@ -195,19 +225,25 @@ impl Broker {
         {
             let summary = summary_of(destination.draw_seq(), &message);
             self.budget.charge(destination.backlogs().len() * (LOOK + PUSH));
-            return message.hand_out(destination.backlogs().iter(), |&key, message| {
+            message.hand_out(destination.backlogs().iter(), |&key, message| {
                 let backlog = &mut self.backlogs[key];
                 backlog.push(&summary, message, false, &self.memory);
                 schedule(key, backlog, &summary, self.now, &mut self.ready, &mut self.tasks);
             });
+            return None;
         }
-        self.enqueue(key, message);
+        self.enqueue(key, message)
     }
 
     /// Publishes a message that concerns more than its destination's own backlogs: patterns, advisories or the last
     /// value of a topic.
     #[inline(never)]
-    fn publish_widely(&mut self, key: DestinationKey, message: Box<Message>, may_be_retained: bool) {
+    fn publish_widely(
+        &mut self,
+        key: DestinationKey,
+        message: Box<Message>,
+        may_be_retained: bool,
+    ) -> Option<MessageRef> {
         if may_be_retained {
             self.keep_if_retained(key, &message);
         }
@@ -222,10 +258,13 @@ impl Broker {
         }
         let holders = self.destinations.with_patterns(key).map(|it| it.backlogs().len()).sum();
         let message = MessageRef::Sole(self.memory.share(message, holders));
+        let (mut is_taken, mut untaken) = (false, None);
         message.hand_out(0..1 + self.destinations[key].patterns().len(), |number, message| {
             let pattern = number.checked_sub(1).map(|index| self.destinations[key].patterns()[index]);
-            self.enqueue(pattern.unwrap_or(key), message);
+            untaken = self.enqueue(pattern.unwrap_or(key), message);
+            is_taken |= untaken.is_none();
         });
+        untaken.filter(|_| !is_taken)
     }
 
     #[inline]
@@ -237,10 +276,14 @@ impl Broker {
     }
 
     /// Gives a message the next sequence of a destination's log, and pushes it to each backlog that takes it. The
-    /// store gets one copy for all of them.
+    /// store gets one copy for all of them. Returns the message if there is none.
     #[inline(never)]
-    pub(in crate::broker) fn enqueue(&mut self, key: DestinationKey, message: MessageRef) {
-        self.enqueue_where(key, message, |backlog| !backlog.is_discarding);
+    pub(in crate::broker) fn enqueue(
+        &mut self,
+        key: DestinationKey,
+        message: MessageRef,
+    ) -> Option<MessageRef> {
+        self.enqueue_where(key, message, |backlog| !backlog.is_discarding)
     }
 
     /// Gives a topic's message only to the subscriptions whose readers are among `readers`, which must ascend.
@@ -254,6 +297,7 @@ impl Broker {
         let id = self.next_id();
         self.stamp(&mut message, id);
         self.destinations.count(topic, |counters| counters.enqueued += 1);
+        self.trace(&message, Event::Routed);
         self.sync_if_any_copy_is_journalled(&[topic], &message);
         let logs: Vec<DestinationKey> = self.destinations.logs_of(&[topic]).collect();
         MessageRef::Sole(self.memory.share(message, readers.len())).hand_out(
@@ -270,7 +314,7 @@ impl Broker {
         key: DestinationKey,
         message: MessageRef,
         is_meant: impl Fn(&Backlog) -> bool,
-    ) {
+    ) -> Option<MessageRef> {
         let destination = &mut self.destinations[key];
         let RoutingBuffers { candidates, takers, readers, .. } = &mut self.routing;
         takers.clear();
@@ -293,13 +337,22 @@ impl Broker {
         let looks = candidates.len() * LOOK + matches * MATCH;
         self.budget.charge(looks + takers.len() * PUSH);
         if takers.is_empty() {
-            return;
+            return Some(message);
         }
 
         let summary = summary_of(destination.draw_seq(), &message);
         if !readers.is_empty() {
             let durability = if is_journalled { Durability::Persistent } else { Durability::Spilled };
             self.store.append(destination.log(), summary, &message, durability, readers);
+            #[cfg(feature = "admin")]
+            if is_journalled && self.tracer.is_on() {
+                self.tracer.record(
+                    &message,
+                    Event::Stored,
+                    None,
+                    (self.now, &self.clients, &self.settings.access),
+                );
+            }
         }
         // The sync that the current commit asks for may be for another copy of this message.
         let awaits_sync = is_journalled || (message.persistent && self.output.wants_sync());
@@ -314,6 +367,7 @@ impl Broker {
         if destination.policy().retention.is_some() {
             self.plan_trim(key);
         }
+        None
     }
 
     /// Pushes a message to one subscription's backlog only. The message does not survive a restart, and is dropped if

@@ -8,6 +8,7 @@ use crate::broker::checks::check_limit;
 use crate::broker::commit::{key_hash, summary_of};
 use crate::broker::space::{Shortage, Source, Waiter};
 use crate::broker::tasks::Task;
+use crate::broker::trace::Event;
 use crate::command::primitive::Primitive;
 use crate::command::{Failure, Message, Millis};
 use crate::store::{Durability, Id, Metadata, SeqSet, StoreError, Summary};
@@ -31,6 +32,7 @@ impl Broker {
     }
 
     pub(in crate::broker) fn add_job(&mut self, message: &Message, due: Millis) {
+        self.trace(message, Event::Scheduled(due));
         // Each job draws an id, even if it is not used, so that the ids stay ahead of this log's sequences too.
         let fresh = self.next_id();
         let id = *self.scheduler.id.get_or_insert_with(|| {

@@ -55,7 +55,7 @@ impl Waiters {
     }
 
     #[cfg(feature = "admin")]
-    pub(super) fn all(&self) -> impl Iterator<Item = Waiter> {
+    pub fn all(&self) -> impl Iterator<Item = Waiter> {
         self.entries.keys().copied()
     }
 

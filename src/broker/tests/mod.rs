@@ -15,6 +15,7 @@ mod lock_outs;
 mod memory;
 mod options;
 mod policies;
+mod reloads;
 mod rig;
 mod routing;
 mod runs;

@@ -122,6 +122,11 @@ impl Store for Watched {
     fn len_at(&mut self, log: Id, seq: Seq) -> u64 {
         self.0.len_at(log, seq)
     }
+
+    fn set_limit(&mut self, bytes: u64) {
+        self.0.set_limit(bytes);
+    }
+
     fn usage(&self) -> Usage {
         self.0.usage()
     }

@@ -231,6 +231,10 @@ impl Broker {
                 consumer.count_settled(count, self.now);
                 self.wake(key);
             }
+            #[cfg(feature = "admin")]
+            if self.is_tracing() {
+                self.tracer.record_acks(entries.iter().copied(), self.now);
+            }
             self.consume(entries.into_iter());
         }
         if self.deliver_sends(key, peer, routing) {

@@ -85,7 +85,7 @@ const MINOR_EFFECTS: &[(&str, &str)] = &[
         "a bridge with use_virtual_dest_subs is told of virtual destinations' consumers in any case",
     ),
     ("enableStatistics", "statistics are always kept"),
-    ("runtimeConfigurationPlugin", "SIGHUP reloads users, permissions and certificates"),
+    ("runtimeConfigurationPlugin", "SIGHUP or `wireloop reload` reloads the settings"),
     ("SpringContextHook useShutdownHook systemExitOnShutdown start", "wireloop stops by itself on SIGTERM"),
     ("Log4JLogQuery", "the log goes to standard error, and cannot be queried"),
     (

@@ -15,16 +15,17 @@ pub fn users(reader: &mut Reader, node: &Node) -> Outcome {
 }
 
 fn user(reader: &mut Reader, node: &Node) -> Outcome {
-    let [name, clear, hash, variable, subject, groups] = node.fields([
+    let [name, clear, hash, variable, subject, groups, scraper] = node.fields([
         "name username",
         "password",
         "password_hash",
         "password_env",
         "certificate_subject",
         "groups group",
+        "scraper",
     ])?;
     let name = node.needs(name, "name")?;
-    if reader.settings.access.user(name.word()?).is_some() {
+    if reader.settings.access.console_user(name.word()?).is_some() {
         return Err(name.problem(format_args!("there is a user `{}` already", name.word()?.escape_debug())));
     }
     let password = match (clear, hash, variable) {
@@ -38,6 +39,13 @@ fn user(reader: &mut Reader, node: &Node) -> Outcome {
         (None, None, None) if subject.is_some() => Password::absent(),
         _ => return Err(node.bad("expected exactly one of `password`, `password_hash` and `password_env`")),
     };
+    if scraper.map(|node| node.read(value::switch)).transpose()? == Some(true) {
+        let user = User { name: name.word()?.into(), groups: Vec::new(), password };
+        reader.settings.access.scrapers.insert(user.name.clone(), user.into());
+        return subject
+            .or(groups)
+            .map_or(Ok(()), |node| Err(node.bad("a scraper has only a name and a password")));
+    }
     if let Some(subject) = subject
         && let Some(other) =
             reader.settings.access.subjects.insert(subject.read(str::parse)?, name.word()?.into())

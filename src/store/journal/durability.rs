@@ -1,14 +1,14 @@
 //! Ends batches, syncs them, and keeps track of how far the journal is durable.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::catalog::push_numbers;
 use super::record::{AHEAD_OF_SEAL, Kind};
 use super::syncs::Ticket;
 use super::{JOURNAL, Journal};
 use crate::store::disk::SyncTarget;
-use crate::store::{Durability, Mark, StoreError};
+use crate::store::{Durability, Mark, StoreError, SyncTimes};
 
 /// Leaving a sync to the kernel adds some tens of microseconds, which matters only if it is shorter than this.
 const QUICK_SYNC_TIME: Duration = Duration::from_millis(2);
@@ -23,6 +23,8 @@ pub struct Progress {
     wanted: Mark,
     /// The end of the last batch that changed something.
     pub batch_end: u64,
+    /// The end of the last batch of any kind.
+    pub whole_len: u64,
     pub synced_len: u64,
     /// The synced length that the last commit record states.
     pub stated_len: u64,
@@ -30,6 +32,7 @@ pub struct Progress {
     is_ahead_of_seal: bool,
     /// The oldest comes first. Only a seal is ever added behind another.
     flights: VecDeque<Flight>,
+    pub times: SyncTimes,
 }
 
 /// A sync of the journal that has not ended.
@@ -39,11 +42,12 @@ struct Flight {
     mark: Mark,
     len: u64,
     is_seal: bool,
+    started: Instant,
 }
 
 impl Progress {
     pub fn synced_up_to(len: u64) -> Self {
-        Self { batch_end: len, synced_len: len, ..Self::default() }
+        Self { batch_end: len, whole_len: len, synced_len: len, ..Self::default() }
     }
 
     /// Whether the previous segment may not be durable yet. The offsets then still refer to that segment.
@@ -67,6 +71,7 @@ impl Journal {
             push_numbers(appender, kind, &[progress.synced_len]);
             progress.stated_len = progress.synced_len;
         }
+        progress.whole_len = appender.len();
         self.flush(Durability::Persistent);
     }
 
@@ -105,10 +110,16 @@ impl Journal {
     fn start_flight(&mut self, is_seal: bool) -> Result<(), StoreError> {
         let appender = &self.volumes[JOURNAL].active.appender;
         let (len, [reserve, directory]) = (appender.len(), self.files.reserve_syncs);
+        let started = Instant::now();
         let ticket =
             self.files.start_sync(SyncTarget::File(appender.file())).map_err(|error| self.stop(error))?;
-        let flight =
-            Flight { tickets: [ticket, reserve, directory], mark: self.progress.committed, len, is_seal };
+        let flight = Flight {
+            tickets: [ticket, reserve, directory],
+            mark: self.progress.committed,
+            len,
+            is_seal,
+            started,
+        };
         self.progress.flights.push_back(flight);
         self.end_flights()
     }
@@ -124,6 +135,7 @@ impl Journal {
         while let Some(flight) =
             self.progress.flights.pop_front_if(|flight| self.files.are_synced(&flight.tickets))
         {
+            self.progress.times.add(flight.started.elapsed());
             self.note_synced(flight.mark, flight.len)?;
             if flight.is_seal {
                 (self.progress.synced_len, self.progress.stated_len) = (0, 0);
@@ -163,8 +175,11 @@ impl Journal {
         self.await_flights()?;
         self.record_durable_seal()?;
         let appender = &self.volumes[JOURNAL].active.appender;
-        let len = appender.len();
+        let (len, started) = (appender.len(), Instant::now());
         self.files.sync(appender.file()).map_err(|error| self.stop(error))?;
+        let (times, time) = (&mut self.progress.times, started.elapsed());
+        times.add(time);
+        times.waited += time;
         self.note_synced(self.progress.committed, len)
     }
 }

@@ -116,6 +116,8 @@ pub struct Maintenance {
     retired: Garbage,
     superseded: Garbage,
     garbage: Garbage,
+    /// The garbage that a backup has yet to read.
+    pinned: Garbage,
     removed_at: Millis,
     /// The bytes of garbage to remove without a pause, so that removal stays ahead of writing and clear of
     /// the limit.
@@ -136,7 +138,21 @@ impl Maintenance {
 
     #[inline]
     pub fn disk_bytes(&self) -> u64 {
-        self.checkpoint_len + self.retired.bytes + self.superseded.bytes + self.garbage.bytes
+        self.checkpoint_len
+            + self.retired.bytes
+            + self.superseded.bytes
+            + self.garbage.bytes
+            + self.pinned.bytes
+    }
+
+    /// Has the pinned garbage looked at again.
+    pub fn unpin(&mut self) {
+        self.garbage.take_from(&mut self.pinned);
+    }
+
+    /// Whether a backup keeps space from being freed.
+    pub fn is_held_up(&self, is_checkpoint_pinned: bool) -> bool {
+        self.pinned.bytes > 0 || (is_checkpoint_pinned && self.retired.bytes + self.superseded.bytes > 0)
     }
 
     pub fn is_under_pressure(&self) -> bool {
@@ -212,6 +228,9 @@ impl Journal {
                 }
                 cost => cost?,
             });
+        }
+        if !self.pins.is_empty() {
+            self.review_pins();
         }
         let next_task = TASKS.into_iter().filter_map(|task| self.due(task)).min();
         self.maintenance.is_exhausted =
@@ -327,7 +346,7 @@ impl Journal {
         let needs_room = match task {
             Task::Seal(durability) => self.seal_due(durability),
             Task::SaveIndex(durability) => self.volumes[durability as usize].unsaved.first().map(|_| 0),
-            Task::Checkpoint => self.checkpoint_due(),
+            Task::Checkpoint => self.checkpoint_due().filter(|_| !self.pins.contains(FileName::Checkpoint)),
             Task::Remove => return maintenance.removal_due(),
             Task::Reclaim(durability) => {
                 let at = durability as usize;
@@ -424,7 +443,7 @@ impl Journal {
                 outcome => outcome?,
             }
         }
-        self.progress.batch_end = 0;
+        (self.progress.batch_end, self.progress.whole_len) = (0, 0);
         self.prealloc.begin_segment();
         Ok(())
     }
@@ -448,6 +467,12 @@ impl Journal {
             if self.maintenance.is_under_pressure() { u64::MAX } else { self.maintenance.removal_debt };
         let garbage = &mut self.maintenance.garbage;
         let Some((file, len)) = garbage.files.pop_front() else { return Ok(0) };
+        if self.pins.contains(file) {
+            garbage.bytes -= len;
+            self.maintenance.pinned.add([(file, len)]);
+            self.maintenance.owe_removal(0);
+            return Ok(0);
+        }
         let mut left = len.saturating_sub(wanted.clamp(self.sizes.slice(), self.sizes.step()));
         let is_gone = !is_space_needed && self.files.remove_in_background(file)?;
         if is_gone {
@@ -594,6 +619,7 @@ impl Journal {
             .list()?
             .into_iter()
             .filter(|name| name.segment().is_some_and(|id| id.durability == Durability::Spilled));
+        self.maintenance.unpin();
         let garbage = mem::take(&mut self.maintenance.garbage).files.into_iter().map(|(file, _)| file);
         spills.chain(garbage).try_for_each(|file| self.files.remove(file))
     }

@@ -1,6 +1,7 @@
 //! The store on disk: one journal for all logs, so that one sync covers a turn. `docs/storage.md` has the format.
 
 mod appender;
+mod backup;
 mod catalog;
 mod checkpoint;
 mod compaction;
@@ -36,6 +37,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+use self::backup::Pins;
 use self::catalog::{Catalog, push_define, push_numbers};
 use self::durability::Progress;
 use self::files::Files;
@@ -53,7 +55,9 @@ use self::sizes::Sizes;
 use self::volume::{OpenSegment, Volume};
 use super::disk::{FileName, OsDisk, SegmentId};
 use super::encoding::{Splices, encode_message, encode_metadata};
-use super::{Durability, Id, Mark, Metadata, Recovered, Seq, Store, StoreError, Summary, Usage};
+use super::{
+    Backup, Durability, Id, Mark, Metadata, Recovered, Seq, Store, StoreError, Summary, SyncTimes, Usage,
+};
 use crate::command::{Message, Messages, Millis};
 
 /// The index of the persistent volume in [`Journal::volumes`].
@@ -70,6 +74,7 @@ pub struct Journal {
     files: Files,
     sizes: Sizes,
     limit_bytes: u64,
+    segment_max: u64,
     catalog: Catalog,
     /// The volumes, indexed by durability: the journal proper, and the spill files.
     volumes: [Volume; 2],
@@ -81,6 +86,7 @@ pub struct Journal {
     room: Room,
     prealloc: Preallocation,
     maintenance: Maintenance,
+    pins: Pins,
     reading: ReadBuffers,
     scratch: Vec<u8>,
 }
@@ -167,6 +173,7 @@ impl Journal {
             sizes: Sizes::new(limit_bytes.min(device_len), segment_max),
             files,
             limit_bytes,
+            segment_max,
             catalog,
             volumes: [journal, spills],
             mark: Mark::default(),
@@ -175,6 +182,7 @@ impl Journal {
             room: Room::on_device_of(device_len),
             prealloc: Preallocation::default(),
             maintenance: Maintenance::new(checkpoint_len, replayed_bytes, garbage),
+            pins: Pins::default(),
             reading: ReadBuffers::default(),
             scratch: Vec::new(),
         };
@@ -408,6 +416,28 @@ impl Store for Journal {
 
     fn usage(&self) -> Usage {
         Usage { used_bytes: self.used_bytes(), limit_bytes: self.limit_bytes }
+    }
+
+    fn set_limit(&mut self, bytes: u64) {
+        (self.limit_bytes, self.sizes) =
+            (bytes, Sizes::new(bytes.min(self.room.device_len), self.segment_max));
+        self.note_opened();
+    }
+
+    fn device_free(&mut self) -> Option<u64> {
+        self.measure_device().ok()
+    }
+
+    fn sync_times(&self) -> Option<&SyncTimes> {
+        Some(&self.progress.times)
+    }
+
+    fn begin_backup(&mut self) -> Result<Backup, StoreError> {
+        self.pin_files()
+    }
+
+    fn read_backup(&mut self, backup: &mut Backup, may_block: bool) -> Result<Option<Vec<u8>>, StoreError> {
+        self.copy_slice(backup, may_block)
     }
 
     fn mark(&self) -> Mark {

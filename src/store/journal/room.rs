@@ -21,7 +21,7 @@ const FILES_WHEN_EMPTY: u64 = 6;
 
 #[derive(Default)]
 pub struct Room {
-    device_len: u64,
+    pub device_len: u64,
     /// The total size of the messages appended since the store was opened.
     pub appended: u64,
     /// Sends are known to fit until `appended` gets here, if no more than `checked_reserved` is reserved.

@@ -1,3 +1,4 @@
+mod backups;
 mod costs;
 mod crashes;
 mod damage;

@@ -1,14 +1,12 @@
 //! `wireloop stat`.
 
-pub(super) mod port;
-
 use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::port::{Port, percent_encode};
+use super::port::{Port, percent_encode};
 use crate::command::{Millis, Text};
 
 const EXAMPLES: &str = "\

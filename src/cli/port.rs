@@ -1,6 +1,6 @@
 //! Requests to the admin port of a running broker.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,7 +18,10 @@ use crate::config::{Address, Admin};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
+const HEAD_LEN_MAX: u64 = 64 << 10;
 const ANSWER_LEN_MAX: u64 = 1 << 30;
+
+type Answer = Box<dyn BufRead>;
 
 #[derive(Debug, clap::Args)]
 pub struct Port {
@@ -46,21 +49,44 @@ pub struct Port {
 
 impl Port {
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.call("GET", path, "", Some(READ_TIMEOUT))
+        self.read_json(self.open("GET", path, "", Some(READ_TIMEOUT))?)
+    }
+
+    /// Like [`Self::get`], for an answer that may take any time.
+    pub fn wait_for<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.read_json(self.open("GET", path, "", None)?)
     }
 
     /// Makes a change, and waits for as long as it takes.
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> anyhow::Result<T> {
-        self.call("POST", path, &body.to_string(), None)
+        self.read_json(self.open("POST", path, &body.to_string(), None)?)
     }
 
-    fn call<T: DeserializeOwned>(
+    pub fn stream(&self, path: &str) -> anyhow::Result<impl BufRead + use<>> {
+        self.open("GET", path, "", Some(READ_TIMEOUT))
+    }
+
+    fn read_json<T: DeserializeOwned>(&self, body: impl BufRead) -> anyhow::Result<T> {
+        // Only the first value is read, so that an abrupt end after a whole answer does no harm.
+        let answer = serde_json::Deserializer::from_reader(body.take(ANSWER_LEN_MAX)).into_iter().next();
+        answer.and_then(Result::ok).ok_or_else(|| self.strange())
+    }
+
+    fn strange(&self) -> anyhow::Error {
+        let address = self.admin.parse().map(|admin: Admin| admin.address.to_string()).unwrap_or_default();
+        anyhow!(
+            "{address} does not answer as wireloop's admin port does; check the port, and whether it needs https://"
+        )
+    }
+
+    /// Returns the body of a successful answer.
+    fn open(
         &self,
         method: &str,
         path: &str,
         body: &str,
         timeout: Option<Duration>,
-    ) -> anyhow::Result<T> {
+    ) -> anyhow::Result<Answer> {
         let admin: Admin = self.admin.parse()?;
         let address = &admin.address;
         let login = self.user.iter().map(|user| {
@@ -73,29 +99,28 @@ impl Port {
             login.collect::<String>(),
             body.len()
         );
-        let answer = self.exchange(&admin, request.as_bytes(), timeout)?;
-
-        let strange = || {
-            anyhow!(
-                "{address} does not answer as wireloop's admin port does; check the port, and whether it needs https://"
-            )
-        };
+        let (head, answer) = self.exchange(&admin, request.as_bytes(), timeout)?;
         let mut headers = [httparse::EMPTY_HEADER; 64];
-        let mut head = httparse::Response::new(&mut headers);
-        let Ok(httparse::Status::Complete(len)) = head.parse(&answer) else { return Err(strange()) };
-        if head.code == Some(200) {
-            return serde_json::from_slice(&answer[len..]).map_err(|_| strange());
+        let mut response = httparse::Response::new(&mut headers);
+        let Ok(httparse::Status::Complete(_)) = response.parse(&head) else { return Err(self.strange()) };
+        if response.code == Some(200) {
+            return Ok(answer);
         }
-        let refusal: Value = serde_json::from_slice(&answer[len..]).map_err(|_| strange())?;
-        match refusal["error"].as_str().ok_or_else(strange)? {
-            reason if head.code == Some(401) && self.user.is_none() => {
+        let refusal: Value = self.read_json(answer)?;
+        match refusal["error"].as_str().ok_or_else(|| self.strange())? {
+            reason if response.code == Some(401) && self.user.is_none() => {
                 bail!("{reason}: give --user and --password")
             }
             reason => bail!("{reason}"),
         }
     }
 
-    fn exchange(&self, admin: &Admin, request: &[u8], timeout: Option<Duration>) -> anyhow::Result<Vec<u8>> {
+    fn exchange(
+        &self,
+        admin: &Admin,
+        request: &[u8],
+        timeout: Option<Duration>,
+    ) -> anyhow::Result<(Vec<u8>, Answer)> {
         let address = &admin.address;
         let socket = connect(address)
             .with_context(|| format!("cannot reach the admin port at {address} (--admin names another)"))?;
@@ -128,14 +153,18 @@ fn connect(Address { host, port }: &Address) -> io::Result<TcpStream> {
     outcome
 }
 
-fn round_trip(mut stream: impl Read + Write, request: &[u8]) -> io::Result<Vec<u8>> {
+/// Returns the answer's head, and a reader for the rest.
+fn round_trip(mut stream: impl Read + Write + 'static, request: &[u8]) -> io::Result<(Vec<u8>, Answer)> {
     stream.write_all(request)?;
-    let mut answer = Vec::new();
-    match stream.take(ANSWER_LEN_MAX).read_to_end(&mut answer) {
-        // After an abrupt end, parsing the JSON shows whether the answer is complete.
-        Err(cause) if answer.is_empty() => Err(cause),
-        _ => Ok(answer),
+    let (mut head, mut answer) = (Vec::new(), BufReader::new(stream).take(HEAD_LEN_MAX));
+    while !head.ends_with(b"\r\n\r\n") {
+        match answer.read_until(b'\n', &mut head) {
+            Ok(1..) => {}
+            Err(cause) if head.is_empty() => return Err(cause),
+            _ => break,
+        }
     }
+    Ok((head, Box::new(answer.into_inner())))
 }
 
 pub fn percent_encode(text: &str) -> String {
