@@ -25,6 +25,13 @@ impl Broker {
         };
         if routes(&old) != routes(settings) {
             self.destinations.reroute(settings);
+            let wide = self.consumers.iter_from(0).filter(|(_, it)| it.is_wide() && !it.info().browser);
+            for (peer, name) in wide.map(|(_, it)| (it.peer(), it.destination().clone())).collect::<Vec<_>>()
+            {
+                if self.clients.get(peer).is_some() {
+                    self.open_collectors(peer, &name.members());
+                }
+            }
         }
         if old.policies != settings.policies || old.destinations != settings.destinations {
             self.outdated_policy_keys = self.change_policies();

@@ -12,14 +12,10 @@ use crate::store::{self, FileName};
 
 const EXAMPLES: &str = "\
 The copy has every persistent message that was confirmed before it began, and is checked at the end. To restore it,
-serve from it, or from a copy of it.
+put a copy of it in the place of the data directory.
 
 Example:
-  wireloop backup --admin 127.0.0.1:8161 /backups/2027-01-31
-  wireloop serve --data /backups/2027-01-31";
-
-/// A file has this name until it is whole and synced.
-const UNFINISHED: &str = "unfinished";
+  wireloop backup --admin 127.0.0.1:8161 /backups/2027-01-31";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -61,23 +57,26 @@ pub fn run(Args { directory, port }: Args) -> anyhow::Result<()> {
 /// Returns the bytes and the messages of the checked copy. `written` gets the files that have been made.
 fn copy(archive: impl Read, directory: &Path, written: &mut Vec<PathBuf>) -> anyhow::Result<(u64, u64)> {
     const CUT: &str = "the broker has cut the copy short; its log says why, unless it has stopped";
-    let (unfinished, mut bytes) = (directory.join(UNFINISHED), 0);
+    let path = |name: FileName| directory.join(name.to_string());
+    let mut create =
+        |name| File::options().write(true).create_new(true).mode(0o600).open(written.push_mut(path(name)));
+    // A broker refuses a directory that has this file and no format file, where it would take an empty one for new.
+    create(FileName::NewCheckpoint)?.write_all(b"This backup is unfinished.\n")?;
+    let mut bytes = 0;
     for entry in tar::Archive::new(archive).entries()? {
         let mut entry = entry.context(CUT)?;
         let name = FileName::parse(&String::from_utf8_lossy(&entry.path_bytes()))
             .context("the answer is no store")?;
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&unfinished)?;
-        written.push(unfinished.clone());
+        let mut file = create(if name == FileName::Format { FileName::NewFormat } else { name })?;
         ensure!(io::copy(&mut entry, &mut file)? == entry.size(), CUT);
         file.sync_all()?;
-        // The format file comes last, and makes the directory a store. So all the others must be durable before it.
-        if name == FileName::Format {
-            File::open(directory)?.sync_all()?;
-        }
-        fs::rename(&unfinished, written.push_mut(directory.join(name.to_string())))?;
         bytes += entry.size();
     }
-    ensure!(written.last() == Some(&directory.join(FileName::Format.to_string())), CUT);
+    ensure!(written.last() == Some(&path(FileName::NewFormat)), CUT);
+    // The format file makes the directory a store, so all the others must be durable before it.
+    File::open(directory)?.sync_all()?;
+    fs::rename(path(FileName::NewFormat), written.push_mut(path(FileName::Format)))?;
+    fs::remove_file(path(FileName::NewCheckpoint))?;
     File::open(directory)?.sync_all()?;
     File::open(directory.join(".."))?.sync_all()?;
     let report = store::check(directory)?;

@@ -1,6 +1,7 @@
 //! `wireloop find`.
 
 use std::io::{self, Write};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::ensure;
 use serde::Deserialize;
@@ -48,7 +49,10 @@ pub fn run(Args { id, json, port }: Args) -> anyhow::Result<()> {
     if truncated {
         writeln!(io::stderr(), "warning: these are only the first {} matches", items.len())?;
     }
-    ensure!(!items.is_empty(), "no queue and no durable subscription holds {id:?}");
+    ensure!(
+        !items.is_empty(),
+        "no queue and no durable subscription holds {id:?}; `wireloop trace --id` shows what becomes of a resend"
+    );
     let lines =
         if json { vec![serde_json::to_string(&items)?] } else { items.iter().map(describe).collect() };
     Ok(lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?)
@@ -65,7 +69,13 @@ fn describe(item: &Value) -> String {
             text(&item["destination"])
         ),
     };
-    let state = if item["in_flight"] == true { "is with a consumer of" } else { "waits in" };
+    let expiry =
+        item["expiration"].as_u64().filter(|it| *it > 0).map(|it| UNIX_EPOCH + Duration::from_millis(it));
+    let state = match item["in_flight"] == true {
+        true => "is with a consumer of",
+        false if expiry.is_some_and(|time| time < SystemTime::now()) => "has expired in",
+        false => "waits in",
+    };
     let letter = match item["dead_letter"] == true {
         true => format!(
             ", as a dead letter from {}. {}",

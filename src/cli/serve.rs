@@ -205,7 +205,9 @@ fn reload(server: &mut Server, args: &Args, environment: Environment) -> Result<
         Ok(Reloaded { applied, need_restart: server.reconfigure(&settings)?, warnings: settings.warnings() })
     });
     let outcome = outcome
-        .map_err(|error| format!("kept the old users, permissions and certificates: {error:#}; no other setting has changed either"))
+        .map_err(|error| {
+            format!("kept the old users, permissions and certificates, and all other settings: {error:#}")
+        })
         .inspect_err(|line| log::error!("{line}"))?;
     // The server has logged the warnings.
     let lines = report(&Reloaded { warnings: Vec::new(), ..outcome.clone() });

@@ -8,7 +8,7 @@ use super::port::{Port, percent_encode};
 use crate::Destination;
 
 const EXAMPLES: &str = "\
-The output is JSON with the keys of the settings file. It has no passwords, and its times are in milliseconds.
+The output is JSON, without passwords. Times are in milliseconds, unless they have a unit.
 
 Examples:
   wireloop settings

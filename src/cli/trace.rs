@@ -53,6 +53,7 @@ struct Event {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let destination = args.destination.map(|it| it.to_wire()).transpose()?.map(|it| it.qualified_name());
+    let subject = Text::from(destination.as_deref().unwrap_or("every destination"));
     let [destination, selector, id] =
         [destination, args.selector, args.id].map(|it| percent_encode(&it.unwrap_or_default()));
     let stream = args.port.stream(&format!("trace?destination={destination}&selector={selector}&id={id}"))?;
@@ -61,7 +62,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let line = line.context("the trace has broken off")?;
         let event: Event = serde_json::from_str(&line).context("the trace has broken off")?;
         match event.event.as_str() {
-            "started" => writeln!(io::stderr(), "tracing; press Ctrl-C to stop")?,
+            "started" => writeln!(io::stderr(), "tracing {subject}; press Ctrl-C to stop")?,
             "ended" => bail!("the trace has ended, because {}", event.detail.unwrap_or_default()),
             _ => match writeln!(io::stdout(), "{}", if args.json { line } else { describe(event) }) {
                 Err(cause) if cause.kind() == ErrorKind::BrokenPipe => return Ok(()),

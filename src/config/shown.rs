@@ -55,7 +55,10 @@ fn with(mut fields: Map<String, Value>, more: Value) -> Value {
 }
 
 fn assigned(assignments: &[Assignment]) -> Map<String, Value> {
-    assignments.iter().map(|it| (it.name().to_owned(), it.value.as_str().into())).collect()
+    let typed = |text: &str| {
+        text.parse().ok().filter(|it: &Value| it.is_number() || it.is_boolean()).unwrap_or(text.into())
+    };
+    assignments.iter().map(|it| (it.name().to_owned(), typed(&it.value))).collect()
 }
 
 impl Settings {
@@ -111,8 +114,9 @@ impl Settings {
     }
 }
 
-/// An FTP server's URL often holds a password.
+/// A file server's URL often holds a password or a token.
 fn without_login(url: &str) -> String {
+    let url = url.split_once('?').filter(|(_, query)| !query.contains('@')).map_or(url, |(bare, _)| bare);
     match url.split_once("://").zip(url.rsplit_once('@')) {
         Some(((scheme, _), (_, rest))) => format!("{scheme}://{rest}"),
         None => url.into(),

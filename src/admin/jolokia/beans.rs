@@ -59,9 +59,9 @@ pub const DESTINATION: &[DestinationAttribute] = &[
 
 /// Probes look for the word `Good`. ActiveMQ worries from the same share of its store on.
 fn health(broker: &BrokerView) -> String {
-    match percent(broker.store.used_bytes, broker.store.limit_bytes) {
+    match percent(broker.store.used_bytes, broker.store.used_bytes.saturating_add(broker.store_free)) {
         ..=90 => "Good".into(),
-        used => format!("Getting Worried {{ The store is at {used}% of its limit }}"),
+        used => format!("Getting Worried {{ The store has used {used}% of its room for sends }}"),
     }
 }
 

@@ -20,7 +20,7 @@ pub fn start(
 ) -> Result<Job, Problem> {
     let pairs = [request.query.clone(), form_of(request, body).unwrap_or_default()].concat();
     let destination = destination_of(path, &Parameters::any(&pairs))?;
-    let (peer, user) = (caller.peer, caller.user.clone().filter(|_| !caller.may_change));
+    let (peer, user) = (caller.peer, caller.user.clone());
     let producer = broker.begin_visit(peer, format!("http://{}", caller.address).into(), user)?;
     let job = match request.method.as_str() {
         "POST" => send::start(&pairs, body, destination, (peer, &producer), broker),

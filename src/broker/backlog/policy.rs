@@ -23,6 +23,7 @@ impl Backlog {
     ) {
         let has_counted = self.counts_bytes();
         self.policy = policy;
+        self.shorten_wait_for_consumers(key, now, tasks);
         if !has_counted && self.counts_bytes() {
             match self.count_bytes(store) {
                 Ok(bytes) => self.bytes = bytes,

@@ -166,6 +166,18 @@ impl Backlog {
         }
     }
 
+    /// Ends a wait for consumers no later than a new policy would.
+    pub(super) fn shorten_wait_for_consumers(&mut self, key: BacklogKey, now: Millis, tasks: &mut Tasks) {
+        if self.starts_at.is_some() {
+            let is_complete = self
+                .policy
+                .consumers_before_dispatch_starts
+                .is_some_and(|it| self.consumer_count() as u64 >= it);
+            let time = self.policy.time_before_dispatch_starts.filter(|_| !is_complete).map_or(0, millis);
+            tasks.plan_once(&mut self.starts_at, now.saturating_add(time), Task::StartDispatch(key));
+        }
+    }
+
     /// Returns when dispatch starts at the latest, while the queue waits for more consumers.
     #[cfg(feature = "admin")]
     pub fn starts_at(&self) -> Option<Millis> {

@@ -45,9 +45,12 @@ impl Broker {
     /// Removes a peer that is gone. The messages that its consumers held count as delivered once.
     pub fn disconnect(&mut self, peer: PeerId) {
         if let Some(client) = self.clients.get(peer) {
-            // No application has seen a bridge's messages, and a bridge that flaps must not make them poison.
-            let last_seen =
-                if client.is_bridge { RemoveInfo::NONE_DELIVERED } else { RemoveInfo::UNKNOWN_DELIVERED };
+            // No application has seen a bridge's messages or a visitor's, and retries must not make them poison.
+            let last_seen = if client.is_bridge || client.is_visitor {
+                RemoveInfo::NONE_DELIVERED
+            } else {
+                RemoveInfo::UNKNOWN_DELIVERED
+            };
             self.abandon_parked(peer);
             self.remove_connection(peer, last_seen, false);
             #[cfg(feature = "network")]

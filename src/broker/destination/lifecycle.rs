@@ -152,6 +152,12 @@ impl Broker {
             let (owner, reader) = (destination.log(), self.next_id());
             self.open_backlog(key, reader, Role::Queue, Some(owner), &[]);
         }
+        if self.has_idle_history(key) {
+            let name = self.destinations[key].name();
+            log::warn!(
+                "{name} keeps every message, and has no pull consumer: give it a retention policy, or delete it"
+            );
+        }
         self.apply_policy(key);
     }
 

@@ -11,10 +11,11 @@ use crate::config::Policy;
 type Switch = fn(&mut Policy) -> &mut bool;
 
 /// These keys decide how a backlog is built, so an existing destination keeps their values.
-const FIXED: [(&str, Switch); 3] = [
+const FIXED: [(&str, Switch); 4] = [
     ("prioritized_messages", |policy| &mut policy.prioritized_messages),
     ("persist_jms_redelivered", |policy| &mut policy.persist_jms_redelivered),
     ("enable_audit", |policy| &mut policy.enable_audit),
+    ("all_consumers_exclusive_by_default", |policy| &mut policy.all_consumers_exclusive_by_default),
 ];
 
 impl Broker {
@@ -55,7 +56,11 @@ impl Broker {
                 self.ready.mark_dirty(backlog, &mut self.backlogs[backlog]);
             }
             self.tasks.withdraw(&mut destination.trim_at, Task::Trim(key));
+            let has_lost_retention = destination.policy.retention.is_some() && policy.retention.is_none();
             destination.policy = policy;
+            if has_lost_retention {
+                self.end_history(key);
+            }
         }
         self.start_policy(key);
     }

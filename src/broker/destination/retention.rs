@@ -46,6 +46,26 @@ impl Broker {
         self.plan_trim(key);
     }
 
+    /// Whether a topic has a history that no policy bounds and no pull consumer reads.
+    pub(super) fn has_idle_history(&self, key: DestinationKey) -> bool {
+        let topic = &self.destinations[key];
+        let is_position = |key: &BacklogKey| matches!(self.backlogs[*key].role(), Role::Position { .. });
+        topic.history.is_some()
+            && topic.policy().retention.is_none()
+            && !topic.backlogs.iter().any(is_position)
+    }
+
+    /// Drops the history of a topic whose policy has ceased to ask for one. It would grow without a bound.
+    pub(super) fn end_history(&mut self, key: DestinationKey) {
+        if self.has_idle_history(key) {
+            self.destinations[key]
+                .history
+                .take()
+                .into_iter()
+                .for_each(|history| self.close_subscription(history));
+        }
+    }
+
     /// Fills a new backlog with the stored messages of others. Its reader in the store has them already.
     pub(super) fn inherit(&mut self, key: BacklogKey, sources: &[BacklogKey]) {
         let (mut seqs, mut visible_end) = (SeqSet::default(), Seq::MAX);

@@ -12,7 +12,7 @@ pub const RECENT: Millis = 300_000;
 const PERIOD: Millis = 5000;
 /// A full table gives up the oldest of this many rows.
 const CANDIDATES: usize = 8;
-const CLIENT_ID_LEN_MAX: usize = 256;
+const NAME_LEN_MAX: usize = 256;
 
 /// One connection's sends to one destination.
 pub struct Sender {
@@ -79,15 +79,12 @@ impl Senders {
 
     #[cold]
     fn add(&mut self, client: &Client, to: DestinationKey, now: Millis) -> usize {
-        let client_id = client.client_id().cloned().unwrap_or_default();
+        let cut = |name: &Text| name.as_bytes().get(..NAME_LEN_MAX).map_or(name.clone(), Text::from_wire);
         let sender = Sender {
             key: (client.peer(), to),
-            client_id: client_id
-                .as_bytes()
-                .get(..CLIENT_ID_LEN_MAX)
-                .map_or(client_id.clone(), Text::from_wire),
+            client_id: client.client_id().map(cut).unwrap_or_default(),
             address: client.peer_info().address.clone(),
-            user: client.user().map(|user| user.name.as_str().into()),
+            user: client.info().and_then(|info| info.user_name.as_ref()).map(cut),
             count: 0,
             last_sent: now,
             periods: [(now, 0); 2],

@@ -17,7 +17,7 @@ const SESSION: i64 = -1;
 const WAITING_MAX: usize = 128;
 
 impl Broker {
-    /// Makes the admin port's connection a client, until [`Self::disconnect`]. Without a user, it has every right.
+    /// Makes the admin port's connection a client, until [`Self::disconnect`]. An admin has every right.
     /// Returns the id for its messages.
     pub fn begin_visit(
         &mut self,
@@ -39,17 +39,17 @@ impl Broker {
             user_name: user.as_ref().map(|user| user.name.as_str().into()),
             ..Default::default()
         };
-        self.add_connection(peer, login, user).inspect_err(|_| self.disconnect(peer))?;
+        self.add_connection(peer, login, user.filter(|user| !user.is_admin()))
+            .inspect_err(|_| self.disconnect(peer))?;
         Ok(connection.producer(SESSION, 1))
     }
 
     /// A send that would have to wait is refused.
     pub fn send_as_visitor(&mut self, peer: PeerId, message: Box<Message>) -> Result<(), Failure> {
+        let to = message.destination.as_ref().map(Destination::to_string).unwrap_or_default();
         match self.send(peer, message)? {
-            Reply::Later => {
-                Err(FailureKind::ResourceAllocation
-                    .because("The broker is busy or full, so send it again later"))
-            }
+            Reply::Later => Err(FailureKind::ResourceAllocation
+                .because(format_args!("{to} or the store is full, so send it again later"))),
             _ => Ok(()),
         }
     }

@@ -66,3 +66,30 @@ fn a_lower_limit_refuses_what_is_new_and_keeps_what_is_there() {
     rig.send(client, text("q19", ""));
     assert_eq!(rig.depth("q19"), 2);
 }
+
+#[test]
+fn a_history_and_a_wait_for_consumers_end_with_their_policies() {
+    let mut rig = Rig::new(
+        "policy = [{ topic = 't', retention = { messages = 2 } }, { queue = 'q', time_before_dispatch_starts = '1h' }]",
+    );
+    let client = rig.client();
+    let reader = rig.reader(client, "q");
+    rig.send_all(client, [text("q", 0), text("topic://t", 1)]);
+    reload(&mut rig, "");
+    rig.send(client, text("topic://t", 2));
+    assert_eq!(rig.texts(&reader), ["0"]);
+    let (mut rig, retroactive) = (rig.restart(), |info: &mut ConsumerInfo| info.retroactive = true);
+    let client = rig.client();
+    let late = rig.reader_with(client, "topic://t", retroactive);
+    assert!(rig.take(&late).is_empty());
+}
+
+#[test]
+fn a_new_virtual_topic_feeds_a_wildcard_consumer_that_was_there_before() {
+    let mut rig = Rig::new("");
+    let client = rig.client();
+    let reader = rig.reader(client, "Team.a.V.>");
+    reload(&mut rig, "virtual_topic = [{ name = 'V.>', prefix = 'Team.*.' }]");
+    rig.send(client, text("topic://V.orders", 0));
+    assert_eq!(rig.texts(&reader), ["0"]);
+}

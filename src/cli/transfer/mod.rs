@@ -31,7 +31,8 @@ Examples:
   wireloop move --from 'ssl://old:61617?tls.ca=ca.pem' --to tcp://new:61616 --durable billing:invoices
 
 A message leaves the source only after the target has confirmed it, so the command can be stopped and run again.
-On a wireloop with users, the user for --to must be in the group `bridges`.";
+On a wireloop with users, the user for --to must be in the group `bridges`. To move durable subscriptions, so must
+the user for --from.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
