@@ -10,7 +10,8 @@ use crate::command::{BodyKind, Command, ConnectionId, Delivery, Described, Messa
 use crate::config::{ClientUrl, ListenerUri, Settings};
 use crate::openwire::{Decoder, Encoder, Format, Offer, frame_len};
 use crate::selector::Selector;
-use crate::stomp::{Options, Session};
+use crate::session::Session;
+use crate::stomp::{Options, Stomp};
 use crate::store::MemoryStore;
 
 const LEN_MAX: usize = 1 << 20;
@@ -57,7 +58,7 @@ pub fn properties(data: &[u8]) {
         assert_eq!(encode_map(Entries::of(&encoded).map(Result::unwrap)), encoded);
     }
     let connection = ConnectionId::new("ID:fuzz");
-    let mut session = Session::new(connection.clone(), &stomp_options());
+    let mut session = Stomp::new(connection.clone(), &stomp_options());
     let mut opening = &b"CONNECT\n\n\0SUB\ndestination:q\ntransformation:jms-json\n\n\0"[..];
     while !opening.is_empty() {
         opening = &opening[session.feed(opening, 0, &mut Outbound::default()).unwrap()..];
@@ -102,14 +103,27 @@ pub fn uri(data: &[u8]) {
 
 /// A byte that says how the rest is cut, then a STOMP client's bytes, with a broker behind the session.
 pub fn stomp(data: &[u8]) {
+    converse(Stomp::new(ConnectionId::new("ID:fuzz"), &stomp_options()), data);
+}
+
+/// An MQTT client's bytes, after one that says how they are cut.
+#[cfg(feature = "mqtt")]
+pub fn mqtt(data: &[u8]) {
+    let options = crate::mqtt::Options { packet_len_max: LEN_MAX, in_flight_max: 2, ..Default::default() };
+    converse(crate::mqtt::Mqtt::new(ConnectionId::new("ID:fuzz"), options), data);
+}
+
+fn converse(session: impl Session + 'static, data: &[u8]) {
     let Some((piece_len, data)) = data.split_first() else { return };
-    let mut harness = Harness::new(Some(Session::new(ConnectionId::new("ID:fuzz"), &stomp_options())));
-    for mut piece in data.chunks(usize::from(*piece_len) + 1) {
-        while let Some(session) = harness.client.session.as_mut().filter(|_| !piece.is_empty())
+    let (mut harness, mut input) = (Harness::new(Some(Box::new(session))), Vec::new());
+    for piece in data.chunks(usize::from(*piece_len) + 1) {
+        input.extend_from_slice(piece);
+        while let Some(session) = harness.client.session.as_mut().filter(|_| !input.is_empty())
             && !harness.client.is_closed
         {
-            match session.feed(piece, harness.now, &mut Outbound::default()) {
-                Ok(taken) => piece = &piece[taken..],
+            match session.feed(&input, harness.now, &mut Outbound::default()) {
+                Ok(0) => break,
+                Ok(taken) => _ = input.drain(..taken),
                 Err(_) => harness.client.is_closed = true,
             }
             harness.settle();
@@ -152,7 +166,7 @@ struct Harness {
 }
 
 struct Client {
-    session: Option<Session>,
+    session: Option<Box<dyn Session>>,
     is_closed: bool,
 }
 
@@ -161,7 +175,7 @@ impl Harness {
     /// A client can keep a broker busy for ever, as with a job that repeats.
     const IDLE_TURNS: usize = 3;
 
-    fn new(session: Option<Session>) -> Self {
+    fn new(session: Option<Box<dyn Session>>) -> Self {
         let (now, store) = (1_700_000_000_000, Box::new(MemoryStore::new(LEN_MAX as u64)));
         let mut broker = Broker::open(&Settings::default(), store, now, "ID:broker".into()).unwrap();
         let address = "tcp://127.0.0.1:1";

@@ -36,12 +36,15 @@ mod hooks;
 #[cfg(any(feature = "network", feature = "postgres"))]
 mod lookup;
 mod message;
+#[cfg(feature = "mqtt")]
+mod mqtt;
 mod openwire;
 #[cfg(feature = "postgres")]
 mod postgres;
 pub mod pull;
 mod selector;
 mod server;
+mod session;
 #[cfg(test)]
 mod simulator;
 mod stomp;

@@ -84,6 +84,8 @@ pub fn change(
         }
         Change::SetPaused(queue, is_paused) => broker.pause_as_operator(queue, *is_paused)?,
         Change::CloseConnection(id) => broker.close_as_operator(&id.as_str().into())?,
+        #[cfg(feature = "mqtt")]
+        Change::EndSession(client_id) => broker.end_session_as_operator(&client_id.as_str().into())?,
         Change::RemoveSubscription => {
             let (client_id, name) = subscription_of(&parameters)?;
             check_unchanged(&parameters, "max_depth", broker.subscription_depth(&client_id, &name))?;
@@ -127,6 +129,8 @@ fn overview(view: &BrokerView, caller: &Caller, group: Option<&Value>) -> Value 
         "queues": view.queues,
         "topics": view.topics,
         "subscriptions": view.subscriptions,
+        "sessions": view.sessions,
+        "retained": view.retained,
         "jobs": view.jobs,
         "depth": view.load.depth,
         "in_flight": view.load.in_flight,

@@ -33,6 +33,8 @@ pub enum Change {
     SetPaused(Destination, bool),
     CloseConnection(String),
     RemoveSubscription,
+    #[cfg(feature = "mqtt")]
+    EndSession(String),
     RemoveJob(String),
     Reload,
 }

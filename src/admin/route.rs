@@ -98,6 +98,10 @@ impl Route {
             ["api", "subscriptions"] => change("GET, DELETE", Change::RemoveSubscription),
             ["api", "subscriptions", "messages"] => read(Read::Messages(None)),
             ["api", "subscriptions", "messages", message] => read(Read::Message(None, sequence(message)?)),
+            #[cfg(feature = "mqtt")]
+            ["api", "sessions"] => read(Read::Listing(listing::start::<crate::broker::manage::SessionView>)),
+            #[cfg(feature = "mqtt")]
+            ["api", "sessions", id] => change("DELETE", Change::EndSession(percent_decode(id)?)),
             ["api", "jobs"] => read(Read::Jobs),
             ["api", "jobs", key, "message"] => read(Read::Job(key.into())),
             ["api", "jobs", job] => change("DELETE", Change::RemoveJob(percent_decode(job)?)),

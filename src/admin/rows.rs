@@ -119,12 +119,13 @@ impl Row for ConnectionView {
         ("client_id", |row| text(&row.client.client_id)),
         ("address", |row| text(&row.client.address)),
         ("listener", |row| text(&row.listener)),
+        ("protocol", |row| Cell::Text(row.protocol.into())),
         ("user", |row| text(&row.user)),
         ("connected", |row| Cell::Number(row.connected)),
         ("producers", |row| count(row.producers)),
         ("consumers", |row| count(row.consumers)),
     ];
-    const SEARCHED: &[&str] = &["id", "client_id", "address", "user"];
+    const SEARCHED: &[&str] = &["id", "client_id", "address", "protocol", "user"];
     const FILTERS: &[&str] = &[];
 
     fn passes(&self, _: &Filter, _: &Broker) -> bool {
@@ -206,6 +207,24 @@ impl Row for SubscriptionView {
 
     fn passes(&self, filter: &Filter, _: &Broker) -> bool {
         filter.admits(Some(&self.destination))
+    }
+}
+
+#[cfg(feature = "mqtt")]
+impl Row for crate::broker::manage::SessionView {
+    const COLUMNS: &[Column<Self>] = &[
+        ("client_id", |row| text(&row.client_id)),
+        ("user", |row| text(&row.user)),
+        ("offline_since", |row| row.offline_since.map_or(Cell::Null, Cell::Number)),
+        ("expires", |row| row.expires.map_or(Cell::Null, Cell::Number)),
+        ("subscriptions", |row| count(row.subscriptions)),
+        ("depth", |row| count(row.depth)),
+    ];
+    const SEARCHED: &[&str] = &["client_id", "user"];
+    const FILTERS: &[&str] = &[];
+
+    fn passes(&self, _: &Filter, _: &Broker) -> bool {
+        true
     }
 }
 

@@ -5,6 +5,8 @@ use super::commit::Output;
 use super::peer::{Closing, PeerId};
 use super::space::Resource;
 use super::{Broker, fast_path};
+#[cfg(feature = "mqtt")]
+use crate::command::internal::{Operation, SessionOperation};
 use crate::command::{
     Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
     IntegerResponse, KeepAliveInfo, Message, MessageAck, Nested, ObjectId, Response,
@@ -117,6 +119,11 @@ impl Broker {
         match command {
             Command::TransactionInfo(info) => return self.control_transaction(peer, &info),
             Command::Message(message) => return self.send(peer, message),
+            Command::Internal(internal) => match internal.operation {
+                #[cfg(feature = "mqtt")]
+                Operation::Session(operation) => self.control_session(peer, operation),
+                _ => Ok(()),
+            },
             Command::MessagePull(pull) => self.pull(peer, &pull),
             Command::ConsumerControl(control) => self.set_prefetch(peer, &control),
             Command::SessionInfo(info) => self.add_session(peer, &info),
@@ -144,6 +151,13 @@ impl Broker {
             (Command::ConnectionInfo(info), None) => self.log_in(peer, info),
             #[cfg(feature = "network")]
             (Command::BrokerInfo(hello), None) if hello.network_connection => self.take_hello(peer, &hello),
+            #[cfg(feature = "mqtt")]
+            (Command::Internal(internal), None) => {
+                if let Operation::Session(SessionOperation::Connect(connect)) = internal.operation {
+                    (self.clients[peer].is_device, self.clients[peer].connect) = (true, Some(connect));
+                }
+                Ok(Reply::Done)
+            }
             // A client that was refused still closes in the usual way.
             (Command::RemoveInfo(_), _) => Ok(Reply::Done),
             (command, _) => self.apply_at_any_time(peer, command),

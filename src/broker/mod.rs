@@ -29,6 +29,8 @@ mod reconfigure;
 mod recover;
 pub mod scheduler;
 mod selectors;
+#[cfg(feature = "mqtt")]
+mod session;
 mod space;
 mod table;
 mod tasks;
@@ -88,6 +90,9 @@ pub struct Broker {
     logins: client::Logins,
     denials: client::DenialLog,
     destinations: destination::Destinations,
+    last_values: destination::LastValues,
+    #[cfg(feature = "mqtt")]
+    sessions: session::Sessions,
     backlogs: backlog::Backlogs,
     consumers: backlog::Consumers,
     group_share: backlog::GroupShare,
@@ -156,6 +161,8 @@ impl Broker {
                 Task::Retry => self.retry_waiters(),
                 Task::PollStore => self.poll_store(),
                 Task::TimeOutParked(peer, queue) => self.time_out_parked(peer, queue),
+                #[cfg(feature = "mqtt")]
+                Task::Sessions => self.tend_sessions(),
                 Task::Login => self.verify_next_login(),
                 Task::FireJobs => self.fire_jobs(),
                 Task::ManageJobs => self.manage_jobs(),

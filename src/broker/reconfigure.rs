@@ -43,7 +43,7 @@ impl Broker {
         {
             self.restart_offline_timeouts();
         }
-        settings.destinations.iter().for_each(|name| _ = self.ensure_destination(name));
+        settings.destinations.iter().for_each(|name| self.make_lasting(name));
         #[cfg(feature = "network")]
         self.open_links();
         self.set_access(settings.access.clone());

@@ -50,6 +50,9 @@ impl Broker {
             logins: Default::default(),
             denials: Default::default(),
             destinations: Destinations::new(settings),
+            last_values: Default::default(),
+            #[cfg(feature = "mqtt")]
+            sessions: Default::default(),
             backlogs: Default::default(),
             consumers: Default::default(),
             group_share: GroupShare::new(&settings.limits, own_memory(settings)),
@@ -84,6 +87,7 @@ impl Broker {
             recovered.readers.into_iter().map(|reader| (reader.owner, reader)).collect();
         let (mut logs, mut backlogs, mut transactions) = (HashMap::new(), HashMap::new(), Vec::new());
         let mut needs = BTreeMap::<Id, Vec<(BacklogKey, SeqSet)>>::new();
+        let mut last_values = None;
         for (id, metadata) in recovered.metadata {
             let reader = readers.remove(&id);
             let topic = reader.as_ref().and_then(|reader| logs.get(&reader.log).copied());
@@ -102,6 +106,11 @@ impl Broker {
                     let needs = reader.map(|reader| reader.needs).unwrap_or_default();
                     match other {
                         Metadata::Schedule => self.recover_jobs(id, &needs)?,
+                        Metadata::Retained => last_values = Some((id, needs)),
+                        #[cfg(feature = "mqtt")]
+                        Metadata::Session { .. } | Metadata::SessionEntry { .. } => {
+                            self.sessions.restore(id, other, &mut self.store)
+                        }
                         Metadata::Producer { id: producer, seen } => self.audit.restore(id, producer, seen),
                         Metadata::Delivered { reader, seqs } => {
                             let backlog = backlogs.get(&reader).map(|key| &mut self.backlogs[*key]);
@@ -130,8 +139,11 @@ impl Broker {
         let recovered: Vec<DestinationKey> = self.destinations.iter_from(0).map(|(key, _)| key).collect();
         recovered.into_iter().for_each(|key| self.complete_destination(key));
         for destination in self.settings.destinations.clone() {
-            self.ensure_destination(&destination);
+            self.make_lasting(&destination);
         }
+        last_values.into_iter().for_each(|(id, seqs)| self.recover_last_values(id, &seqs));
+        #[cfg(feature = "mqtt")]
+        self.resume_sessions();
         transactions.into_iter().try_for_each(|(id, state, log, sends)| {
             self.recover_transaction(id, state, log, sends, &backlogs)
         })
@@ -150,7 +162,10 @@ impl Broker {
         if let Role::Durable(durable) = backlog.role() {
             // A selector that no longer compiles matches everything, because too much is better than a loss.
             let selector = compile_selector(durable.selector.as_ref(), false).ok().flatten();
-            self.set_filter(key, Filter { selector: selector.map(|(_, selector)| selector), no_local: None });
+            self.set_filter(
+                key,
+                Filter { selector: selector.map(|(_, selector)| selector), ..Filter::default() },
+            );
         }
         self.durables.insert(key, &self.backlogs[key]);
         self.note_offline(key);

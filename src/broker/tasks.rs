@@ -51,6 +51,9 @@ pub enum Task {
     PollStore,
     /// Fails the first of a client's queue of parked commands, unless it finds room.
     TimeOutParked(PeerId, u64),
+    /// Ends the sessions, and publishes the wills, that are due.
+    #[cfg(feature = "mqtt")]
+    Sessions,
     /// Checks the next hashed password.
     Login,
     /// Fires the scheduled jobs that are due.

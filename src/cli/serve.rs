@@ -35,13 +35,15 @@ Examples:
 const OPEN_FILES_MAX: u64 = 1 << 20;
 
 /// The container image opens these unless it has a settings file.
-const IMAGE_LISTENERS: [&str; 3] = ["tcp://[::]:61616", "stomp://[::]:61613", "ws://[::]:61614"];
+const IMAGE_LISTENERS: [&str; 4] =
+    ["tcp://[::]:61616", "stomp://[::]:61613", "ws://[::]:61614", "mqtt://[::]:1883"];
 const IMAGE_ADMIN: &str = "[::]:8161";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Serves clients at this tcp://, ssl://, stomp://, stomp+ssl://, ws:// or wss:// URI; may be repeated
+    /// Serves clients at this tcp://, stomp://, mqtt:// or ws:// URI, or with TLS at ssl://, stomp+ssl://, mqtt+ssl://
+    /// or wss://; may be repeated
     #[arg(long, value_name = "URI")]
     listen: Vec<String>,
     /// Serves the console, the metrics and the API at this address
@@ -253,13 +255,14 @@ mod tests {
 
     #[test]
     fn the_image_without_settings_lets_everyone_in_until_a_variable_says_otherwise() {
+        const ALL: usize = IMAGE_LISTENERS.len();
         let missing = tempfile::tempdir().unwrap().path().join("missing.toml");
         let args = in_image(&missing, &[]);
-        assert_eq!((outcome(&args, &[]), args.admin.as_deref()), ((3, true), Some(IMAGE_ADMIN)));
-        assert_eq!(outcome(&args, &[("WIRELOOP_ALLOW_ANONYMOUS", "false")]), (3, false));
+        assert_eq!((outcome(&args, &[]), args.admin.as_deref()), ((ALL, true), Some(IMAGE_ADMIN)));
+        assert_eq!(outcome(&args, &[("WIRELOOP_ALLOW_ANONYMOUS", "false")]), (ALL, false));
         let user = [("ACTIVEMQ_CONNECTION_USER", "app"), ("ACTIVEMQ_CONNECTION_PASSWORD", "secret")];
-        assert_eq!(outcome(&args, &user), (3, false));
-        assert_eq!(outcome(&in_image(&missing, &["--listen", "tcp://127.0.0.1:0"]), &[]), (4, true));
+        assert_eq!(outcome(&args, &user), (ALL, false));
+        assert_eq!(outcome(&in_image(&missing, &["--listen", "tcp://127.0.0.1:0"]), &[]), (ALL + 1, true));
     }
 
     #[test]

@@ -22,7 +22,7 @@ impl<T: Nested> fmt::Display for Described<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut walk = Walk { text: Some(String::new()), label: "", weight: 0 };
         self.0.write_fields(&mut walk);
-        let name = Command::name_of(self.0.code()).unwrap_or_default();
+        let name = Command::name_of(self.0.code()).unwrap_or("an internal command");
         write!(f, "{name}{}", walk.text.unwrap_or_default())
     }
 }

@@ -117,6 +117,10 @@ impl Destination {
         self.segments().any(|segment| segment == b"*" || segment == b">")
     }
 
+    pub fn begins_with_wildcard(&self) -> bool {
+        matches!(self.segments().next(), Some(b"*" | b">"))
+    }
+
     pub fn segments(&self) -> impl Iterator<Item = &[u8]> + Clone {
         self.name().as_bytes().split(|&byte| byte == b'.')
     }

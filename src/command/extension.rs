@@ -18,6 +18,13 @@ impl DestinationInfo {
 }
 
 impl ConsumerInfo {
+    /// A durable subscription under this client id takes any number of consumers, and ends with its last member.
+    pub const SHARED: &str = "$share";
+
+    pub fn is_shared(client_id: &Text) -> bool {
+        client_id.as_bytes() == Self::SHARED.as_bytes()
+    }
+
     /// A consumer at the position that `queue` has in `topic`. Positions are durable, start at the head of the
     /// topic's history, and are shared by all who name the same queue.
     pub fn at_position(consumer: ConsumerId, topic: Destination, queue: Text) -> Self {

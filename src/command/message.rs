@@ -100,6 +100,10 @@ fn len_of<T>(field: Option<&T>, len: impl Fn(&T) -> usize) -> usize {
 }
 
 impl Message {
+    /// The property that makes a message its topic's last value, and the one that marks a replay of it.
+    pub const RETAIN: &str = "ActiveMQ.Retain";
+    pub const RETAINED: &str = "ActiveMQ.Retained";
+
     /// Returns a box that the caller must overwrite: a [recycled](Self::recycle) one still has its old
     /// header.
     #[inline(always)]

@@ -10,6 +10,7 @@ pub mod extension;
 mod failure;
 mod field;
 mod id;
+pub mod internal;
 mod message;
 mod outbound;
 pub mod primitive;

@@ -428,6 +428,7 @@ macro_rules! type_codes {
             pub fn header(&self) -> Header {
                 match self {
                     Self::Message(message) => message.header,
+                    Self::Internal(internal) => internal.header,
                     $(Self::$command(command) => command.header,)*
                     _ => Header::default(),
                 }
@@ -436,6 +437,7 @@ macro_rules! type_codes {
             pub fn header_mut(&mut self) -> Option<&mut Header> {
                 match self {
                     Self::Message(message) => Some(&mut message.header),
+                    Self::Internal(internal) => Some(&mut internal.header),
                     $(Self::$command(command) => Some(&mut command.header),)*
                     _ => None,
                 }
@@ -448,6 +450,7 @@ macro_rules! type_codes {
         pub enum Command {
             Message(Box<Message>),
             Id(ObjectId),
+            Internal(Box<super::internal::Internal>),
             $($name($name),)*
         }
 
@@ -469,6 +472,7 @@ macro_rules! type_codes {
                 match self {
                     Self::Message(message) => message.code(),
                     Self::Id(id) => id.code(),
+                    Self::Internal(_) => 0,
                     $(Self::$name(_) => $code,)*
                 }
             }
@@ -486,6 +490,7 @@ macro_rules! type_codes {
                 match self {
                     Self::Message(message) => message.write_fields(sink),
                     Self::Id(id) => id.write_fields(sink),
+                    Self::Internal(_) => {}
                     $(Self::$name(structure) => structure.write(sink),)*
                 }
             }

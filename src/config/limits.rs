@@ -19,6 +19,8 @@ pub struct Limits {
     pub transactions_per_connection: usize,
     pub prepared_transactions: usize,
     pub durable_subscriptions: usize,
+    pub stored_sessions: usize,
+    pub retained_messages: usize,
     pub groups_per_queue: usize,
     pub scheduled_jobs: usize,
 }
@@ -28,14 +30,16 @@ impl Default for Limits {
         Self {
             memory: 64 << 20,
             disk: 100 << 30,
-            destinations: 100_000,
+            destinations: 250_000,
             wildcard_matches: 10_000_000,
             sessions_per_connection: 10_000,
             producers_per_connection: 100_000,
             consumers_per_connection: 100_000,
             transactions_per_connection: 10_000,
             prepared_transactions: 100_000,
-            durable_subscriptions: 100_000,
+            durable_subscriptions: 250_000,
+            stored_sessions: 250_000,
+            retained_messages: 200_000,
             groups_per_queue: 1_000_000,
             scheduled_jobs: 10_000_000,
         }
@@ -68,6 +72,8 @@ pub(super) const KEYS: &[Key<Limits>] = &[
     Key("transactions_per_connection", |l, v| count(v).map(|v| l.transactions_per_connection = v)),
     Key("prepared_transactions", |l, v| count(v).map(|v| l.prepared_transactions = v)),
     Key("durable_subscriptions", |l, v| count(v).map(|v| l.durable_subscriptions = v)),
+    Key("stored_sessions", |l, v| count(v).map(|v| l.stored_sessions = v)),
+    Key("retained_messages", |l, v| count(v).map(|v| l.retained_messages = v)),
     Key("groups_per_queue", |l, v| count(v).map(|v| l.groups_per_queue = v)),
     Key("scheduled_jobs", |l, v| count(v).map(|v| l.scheduled_jobs = v)),
 ];

@@ -16,8 +16,39 @@ const STATUS_MONITOR_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum Protocol {
     OpenWire,
     Stomp,
-    /// STOMP over WebSocket.
+    Mqtt,
+    /// Any protocol but OpenWire, over WebSocket.
     WebSocket,
+}
+
+/// What one connection speaks.
+#[allow(clippy::enum_variant_names, reason = "OpenWire is a name")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wire {
+    OpenWire,
+    Stomp,
+    Mqtt,
+}
+
+impl Wire {
+    fn is_built(self) -> bool {
+        self != Self::Mqtt || cfg!(feature = "mqtt")
+    }
+}
+
+impl fmt::Display for Wire {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["OpenWire", "STOMP", "MQTT"][*self as usize])
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MqttOptions {
+    pub default_keep_alive: Option<Duration>,
+    pub max_keep_alive: Option<Duration>,
+    pub prefetch: Option<u16>,
+    pub publish_dollar_topics: bool,
+    pub uses_virtual_topics: bool,
 }
 
 /// Whether a TLS client must show a certificate.
@@ -62,6 +93,7 @@ pub struct ListenerUri {
     /// Stands in for the `heart-beat` header of a STOMP client that sends none.
     pub default_heart_beat: (Duration, Duration),
     pub max_data_length: usize,
+    pub mqtt: MqttOptions,
     pub client_auth: ClientAuth,
     pub tls12: bool,
     pub tls13: bool,
@@ -76,7 +108,7 @@ pub struct ListenerUri {
 }
 
 /// Each scheme with its protocol, and whether it has TLS.
-pub(super) const SCHEMES: [(&str, Protocol, bool); 10] = [
+pub(super) const SCHEMES: [(&str, Protocol, bool); 14] = [
     ("tcp", Protocol::OpenWire, false),
     ("nio", Protocol::OpenWire, false),
     ("ssl", Protocol::OpenWire, true),
@@ -85,6 +117,10 @@ pub(super) const SCHEMES: [(&str, Protocol, bool); 10] = [
     ("stomp+nio", Protocol::Stomp, false),
     ("stomp+ssl", Protocol::Stomp, true),
     ("stomp+nio+ssl", Protocol::Stomp, true),
+    ("mqtt", Protocol::Mqtt, false),
+    ("mqtt+nio", Protocol::Mqtt, false),
+    ("mqtt+ssl", Protocol::Mqtt, true),
+    ("mqtt+nio+ssl", Protocol::Mqtt, true),
     ("ws", Protocol::WebSocket, false),
     ("wss", Protocol::WebSocket, true),
 ];
@@ -125,6 +161,12 @@ pub(super) const OPTIONS: Options<ListenerUri> = Options {
         Key("hbGracePeriodMultiplier", |l, v| multiplier(v).map(|v| l.hb_grace_period_multiplier = v)),
         Key("defaultHeartBeat", |l, v| heart_beat(v).map(|v| l.default_heart_beat = v)),
         Key("wireFormat.maxDataLength maxDataLength", |l, v| buffer_size(v).map(|v| l.max_data_length = v)),
+        Key("defaultKeepAlive", |l, v| timeout(v).map(|v| l.mqtt.default_keep_alive = v)),
+        Key("maxKeepAlive", |l, v| timeout(v).map(|v| l.mqtt.max_keep_alive = v)),
+        Key("activeMQSubscriptionPrefetch",
+            |l, v| within(v, -1..=i32::MAX).map(|v| l.mqtt.prefetch = (v > 0).then_some(v.min(32_767) as u16))),
+        Key("publishDollarTopics", |l, v| switch(v).map(|v| l.mqtt.publish_dollar_topics = v)),
+        Key("subscriptionStrategy", |l, v| is_virtual_strategy(v).map(|v| l.mqtt.uses_virtual_topics = v)),
         Key("needClientAuth", |l, v| l.ask_for_certificate(v, ClientAuth::Needed)),
         Key("wantClientAuth", |l, v| l.ask_for_certificate(v, ClientAuth::Wanted)),
         Key("enabledProtocols", ListenerUri::enable_protocols),
@@ -187,6 +229,7 @@ impl ListenerUri {
             hb_grace_period_multiplier: 1.5,
             default_heart_beat: Default::default(),
             max_data_length: 100 << 20,
+            mqtt: MqttOptions::default(),
             client_auth: ClientAuth::None,
             tls12: true,
             tls13: true,
@@ -196,6 +239,18 @@ impl ListenerUri {
             #[cfg(feature = "network")]
             cluster: Default::default(),
             warnings: Vec::new(),
+        }
+    }
+
+    /// Returns the protocols that the listener's connections may speak.
+    pub fn wires(&self) -> Vec<Wire> {
+        match self.protocol {
+            Protocol::OpenWire => vec![Wire::OpenWire],
+            Protocol::Stomp => vec![Wire::Stomp],
+            Protocol::Mqtt => vec![Wire::Mqtt],
+            Protocol::WebSocket => {
+                [Wire::Stomp, Wire::Mqtt].into_iter().filter(|wire| wire.is_built()).collect()
+            }
         }
     }
 
@@ -209,9 +264,9 @@ impl ListenerUri {
         let Some(scheme) = SCHEMES.into_iter().find(|scheme| scheme.0 == uri.scheme) else {
             return Err(match uri.scheme.split('+').next().unwrap_or_default() {
                 "" => "expected a scheme, as in tcp://127.0.0.1:61616".into(),
-                "amqp" | "mqtt" | "auto" | "vm" | "udp" | "http" | "https" => {
+                "amqp" | "auto" | "vm" | "udp" | "http" | "https" => {
                     format!(
-                        "wireloop has no {} listener; it has tcp, ssl, stomp, stomp+ssl, ws and wss",
+                        "wireloop has no {} listener; it has tcp, ssl, stomp, stomp+ssl, mqtt, mqtt+ssl, ws and wss",
                         uri.scheme
                     )
                 }
@@ -281,6 +336,12 @@ impl fmt::Display for ListenerUri {
 
 pub(super) fn socket_buffer_size(text: &str) -> Result<Option<usize>, String> {
     Ok(bound(text, value::size)?.map(|size| size.min(i32::MAX as u64) as usize))
+}
+
+fn is_virtual_strategy(text: &str) -> Result<bool, String> {
+    const NAMES: [&str; 2] = ["mqtt-default-subscriptions", "mqtt-virtual-topic-subscriptions"];
+    let index = NAMES.iter().position(|name| name.eq_ignore_ascii_case(text.trim()));
+    index.map(|index| index == 1).ok_or_else(|| format!("expected {}", NAMES.join(" or ")))
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

@@ -54,7 +54,7 @@ pub use discovery::Discovery;
 pub use error::SettingsError;
 pub use hooks::{Hook, Hooks, ReceiveFilter, Verdict};
 pub use limits::Limits;
-pub use listener::{ClientAuth, ListenerUri, Protocol};
+pub use listener::{ClientAuth, ListenerUri, Protocol, Wire};
 pub use options::{Mirrors, Options, TimeStamping};
 pub use password::Password;
 pub use policies::Policies;

@@ -66,7 +66,7 @@ impl Settings {
         let Self { limits, options, policies, .. } = self;
         let limits = fields!(limits; memory disk destinations wildcard_matches sessions_per_connection
             producers_per_connection consumers_per_connection transactions_per_connection prepared_transactions
-            durable_subscriptions groups_per_queue scheduled_jobs);
+            durable_subscriptions stored_sessions retained_messages groups_per_queue scheduled_jobs);
         let composites = self.composites.iter().map(|it| {
             let targets =
                 it.forward_to.iter().map(|it| json!({ "to": it.to.show(), "selector": it.selector_text }));

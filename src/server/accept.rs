@@ -11,9 +11,10 @@ use super::Server;
 use super::clock::{Tick, Timer};
 use super::connection::Connection;
 use super::peers::{PEERS_MAX, Peer, peer_token};
-use super::protocol::{OpenWire, Protocol, Stomp};
+use super::protocol::Protocol;
 use super::service::Service;
 use super::transport::Transport;
+use crate::config::Wire;
 
 const ACCEPTS_PER_TURN_MAX: usize = 128;
 /// Freeing a descriptor raises no event, so a listener that ran out of them tries again after this long.
@@ -110,11 +111,12 @@ impl Server {
         let cx = &mut self.peers.cx;
         let listener = &cx.listeners[number];
         let protocol = match &listener.service {
-            Service::OpenWire(settings) => {
-                transport.output = cx.output.lend();
-                Protocol::OpenWire(OpenWire::new(settings, &mut transport))
+            Service::Messaging(service) => {
+                if service.wires == [Wire::OpenWire] {
+                    transport.output = cx.output.lend();
+                }
+                Protocol::open(service, || self.ids.connection(), &mut transport)
             }
-            Service::Stomp(options) => Protocol::Stomp(Stomp::new(self.ids.connection(), options)),
             #[cfg(feature = "admin")]
             Service::Admin => {
                 self.core.admin.iter_mut().for_each(|admin| admin.open(id, peer_address, cx.clock.wall()));

@@ -20,7 +20,7 @@ impl Core {
     #[inline]
     pub fn accepts_input(&self, peer: PeerId, protocol: &Protocol) -> bool {
         match protocol {
-            Protocol::OpenWire(_) | Protocol::Stomp(_) => {
+            Protocol::OpenWire(_) | Protocol::Translated(_) | Protocol::Undecided(_) => {
                 self.broker.as_ref().is_some_and(|broker| broker.accepts_input(peer))
             }
             #[cfg(feature = "admin")]

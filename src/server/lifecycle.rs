@@ -241,6 +241,11 @@ pub fn check_settings(settings: &Settings) -> Result<(), ServerError> {
     let features = [
         ("admin", cfg!(feature = "admin"), settings.admin.is_some()),
         ("tls", cfg!(feature = "tls"), uses_tls),
+        (
+            "mqtt",
+            cfg!(feature = "mqtt"),
+            settings.listen.iter().any(|uri| uri.wires() == [crate::config::Wire::Mqtt]),
+        ),
         ("websocket", cfg!(feature = "websocket"), uses_websocket),
     ];
     match features.into_iter().find(|(_, is_built, is_used)| *is_used && !is_built) {

@@ -3,23 +3,41 @@
 use std::time::Duration;
 
 use super::clock::ticks;
-use crate::config::{self, ListenerUri};
+use crate::config::{ListenerUri, Wire};
 use crate::openwire::{Format, Offer};
 use crate::stomp;
 
-/// The protocol that a listener serves, with its options.
 pub enum Service {
-    OpenWire(HandshakeSettings),
-    Stomp(stomp::Options),
+    Messaging(Box<Messaging>),
     #[cfg(feature = "admin")]
     Admin,
 }
 
+/// The protocols that a listener serves, and the options of each.
+pub struct Messaging {
+    pub wires: Vec<Wire>,
+    pub openwire: HandshakeSettings,
+    pub stomp: stomp::Options,
+    #[cfg(feature = "mqtt")]
+    pub mqtt: crate::mqtt::Options,
+}
+
 impl Service {
     pub fn of(uri: &ListenerUri) -> Self {
-        match uri.protocol {
-            config::Protocol::OpenWire => Self::OpenWire(HandshakeSettings::of(uri)),
-            config::Protocol::Stomp | config::Protocol::WebSocket => Self::Stomp(stomp_options(uri)),
+        Self::Messaging(Box::new(Messaging {
+            wires: uri.wires(),
+            openwire: HandshakeSettings::of(uri),
+            stomp: stomp_options(uri),
+            #[cfg(feature = "mqtt")]
+            mqtt: mqtt_options(uri),
+        }))
+    }
+
+    pub fn messaging(&mut self) -> Option<&mut Messaging> {
+        match self {
+            Self::Messaging(messaging) => Some(messaging),
+            #[cfg(feature = "admin")]
+            Self::Admin => None,
         }
     }
 }
@@ -64,5 +82,18 @@ fn stomp_options(uri: &ListenerUri) -> stomp::Options {
         body_len_max: uri.max_data_length,
         grace_multiplier: uri.hb_grace_period_multiplier,
         default_heart_beat: (ticks(uri.default_heart_beat.0), ticks(uri.default_heart_beat.1)),
+    }
+}
+
+#[cfg(feature = "mqtt")]
+fn mqtt_options(ListenerUri { mqtt, max_frame_size, .. }: &ListenerUri) -> crate::mqtt::Options {
+    let seconds = |time: Duration| u16::try_from(time.as_millis().div_ceil(1000)).unwrap_or(u16::MAX);
+    crate::mqtt::Options {
+        packet_len_max: *max_frame_size,
+        default_keep_alive: mqtt.default_keep_alive.map_or(0, seconds),
+        keep_alive_max: mqtt.max_keep_alive.map(seconds),
+        in_flight_max: mqtt.prefetch.unwrap_or(crate::mqtt::Options::default().in_flight_max),
+        publishes_dollar_topics: mqtt.publish_dollar_topics,
+        uses_virtual_topics: mqtt.uses_virtual_topics,
     }
 }

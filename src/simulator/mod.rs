@@ -9,6 +9,8 @@
 
 mod client;
 mod consumer;
+#[cfg(feature = "mqtt")]
+mod devices;
 mod ledger;
 mod limits;
 mod names;
@@ -44,6 +46,12 @@ fn the_promises_hold_whatever_fails() {
 #[test]
 fn two_brokers_on_a_database_act_as_one_through_lost_answers_pauses_and_partitions() {
     crate::store::for_seeds(100, |seed| world::World::on_database(seed).run_pair());
+}
+
+#[cfg(feature = "mqtt")]
+#[test]
+fn mqtt_delivers_exactly_once_at_qos_2_and_at_least_once_at_qos_1_whatever_fails() {
+    crate::store::for_seeds(60, devices::run);
 }
 
 /// These seeds reach states that are too rare for the usual run.

@@ -9,20 +9,12 @@ use super::parser::Frame;
 use super::writer::FrameWriter;
 use super::{Options, Version};
 use crate::command::Outbound;
+use crate::session::HeartBeats;
 
 /// Some clients look here for ActiveMQ's name before they use its extensions.
 const SERVER: &str = concat!("ActiveMQ/5.17.2 (wireloop/", env!("CARGO_PKG_VERSION"), ")");
 const INTERVAL_MIN_MS: u64 = 100;
 const INTERVAL_MAX_MS: u64 = i32::MAX as u64;
-
-/// The heart-beat timers that the caller must run. The intervals include their margins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct HeartBeats {
-    /// The caller writes a heart-beat when it has written nothing for this long.
-    pub write_every: Option<Duration>,
-    /// The caller closes the connection when it has read nothing for this long.
-    pub silence_max: Option<Duration>,
-}
 
 pub struct Handshake {
     pub version: Version,

@@ -5,9 +5,10 @@ use std::mem;
 use super::destinations::Destinations;
 use super::error::Refusal;
 use super::parser::{Frame, is_true, parse_number};
-use super::{body, transform};
+use super::transform;
 use crate::command::primitive::{self, Primitive};
 use crate::command::{BodyKind, Destination, DestinationKind, Message, Millis, Text};
+use crate::session::body;
 
 const DEFAULT_PRIORITY: i8 = 4;
 

@@ -1,8 +1,5 @@
 //! Translates STOMP 1.0 to 1.2, in ActiveMQ's dialect, to and from the broker's commands.
-//!
-//! A [`Session`] is one connection. It touches no socket and reads no clock.
 
-mod body;
 mod consumer;
 mod destinations;
 mod error;
@@ -18,8 +15,7 @@ mod tests;
 mod transform;
 mod writer;
 
-pub use error::Fatal;
-pub use session::Session;
+pub use session::Stomp;
 #[cfg(feature = "cli")]
 pub use writer::FrameWriter;
 

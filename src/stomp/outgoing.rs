@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use super::destinations::Destinations;
+use super::transform;
 use super::writer::FrameWriter;
-use super::{body, transform};
 use crate::command::primitive::Primitive;
 use crate::command::{BodyKind, Delivery, Message, Text};
+use crate::session::body;
 
 /// A message property with one of these names replaces the header, as in ActiveMQ.
 const REPLACEABLE: [&str; 11] = [

@@ -8,11 +8,11 @@ use super::error::Refusal;
 use super::handshake::Handshake;
 use super::incoming::to_message;
 use super::parser::{Frame, Verb};
-use super::session::{Purpose, SESSION, Session};
+use super::session::{Purpose, Stomp};
 use super::subscriptions::{AckId, AckMode, Subscription, Unacked};
 use crate::command::{
-    Cacheable, ConnectionInfo, DestinationInfo, FlushCommand, MessageAck, MessageId, Millis, ProducerInfo,
-    RemoveInfo, RemoveSubscriptionInfo, Text, TransactionId, TransactionInfo,
+    DestinationInfo, FlushCommand, MessageAck, Millis, RemoveSubscriptionInfo, Text, TransactionId,
+    TransactionInfo,
 };
 
 pub struct Transaction {
@@ -25,7 +25,7 @@ pub struct Transaction {
     nacked: Vec<Unacked>,
 }
 
-impl Session {
+impl Stomp {
     pub(super) fn translate(&mut self, frame: &mut Frame, now: Millis) -> Result<(), Refusal> {
         match (frame.verb, self.handshake.is_some()) {
             (Verb::Connect, false) => self.connect(frame),
@@ -48,14 +48,9 @@ impl Session {
 
     /// Starts the login. Later frames do not wait for it: if it fails, the broker refuses their commands.
     fn connect(&mut self, frame: &Frame) -> Result<(), Refusal> {
-        let handshake = Handshake::read(frame, &self.connection.name().to_str(), &self.options)?;
-        let login = ConnectionInfo {
-            connection_id: Some(self.connection.clone()),
-            client_id: Some(handshake.client_id.as_str().into()),
-            user_name: frame.get("login").map(Text::from),
-            password: frame.get("passcode").map(Text::from),
-            ..ConnectionInfo::default()
-        };
+        let handshake = Handshake::read(frame, &self.adapter.connection().name().to_str(), &self.options)?;
+        let [user, password] = ["login", "passcode"].map(|name| frame.get(name).map(Text::from));
+        let login = self.adapter.login(handshake.client_id.as_str().into(), user, password);
         self.parser.version = Some(handshake.version);
         self.handshake = Some(handshake);
         self.request(login, Purpose::Connect, frame.get("receipt"));
@@ -72,13 +67,7 @@ impl Session {
     fn publish(&mut self, frame: &mut Frame, now: Millis) -> Result<(), Refusal> {
         let transaction_id = self.transaction_of(frame)?;
         let mut message = to_message(frame, &mut self.destinations, now)?;
-        if self.counters.message == 0 {
-            let producer_id = Some(self.producer.clone());
-            self.commands.push_back(ProducerInfo { producer_id, ..ProducerInfo::default() }.into());
-        }
-        self.counters.message += 1;
-        message.message_id = Some(MessageId::new(&self.producer, self.counters.message));
-        message.producer_id = Some(self.producer.clone());
+        self.adapter.identify(&mut message);
         message.transaction_id = transaction_id;
         self.announce_temporary_destinations();
         self.request(message, Purpose::Receipt, frame.get("receipt"));
@@ -86,11 +75,9 @@ impl Session {
     }
 
     fn announce_temporary_destinations(&mut self) {
-        self.commands.extend(self.destinations.unannounced.drain(..).map(|destination| {
-            let (connection_id, destination) = (Some(self.connection.clone()), Some(destination));
-            let operation_type = DestinationInfo::ADD;
-            DestinationInfo { connection_id, destination, operation_type, ..Default::default() }.into()
-        }));
+        for destination in self.destinations.unannounced.drain(..) {
+            self.adapter.tell(self.adapter.destination_change(destination, DestinationInfo::ADD));
+        }
     }
 
     /// Returns the `id` header, which is optional only in STOMP 1.0.
@@ -110,8 +97,7 @@ impl Session {
             Some("client-individual") => AckMode::Individual,
             _ => AckMode::Auto,
         };
-        self.counters.consumer += 1;
-        let consumer = self.connection.consumer(SESSION, self.counters.consumer);
+        let consumer = self.adapter.new_consumer();
         info.consumer_id = Some(consumer.clone());
         let subscription = Subscription {
             id: id.map(Box::from),
@@ -128,7 +114,7 @@ impl Session {
         // Clients expect the receipt before the first message, so the prefetch stays 0 until then.
         let receipt = frame.get("receipt");
         let withheld = receipt.map(|_| std::mem::take(&mut info.prefetch_size));
-        self.request(info, Purpose::Subscribe(self.counters.consumer, withheld), receipt);
+        self.request(info, Purpose::Subscribe(self.adapter.last_consumer(), withheld), receipt);
         Ok(())
     }
 
@@ -139,7 +125,7 @@ impl Session {
         };
         if let Some(name) = frame.get("activemq.subscriptionName") {
             let removal = RemoveSubscriptionInfo {
-                connection_id: Some(self.connection.clone()),
+                connection_id: Some(self.adapter.connection().clone()),
                 client_id: self.handshake.as_ref().map(|handshake| handshake.client_id.as_str().into()),
                 subscription_name: Some(name.into()),
                 ..RemoveSubscriptionInfo::default()
@@ -149,11 +135,7 @@ impl Session {
         }
         let subscription = consumer.and_then(|consumer| self.forget_subscription(consumer));
         let subscription = subscription.ok_or_else(|| Refusal::new("no subscription matches"))?;
-        let removal = RemoveInfo {
-            object_id: Some(subscription.consumer.to_object()),
-            last_delivered_sequence_id: RemoveInfo::UNKNOWN_DELIVERED,
-            ..RemoveInfo::default()
-        };
+        let removal = self.adapter.removal(&subscription.consumer);
         self.request(removal, Purpose::Receipt, frame.get("receipt"));
         if subscription.mode == AckMode::Auto {
             self.postpone_last_command();
@@ -180,7 +162,7 @@ impl Session {
         let found = ack_id.and_then(|ack_id| Some((ack_id, self.subscriptions.owner(ack_id)?)));
         let is_late = || match self.version() {
             Version::V1_2 => {
-                ack_id.is_some_and(|id| self.subscriptions.has_ended(id, self.counters.consumer))
+                ack_id.is_some_and(|id| self.subscriptions.has_ended(id, self.adapter.last_consumer()))
             }
             _ => self.subscriptions.has_returned(name) || self.repeats_ack(frame, name),
         };
@@ -237,7 +219,7 @@ impl Session {
     }
 
     fn dead_letter(&mut self, nacked: &[Unacked]) {
-        self.commands.extend(nacked.iter().map(|unacked| unacked.delivered.ack(MessageAck::POISON).into()));
+        nacked.iter().for_each(|unacked| self.adapter.tell(unacked.delivered.ack(MessageAck::POISON)));
     }
 
     /// Schedules the frame's receipt for when the broker has handled all earlier commands.
@@ -258,9 +240,12 @@ impl Session {
         if self.transactions.contains_key(name) {
             return Err(Refusal::new(format!("the transaction '{name}' has begun already")));
         }
-        self.counters.transaction += 1;
-        let id = TransactionId::local(&self.connection, self.counters.transaction);
-        self.request(self.step(&id, TransactionInfo::BEGIN), Purpose::Receipt, frame.get("receipt"));
+        let id = self.adapter.new_transaction();
+        self.request(
+            self.adapter.transaction_step(&id, TransactionInfo::BEGIN),
+            Purpose::Receipt,
+            frame.get("receipt"),
+        );
         self.charge(name.len());
         let (acked, acked_ids, nacked) = Default::default();
         self.transactions.insert(name.into(), Transaction { id, acked, acked_ids, nacked });
@@ -280,13 +265,8 @@ impl Session {
             acked.into_iter().chain(nacked).for_each(|unacked| self.subscriptions.restore(unacked));
             TransactionInfo::ROLLBACK
         };
-        self.request(self.step(&id, step), Purpose::Receipt, frame.get("receipt"));
+        self.request(self.adapter.transaction_step(&id, step), Purpose::Receipt, frame.get("receipt"));
         Ok(())
-    }
-
-    fn step(&self, id: &TransactionId, step: u8) -> TransactionInfo {
-        let (connection_id, transaction_id) = (Some(self.connection.clone()), Some(id.clone()));
-        TransactionInfo { connection_id, transaction_id, step, ..TransactionInfo::default() }
     }
 }
 

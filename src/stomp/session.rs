@@ -5,35 +5,29 @@ use std::collections::{HashMap, VecDeque};
 use bytes::Bytes;
 
 use super::destinations::Destinations;
-use super::error::{Fatal, Refusal};
-use super::handshake::{Handshake, HeartBeats};
+use super::error::Refusal;
+use super::handshake::Handshake;
 use super::outgoing::{Payload, finish_message};
 use super::parser::Parser;
 use super::requests::Transaction;
-use super::subscriptions::{AckMode, Delivered, Subscriptions};
+use super::subscriptions::{AckMode, Subscriptions};
 use super::writer::FrameWriter;
 use super::{Options, Version};
 use crate::command::{
-    Command, ConnectionId, ConsumerControl, Delivery, Failure, FlushCommand, Header, MessageAck, Millis,
-    Outbound, ProducerId, ShutdownInfo, Throwable,
+    Command, ConnectionId, ConsumerControl, Delivery, Failure, FlushCommand, MessageAck, Millis, Outbound,
+    ShutdownInfo,
 };
+use crate::session::{Adapter, Delivered, Dismissal, Fatal, HeartBeats, Session};
 
-/// The id of the session that the broker creates implicitly for every connection.
-pub(super) const SESSION: i64 = -1;
 /// The memory limit for a connection's subscriptions, open transactions and pending requests together.
 const TABLES_LEN_MAX: usize = 32 << 20;
 /// The bytes charged against [`TABLES_LEN_MAX`] for each entry, in addition to its text.
 const ENTRY_LEN: usize = 256;
-const IDLE_QUEUE_CAPACITY: usize = 64;
 
 /// Translates between one STOMP client and the broker.
-///
-/// Each call appends at most one frame to the output, and any call may leave commands for
-/// [`Self::poll_command`].
-pub struct Session {
+pub struct Stomp {
     pub(super) options: Options,
-    pub(super) connection: ConnectionId,
-    pub(super) producer: ProducerId,
+    pub(super) adapter: Adapter<PendingRequest>,
     pub(super) parser: Parser,
     pub(super) handshake: Option<Handshake>,
     heart_beats: HeartBeats,
@@ -42,9 +36,6 @@ pub struct Session {
     pub(super) destinations: Destinations,
     pub(super) subscriptions: Subscriptions,
     pub(super) transactions: HashMap<Box<str>, Transaction>,
-    pub(super) counters: Counters,
-    pub(super) commands: VecDeque<Command>,
-    pending_requests: HashMap<i32, PendingRequest>,
     tables_len: usize,
     /// The total length of all `MESSAGE` frames so far.
     delivered_len: u64,
@@ -53,14 +44,6 @@ pub struct Session {
     /// An unsubscribe or disconnect that waits until `unwritten` has been written up to the given offset.
     /// If it went first, the broker would redeliver those messages.
     postponed: Option<(u64, Command)>,
-}
-
-#[derive(Default)]
-pub(super) struct Counters {
-    command: i32,
-    pub consumer: i64,
-    pub message: i64,
-    pub transaction: i64,
 }
 
 /// What the session does with the response to a command, in addition to sending a receipt.
@@ -76,7 +59,7 @@ pub(super) enum Purpose {
     Refuse(Refusal),
 }
 
-struct PendingRequest {
+pub(super) struct PendingRequest {
     purpose: Purpose,
     receipt: Option<Box<str>>,
 }
@@ -88,14 +71,10 @@ impl PendingRequest {
     }
 }
 
-impl Session {
-    pub const HEART_BEAT: &[u8] = b"\n";
-
-    /// Creates a session. Message ids derive from `connection`, so that id must never have been used before.
+impl Stomp {
     pub fn new(connection: ConnectionId, options: &Options) -> Self {
         Self {
             options: options.clone(),
-            producer: connection.producer(SESSION, 1),
             parser: Parser::new(options),
             handshake: None,
             heart_beats: HeartBeats::default(),
@@ -103,143 +82,12 @@ impl Session {
             destinations: Destinations::new(connection.clone()),
             subscriptions: Subscriptions::default(),
             transactions: HashMap::new(),
-            counters: Counters::default(),
-            commands: VecDeque::new(),
-            pending_requests: HashMap::new(),
             tables_len: 0,
             delivered_len: 0,
             unwritten: VecDeque::new(),
             postponed: None,
-            connection,
+            adapter: Adapter::new(connection),
         }
-    }
-
-    /// Consumes at most one frame, and returns the number of bytes consumed. A partial frame is buffered.
-    pub fn feed(&mut self, input: &[u8], now: Millis, out: &mut Outbound) -> Result<usize, Fatal> {
-        if self.is_closing {
-            return Ok(input.len());
-        }
-        let mut rest = input;
-        match self.parser.parse(&mut rest) {
-            Ok(None) => {}
-            Ok(Some(mut frame)) => {
-                // Commands keep the order of their frames, at the price of a redelivery.
-                self.commands.extend(self.postponed.take().map(|(_, removal)| removal));
-                if let Err(refusal) = self.check_tables().and_then(|()| self.translate(&mut frame, now)) {
-                    self.refuse(refusal, frame.get("receipt"), out)?;
-                }
-            }
-            Err(refusal) => {
-                let receipt = self.parser.receipt().map(String::from);
-                self.refuse(refusal, receipt.as_deref(), out)?;
-            }
-        }
-        Ok(if self.is_closing { input.len() } else { input.len() - rest.len() })
-    }
-
-    /// Returns the memory that a partial frame occupies.
-    pub fn buffered(&self) -> usize {
-        self.parser.buffered()
-    }
-
-    /// Returns the next command for the broker.
-    pub fn poll_command(&mut self) -> Option<Command> {
-        if self.commands.is_empty() {
-            self.commands.shrink_to(IDLE_QUEUE_CAPACITY);
-        }
-        self.commands.pop_front()
-    }
-
-    pub fn has_commands(&self) -> bool {
-        !self.commands.is_empty()
-    }
-
-    /// Handles a command from the broker.
-    pub fn send(&mut self, command: Command, out: &mut Outbound) -> Result<(), Fatal> {
-        let reason = |exception: Option<Box<Throwable>>| {
-            Failure::from_throwable(&exception.unwrap_or_default()).message
-        };
-        match command {
-            Command::Response(response) => return self.answer(response.correlation_id, Ok(()), out),
-            Command::ExceptionResponse(response) => {
-                return self.answer(response.correlation_id, Err(reason(response.exception)), out);
-            }
-            Command::ConnectionError(error) => self.write_error(&reason(error.exception), None, out),
-            Command::MessageDispatch(dispatch) => match (&dispatch.consumer_id, &dispatch.message) {
-                (Some(consumer), Some(message)) => {
-                    let (redeliveries, departure) = (dispatch.redelivery_counter, message.broker_out_time);
-                    self.deliver(
-                        Delivery { consumer, message, redeliveries, departure, shared_as: None },
-                        out,
-                    );
-                }
-                (Some(consumer), None) if self.pending_requests.is_empty() => {
-                    self.end_browse(consumer.value(), out)
-                }
-                (Some(consumer), None) => {
-                    self.request(FlushCommand::default(), Purpose::EndBrowse(consumer.value()), None)
-                }
-                (None, _) => {}
-            },
-            // A STOMP server cannot end a single subscription, so the client would wait for ever.
-            Command::ConsumerControl(ConsumerControl {
-                close: true, consumer_id: Some(consumer), ..
-            }) if self.subscriptions.get(consumer.value()).is_some() => {
-                return self.fail(Refusal::fatal("the broker has closed a subscription"), None, out);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Writes a `MESSAGE`, unless its subscription is ending and the broker will redeliver the message.
-    pub fn deliver(&mut self, delivery: Delivery<'_>, out: &mut Outbound) {
-        let subscription = self.subscriptions.get(delivery.consumer.value());
-        let Some(subscription) = subscription.filter(|_| !self.is_closing) else { return };
-        let (message, version, len_before) = (delivery.message, self.version(), out.len());
-        let transformation = subscription.transformation.clone();
-        let payload = Payload::of(message, transformation.as_deref(), self.options.body_len_max);
-        let delivered = Delivered {
-            consumer: delivery.consumer.clone(),
-            destination: message.destination.clone(),
-            id: message.message_id.clone().unwrap_or_default(),
-        };
-        let message_id = delivered.id.to_string();
-
-        let mut frame = FrameWriter::new("MESSAGE", version, out);
-        frame.optional("subscription", subscription.id.as_deref());
-        frame.header("message-id", &message_id);
-        let automatic = if subscription.mode == AckMode::Auto {
-            Some(delivered)
-        } else {
-            let ack_id = self.subscriptions.await_ack(delivered, &message_id);
-            frame.optional("ack", (version == Version::V1_2).then(|| ack_id.to_header()));
-            None
-        };
-        finish_message(frame, delivery, &payload, &self.destinations);
-        self.delivered_len += (out.len() - len_before) as u64;
-        self.unwritten.extend(automatic.map(|delivered| (self.delivered_len, delivered)));
-    }
-
-    /// Records that all output but the last `unwritten` bytes has reached the socket. Only then is a
-    /// message under `ack:auto` acknowledged. Overstating `unwritten` is safe.
-    pub fn written(&mut self, unwritten: usize) {
-        let written = self.delivered_len.saturating_sub(unwritten as u64);
-        while let Some((_, delivered)) = self.unwritten.pop_front_if(|(end, _)| *end <= written) {
-            self.commands.push_back(delivered.ack(MessageAck::INDIVIDUAL).into());
-        }
-        self.commands.extend(self.postponed.take_if(|(end, _)| *end <= written).map(|(_, removal)| removal));
-    }
-
-    /// Returns the heart-beat timers, which are off until `CONNECTED` has been written.
-    pub fn heart_beats(&self) -> HeartBeats {
-        self.heart_beats
-    }
-
-    /// Writes an `ERROR` frame before the caller closes the connection.
-    pub fn dismiss(&mut self, reason: &str, out: &mut Outbound) {
-        self.is_closing = true;
-        self.write_error(reason, None, out);
     }
 
     pub(super) fn version(&self) -> Version {
@@ -248,24 +96,24 @@ impl Session {
 
     /// Queues a command, and asks for a response if the receipt or the purpose needs one.
     pub(super) fn request(&mut self, command: impl Into<Command>, purpose: Purpose, receipt: Option<&str>) {
-        let mut command = command.into();
-        if receipt.is_some() || !matches!(purpose, Purpose::Receipt) {
-            let command_id = self.counters.command;
-            self.counters.command = command_id.wrapping_add(1);
-            if let Some(header) = command.header_mut() {
-                *header = Header { command_id, response_required: true };
-            }
-            let request = PendingRequest { purpose, receipt: receipt.map(Box::from) };
-            self.charge(request.text_len());
-            self.pending_requests.insert(command_id, request);
+        if receipt.is_none() && matches!(purpose, Purpose::Receipt) {
+            return self.adapter.tell(command);
         }
-        self.commands.push_back(command);
+        let request = PendingRequest { purpose, receipt: receipt.map(Box::from) };
+        self.charge(request.text_len());
+        self.adapter.ask(command, request);
     }
 
     /// Holds the last command back until the buffered messages under `ack:auto` have been written.
     pub(super) fn postpone_last_command(&mut self) {
         if let Some((end, _)) = self.unwritten.back() {
-            self.postponed = self.commands.pop_back().map(|removal| (*end, removal));
+            self.postponed = self.adapter.withhold_last().map(|removal| (*end, removal));
+        }
+    }
+
+    fn end_postponement(&mut self, written: u64) {
+        if let Some((_, removal)) = self.postponed.take_if(|(end, _)| *end <= written) {
+            self.adapter.tell(removal);
         }
     }
 
@@ -287,11 +135,11 @@ impl Session {
     }
 
     fn refuse(&mut self, refusal: Refusal, receipt: Option<&str>, out: &mut Outbound) -> Result<(), Fatal> {
-        if self.pending_requests.is_empty() {
+        if !self.adapter.awaits_answers() {
             return self.fail(refusal, receipt, out);
         }
         self.is_closing = refusal.is_fatal;
-        self.commands.extend(self.postponed.take().map(|(_, removal)| removal));
+        self.end_postponement(u64::MAX);
         self.request(FlushCommand::default(), Purpose::Refuse(refusal), receipt);
         Ok(())
     }
@@ -304,11 +152,10 @@ impl Session {
 
     fn answer(
         &mut self,
-        command_id: i32,
+        request: PendingRequest,
         outcome: Result<(), String>,
         out: &mut Outbound,
     ) -> Result<(), Fatal> {
-        let Some(request) = self.pending_requests.remove(&command_id) else { return Ok(()) };
         self.refund(request.text_len());
         let receipt = request.receipt.as_deref();
         match (request.purpose, &outcome) {
@@ -324,7 +171,7 @@ impl Session {
             (Purpose::Subscribe(consumer, _), Err(_)) => _ = self.forget_subscription(consumer),
             (Purpose::Subscribe(consumer, Some(prefetch)), Ok(())) => self.open_prefetch(consumer, prefetch),
             (Purpose::EndBrowse(consumer), Ok(())) => self.end_browse(consumer, out),
-            (Purpose::Disconnect, _) => self.commands.push_back(ShutdownInfo::default().into()),
+            (Purpose::Disconnect, _) => self.adapter.tell(ShutdownInfo::default()),
             (Purpose::Subscribe(_, None) | Purpose::EndBrowse(_) | Purpose::Receipt, _) => {}
         }
         match (outcome, receipt) {
@@ -349,7 +196,7 @@ impl Session {
             prefetch,
             ..ConsumerControl::default()
         };
-        self.commands.push_back(control.into());
+        self.adapter.tell(control);
     }
 
     fn end_browse(&self, consumer: i64, out: &mut Outbound) {
@@ -370,5 +217,134 @@ impl Session {
         frame.header("content-type", "text/plain");
         frame.optional("receipt-id", receipt);
         frame.finish(&reason.replace('\0', "\u{FFFD}").into());
+    }
+}
+
+impl Session for Stomp {
+    fn name(&self) -> &'static str {
+        "STOMP"
+    }
+
+    /// A partial frame is buffered.
+    fn feed(&mut self, input: &[u8], now: Millis, out: &mut Outbound) -> Result<usize, Fatal> {
+        if self.is_closing {
+            return Ok(input.len());
+        }
+        let mut rest = input;
+        match self.parser.parse(&mut rest) {
+            Ok(None) => {}
+            Ok(Some(mut frame)) => {
+                // Commands keep the order of their frames, at the price of a redelivery.
+                self.end_postponement(u64::MAX);
+                if let Err(refusal) = self.check_tables().and_then(|()| self.translate(&mut frame, now)) {
+                    self.refuse(refusal, frame.get("receipt"), out)?;
+                }
+            }
+            Err(refusal) => {
+                let receipt = self.parser.receipt().map(String::from);
+                self.refuse(refusal, receipt.as_deref(), out)?;
+            }
+        }
+        Ok(if self.is_closing { input.len() } else { input.len() - rest.len() })
+    }
+
+    fn buffered(&self) -> usize {
+        self.parser.buffered()
+    }
+
+    fn poll_command(&mut self) -> Option<Command> {
+        self.adapter.poll_command()
+    }
+
+    fn has_commands(&self) -> bool {
+        self.adapter.has_commands()
+    }
+
+    fn send(&mut self, command: Command, out: &mut Outbound) -> Result<(), Fatal> {
+        if let Some((request, outcome)) = self.adapter.take_answer(&command) {
+            return self.answer(request, outcome.map_err(|failure| failure.message), out);
+        }
+        match command {
+            Command::ConnectionError(error) => {
+                self.write_error(
+                    &Failure::from_throwable(&error.exception.unwrap_or_default()).message,
+                    None,
+                    out,
+                );
+            }
+            Command::MessageDispatch(dispatch) => match (&dispatch.consumer_id, &dispatch.message) {
+                (Some(consumer), Some(message)) => {
+                    let (redeliveries, departure) = (dispatch.redelivery_counter, message.broker_out_time);
+                    self.deliver(
+                        Delivery { consumer, message, redeliveries, departure, shared_as: None },
+                        out,
+                    );
+                }
+                (Some(consumer), None) if !self.adapter.awaits_answers() => {
+                    self.end_browse(consumer.value(), out)
+                }
+                (Some(consumer), None) => {
+                    self.request(FlushCommand::default(), Purpose::EndBrowse(consumer.value()), None)
+                }
+                (None, _) => {}
+            },
+            // A STOMP server cannot end a single subscription, so the client would wait for ever.
+            Command::ConsumerControl(ConsumerControl {
+                close: true, consumer_id: Some(consumer), ..
+            }) if self.subscriptions.get(consumer.value()).is_some() => {
+                return self.fail(Refusal::fatal("the broker has closed a subscription"), None, out);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Writes a `MESSAGE`, unless its subscription is ending and the broker will redeliver the message.
+    fn deliver(&mut self, delivery: Delivery<'_>, out: &mut Outbound) {
+        let subscription = self.subscriptions.get(delivery.consumer.value());
+        let Some(subscription) = subscription.filter(|_| !self.is_closing) else { return };
+        let (message, version, len_before) = (delivery.message, self.version(), out.len());
+        let transformation = subscription.transformation.clone();
+        let payload = Payload::of(message, transformation.as_deref(), self.options.body_len_max);
+        let delivered = Delivered::of(delivery.consumer, message);
+        let message_id = delivered.id.to_string();
+
+        let mut frame = FrameWriter::new("MESSAGE", version, out);
+        frame.optional("subscription", subscription.id.as_deref());
+        frame.header("message-id", &message_id);
+        let automatic = if subscription.mode == AckMode::Auto {
+            Some(delivered)
+        } else {
+            let ack_id = self.subscriptions.await_ack(delivered, &message_id);
+            frame.optional("ack", (version == Version::V1_2).then(|| ack_id.to_header()));
+            None
+        };
+        finish_message(frame, delivery, &payload, &self.destinations);
+        self.delivered_len += (out.len() - len_before) as u64;
+        self.unwritten.extend(automatic.map(|delivered| (self.delivered_len, delivered)));
+    }
+
+    /// A message under `ack:auto` is acknowledged only once it is written.
+    fn written(&mut self, unwritten: usize) {
+        let written = self.delivered_len.saturating_sub(unwritten as u64);
+        while let Some((_, delivered)) = self.unwritten.pop_front_if(|(end, _)| *end <= written) {
+            self.adapter.tell(delivered.ack(MessageAck::INDIVIDUAL));
+        }
+        self.end_postponement(written);
+    }
+
+    fn heart_beats(&self) -> HeartBeats {
+        self.heart_beats
+    }
+
+    fn dismiss(&mut self, why: Dismissal, reason: &str, out: &mut Outbound) {
+        if matches!(why, Dismissal::Fault | Dismissal::Silence) {
+            self.is_closing = true;
+            self.write_error(reason, None, out);
+        }
+    }
+
+    fn write_heart_beat(&self, out: &mut Outbound) {
+        out.put(b"\n");
     }
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 
-use crate::command::{ConsumerId, Destination, IdMap, MessageAck, MessageId};
+use crate::command::{ConsumerId, Destination, IdMap};
+use crate::session::Delivered;
 
 /// A connection remembers at least this many of the messages that its ended subscriptions gave back, and at least
 /// those of the last one.
@@ -49,28 +50,6 @@ impl AckId {
     pub fn from_header(text: &str) -> Option<Self> {
         let (consumer, serial) = text.trim().split_once('-')?;
         Some(Self(consumer.parse().ok()?, serial.parse().ok()?))
-    }
-}
-
-/// The ids that are needed to acknowledge a delivery.
-pub struct Delivered {
-    pub consumer: ConsumerId,
-    pub destination: Option<Destination>,
-    pub id: MessageId,
-}
-
-impl Delivered {
-    /// Builds an ack for this message alone. A range would have to skip messages that a transaction holds.
-    pub fn ack(&self, ack_type: u8) -> MessageAck {
-        MessageAck {
-            ack_type,
-            consumer_id: Some(self.consumer.clone()),
-            destination: self.destination.clone(),
-            first_message_id: Some(self.id.clone()),
-            last_message_id: Some(self.id.clone()),
-            message_count: 1,
-            ..MessageAck::default()
-        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! The small records that the broker rebuilds itself from.
 
 use super::{Id, SeqSet};
-use crate::command::{Destination, ProducerId, Text, TransactionId};
+use crate::command::internal::SessionEntry;
+use crate::command::{Destination, Millis, ProducerId, Text, TransactionId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Metadata {
@@ -30,6 +31,12 @@ pub enum Metadata {
     Producer { id: ProducerId, seen: SeqSet },
     /// The messages of a reader that may have been delivered.
     Delivered { reader: Id, seqs: SeqSet },
+    /// The topics' retained messages, which are in the log with this entry's id. It owns one reader.
+    Retained,
+    /// An MQTT client's session. It lasts `expiry` seconds from when it has gone `offline`, which is 0 while it is not.
+    Session { client_id: Text, user: Option<Text>, expiry: u32, offline: Millis },
+    /// A part of the session whose entry has that id.
+    SessionEntry { session: Id, entry: SessionEntry },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -117,3 +117,36 @@ pub fn metadata() -> Vec<Metadata> {
         Metadata::Producer { id: connection().producer(1, 1), seen: seqs },
     ]
 }
+
+/// The kinds of metadata that format 1 lacks.
+#[cfg(test)]
+pub fn sessions() -> Vec<Metadata> {
+    use crate::command::internal::{SessionEntry, Source, Subscription};
+
+    let subscription = |source| {
+        let (filter, topic) = ("a/#".into(), Destination::topic("a.>"));
+        SessionEntry::Subscription(Subscription { filter, options: 0x2D, identifier: 1 << 27, topic, source })
+    };
+    let sources = [
+        Source::Live,
+        Source::Durable("d".into()),
+        Source::Shared("s".into()),
+        Source::Queue(Destination::queue("q")),
+    ];
+    let sent = SessionEntry::Sent { packet: 2, reader: 3, seq: 1 << 40, broker_sequence: 1 << 50 };
+    let entries = sources.map(subscription).into_iter().chain([
+        SessionEntry::Received(u16::MAX),
+        sent,
+        SessionEntry::Released(1),
+    ]);
+    let session = Metadata::Session {
+        client_id: "c".into(),
+        user: Some("u".into()),
+        expiry: u32::MAX,
+        offline: 1 << 41,
+    };
+    entries
+        .map(|entry| Metadata::SessionEntry { session: 7, entry })
+        .chain([session, Metadata::Retained])
+        .collect()
+}

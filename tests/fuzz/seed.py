@@ -60,6 +60,21 @@ WEBSOCKET = [
     ),
     b"\x01\x81mask1\x89\x80mask\x80\xfe\x00\x7emask" + bytes(126) + b"\x88\x82mask\x03\xe8",
 ]
+MQTT = [
+    [
+        (0x10, b"\0\4MQTT\4\4\0\x09\0\1c\0\1w\0\1x"),
+        (0x82, b"\0\1\0\3a/#\2"),
+        (0x35, b"\0\3a/b\0\1x"),
+        *((kind, b"\0\1") for kind in (0x62, 0x50, 0x70, 0x40)),
+        (0xA2, b"\0\2\0\3a/#"),
+    ],
+    [
+        (0x10, b"\0\4MQTT\5\0\0\0\x0b\x11\0\0\0\x09\x21\0\1\x22\0\2\0\1c"),
+        (0x82, b"\0\1\2\x0b\7\0\1#\x09\0\x0a$share/g/+\1"),
+        (0x32, b"\0\1a\0\1\x17\x23\0\1\x26\0\1k\0\1v\x08\0\1r\x09\0\1\xff\2\0\0\0\1x"),
+        (0xE0, b"\4\0"),
+    ],
+]
 
 
 def lines(path):
@@ -92,6 +107,7 @@ def seeds():
         "selector": [text.encode() + b"\0" + maps[0] for text in SELECTORS],
         "uri": [text.encode() for text in URIS],
         "stomp": [f"{connect}{text}DISCONNECT\nreceipt:r\n\n\0".encode("latin-1") for text in STOMP],
+        "mqtt": [b"\xff" + b"".join(bytes([kind, len(it)]) + it for kind, it in talk) for talk in MQTT],
         "http": [text.encode() for text in HTTP],
         "websocket": WEBSOCKET,
         "recovery": [bytes(range(kind, kind + 10)) for kind in range(16)],

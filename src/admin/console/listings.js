@@ -1,7 +1,7 @@
 // The tables of destinations, clients, subscriptions and jobs.
 
 import { remove, removeSubscription } from "./actions.js";
-import { get, qualified } from "./api.js";
+import { get, isMissing, qualified } from "./api.js";
 import { History } from "./chart.js";
 import { badge, button, html, muted } from "./dom.js";
 import { count, duration, exactDuration, instant, rate } from "./format.js";
@@ -120,7 +120,7 @@ export function stalledQueues() {
 
 /**
  * @param {string} path
- * @param {{title: string, empty?: string, search?: string, columns: Column[], sort?: string, key?: (row: any) => string}} options
+ * @param {{title: string, empty?: string, search?: string, columns: Column[], sort?: string, key?: (row: any) => string, load?: (query: any) => Promise<any>}} options
  * @param {string} [destination] only what belongs to it, in a smaller table
  */
 function listing(path, options, destination) {
@@ -137,7 +137,7 @@ export const connections = () => listing("connections", {
   empty: "No client is connected.",
   sort: "client_id",
   columns: [
-    text("Client id", "client_id"), ADDRESS, text("User", "user"),
+    text("Client id", "client_id"), ADDRESS, { ...text("Protocol", "protocol"), style: undefined }, text("User", "user"),
     { label: "Since", sort: "connected", cell: (row) => instant(row.connected) },
     number("Producers", "producers"), number("Consumers", "consumers"),
     remover("Close", (row) => ({
@@ -205,6 +205,25 @@ export const subscriptions = (destination) => listing("subscriptions", {
     { label: "", style: "number change", cell: (row) => button("Delete", () => removeSubscription(row), "bad") },
   ],
 }, destination);
+
+export const sessions = () => listing("sessions", {
+  title: "Stored MQTT sessions",
+  sort: "client_id",
+  key: (row) => row.client_id,
+  // A broker that is built without MQTT lacks the route.
+  load: (query) => get("sessions", { limit: PAGE_ROWS, ...query }).catch((error) => (isMissing(error) ? { items: [], total: 0, offset: 0, next: null, time: 0 } : Promise.reject(error))),
+  columns: [
+    text("Client id", "client_id"), { ...text("User", "user"), when: (rows) => rows.some((row) => row.user) },
+    { label: "Offline since", sort: "offline_since", cell: (row) => (row.offline_since ? instant(row.offline_since) : badge("Online", "good")) },
+    { label: "Expires", sort: "expires", cell: (row) => (row.expires ? instant(row.expires) : muted("–")) },
+    number("Subscriptions", "subscriptions"), number("Depth", "depth"),
+    remover("Delete", (row) => ({
+      what: `the session of ${row.client_id}`,
+      effect: "Its subscriptions end, and the messages that wait for it are lost to it.",
+      path: `sessions/${encodeURIComponent(row.client_id)}`,
+    })),
+  ],
+});
 
 /** @type {Record<string, [label: string, tone: string]>} */
 const BRIDGE_STATES = { up: ["Up", "good"], connecting: ["Connecting", "warn"], down: ["Down", "bad"], given_up: ["Given up", "bad"] };

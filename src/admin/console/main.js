@@ -100,7 +100,7 @@ const MENU = [
   ["connections", "Connections", "M7 2v4M13 2v4M4 6h12v3a6 6 0 0 1-12 0zM10 15v3", (title) => tablePage(title, [listings.connections()])],
   ["producers", "Producers", "M10 13V3M6 7l4-4 4 4M3 13v4h14v-4", (title) => tablePage(title, [listings.senders(), listings.producers()])],
   ["consumers", "Consumers", "M10 3v10M6 9l4 4 4-4M3 13v4h14v-4", (title) => tablePage(title, [listings.consumers()])],
-  ["subscriptions", "Subscriptions", "M5 3h10v14l-5-4-5 4z", (title) => tablePage(title, [listings.subscriptions()])],
+  ["subscriptions", "Subscriptions", "M5 3h10v14l-5-4-5 4z", (title) => tablePage(title, [listings.subscriptions(), listings.sessions()])],
   ["jobs", "Scheduled", "M10 6v4l3 2M2.5 10a7.5 7.5 0 1 0 15 0a7.5 7.5 0 1 0-15 0", (title, name) => tablePage(title, [listings.jobs(name)])],
   ["bridges", "Bridges", "M2 14h16M5 14V6M15 14V6M5 6c2 6 8 6 10 0", (title) => tablePage(title, [listings.bridges()])],
   ["trace", "Trace", "M13.5 13.5L18 18M2.5 9a6.5 6.5 0 1 0 13 0a6.5 6.5 0 1 0-13 0", tracePage],

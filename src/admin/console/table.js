@@ -99,7 +99,7 @@ export function table({ title, empty, columns, key, load, beforeShowing, sort, s
     following = cursor;
     [grid.hidden, nothing.hidden] = [items.length === 0, items.length > 0];
     nothing.textContent = search ? "Nothing matches." : empty ?? "";
-    element.hidden = empty === undefined && items.length === 0;
+    element.hidden = empty === undefined && items.length === 0 && !search;
     [previous.disabled, next.disabled] = [trail.length === 0, cursor === null];
     footer.hidden = previous.disabled && next.disabled;
     range.textContent = total === undefined

@@ -23,6 +23,8 @@ pub const BROKER: &[Family<BrokerView>] = &[
     ("queues", "Queues", |view| view.queues),
     ("topics", "Topics, without advisory topics", |view| view.topics),
     ("durable_subscriptions", "Durable subscriptions", |view| view.subscriptions),
+    ("stored_sessions", "MQTT sessions that outlive their connections", |view| view.sessions),
+    ("retained_messages", "Topics that have a retained message", |view| view.retained),
     ("scheduled_jobs", "Messages that wait for their time", |view| view.jobs),
     ("messages", "Messages that are not acknowledged yet", |view| view.load.depth),
     ("in_flight_messages", "Messages that consumers hold", |view| view.load.in_flight),

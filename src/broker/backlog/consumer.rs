@@ -56,6 +56,8 @@ pub struct Consumer {
     pub(super) reading: Reading,
     is_advisory: bool,
     overtakes: bool,
+    /// Whether a delivery counts as acknowledged at once. Only a consumer of a non-durable subscription may be so.
+    pub is_presettled: bool,
     prefetch: u32,
     /// The slots that delivered acks have added to the window. With a prefetch of 0, the rest of the pull.
     extension: u64,
@@ -109,6 +111,7 @@ impl Consumer {
             interest,
             share: Share::new(matches!(reading, Reading::Tracked)),
             lacks_memory: false,
+            is_presettled: false,
             is_closing: false,
             stale_bindings: 0,
             reading,
@@ -352,7 +355,8 @@ impl Consumer {
         if self.outstanding == 0 {
             self.last_progress = now;
         }
-        self.outstanding += 1;
+        self.outstanding += u64::from(!self.is_presettled);
+        self.acknowledged += u64::from(self.is_presettled);
         self.deliveries += 1;
         if self.prefetch == 0 {
             self.extension -= 1;

@@ -46,19 +46,25 @@ pub struct Filter {
     pub selector: Option<Arc<Selector>>,
     /// The connection whose own messages are left out.
     pub no_local: Option<Text>,
+    /// Leaves out advisories, and the topics whose names begin with `$`.
+    pub hides_system_topics: bool,
 }
 
 impl Filter {
     #[inline]
     pub fn is_none(&self) -> bool {
-        self.selector.is_none() && self.no_local.is_none()
+        self.selector.is_none() && self.no_local.is_none() && !self.hides_system_topics
     }
 
     #[inline]
     pub fn admits(&self, message: &Message) -> bool {
         let is_local =
             |connection| message.producer_id.as_ref().is_some_and(|id| id.connection() == connection);
-        !self.no_local.as_ref().is_some_and(is_local)
+        let is_system =
+            |topic: &Destination| topic.is_advisory() || topic.name().as_bytes().starts_with(b"$");
+        let is_hidden = self.hides_system_topics && message.destination.as_ref().is_some_and(is_system);
+        !is_hidden
+            && !self.no_local.as_ref().is_some_and(is_local)
             && self.selector.as_ref().is_none_or(|selector| selector.matches(message, 0))
     }
 }

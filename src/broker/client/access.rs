@@ -67,10 +67,17 @@ impl Broker {
     ) -> Result<Reply, Failure> {
         #[cfg(feature = "network")]
         let user = user.and_then(|user| self.admit_bridge(peer, &info, user.as_deref()).map(|()| user));
+        #[cfg(feature = "mqtt")]
+        let user = user.and_then(|user| {
+            self.clients[peer].user.clone_from(&user);
+            self.admit_session(peer, &info).map(|()| user)
+        });
         user.and_then(|user| self.add_connection(peer, info, user))
             .map_err(|failure| self.refuse(peer, failure))?;
         #[cfg(feature = "network")]
         self.start_bridge(peer);
+        #[cfg(feature = "mqtt")]
+        self.open_session(peer);
         Ok(Reply::Done)
     }
 

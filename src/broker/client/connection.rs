@@ -42,6 +42,10 @@ impl Broker {
         self.clients.insert(Client::new(peer, peer_info, self.now));
     }
 
+    pub fn note_protocol(&mut self, peer: PeerId, name: &'static str) {
+        self.clients[peer].protocol = name;
+    }
+
     /// Removes a peer that is gone. The messages that its consumers held count as delivered once.
     pub fn disconnect(&mut self, peer: PeerId) {
         if let Some(client) = self.clients.get(peer) {
@@ -51,8 +55,12 @@ impl Broker {
             } else {
                 RemoveInfo::UNKNOWN_DELIVERED
             };
+            #[cfg(feature = "mqtt")]
+            let client_id = client.client_id().cloned();
             self.abandon_parked(peer);
             self.remove_connection(peer, last_seen, false);
+            #[cfg(feature = "mqtt")]
+            self.leave_session(peer, client_id);
             #[cfg(feature = "network")]
             self.end_bridge(peer);
             #[cfg(feature = "admin")]

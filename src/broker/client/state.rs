@@ -31,6 +31,12 @@ pub struct Client {
     pub is_bridge: bool,
     /// Whether the client is a request to the admin port.
     pub is_visitor: bool,
+    /// Whether the client speaks MQTT.
+    pub is_device: bool,
+    /// What an MQTT client has asked for at its login.
+    #[cfg(feature = "mqtt")]
+    pub connect: Option<Box<crate::command::internal::Connect>>,
+    pub protocol: &'static str,
     /// Whether the broker has accepted a message of the client. Only the admin port keeps this current.
     pub has_sent: bool,
     /// The login, without its password. It is `None` until the client has logged in.
@@ -73,6 +79,10 @@ impl Client {
             is_host: false,
             is_bridge: false,
             is_visitor: false,
+            is_device: false,
+            #[cfg(feature = "mqtt")]
+            connect: None,
+            protocol: "OpenWire",
             has_sent: !cfg!(feature = "admin"),
             unverified: None,
             info: None,
@@ -138,7 +148,11 @@ impl Client {
 
     /// Returns the client id of a consumer. Only a bridge may name one of its own choice.
     pub fn client_id_for<'a>(&'a self, consumer: &'a ConsumerInfo) -> Option<&'a Text> {
-        consumer.client_id.as_ref().filter(|_| self.is_bridge).or(self.client_id())
+        consumer
+            .client_id
+            .as_ref()
+            .filter(|id| self.is_bridge || ConsumerInfo::is_shared(id))
+            .or(self.client_id())
     }
 
     /// Every id names its connection, and a client may only use the ids of its own.

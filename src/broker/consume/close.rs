@@ -79,6 +79,7 @@ impl Broker {
                     self.wake(*key);
                     is_done
                 }
+                Step::Replay(key, topics) => self.replay_last_values(*key, topics, limit),
                 Step::Return(returns) => self.return_messages(returns, limit),
                 Step::Unbind(key) => self.unbind(*key, limit),
             };

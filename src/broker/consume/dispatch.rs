@@ -245,7 +245,8 @@ impl Broker {
         let is_limited = !(consumer.is_advisory() && consumer.info().network_subscription);
         let count_max =
             backlog.policy().pending_message_limit.filter(|_| is_limited).map_or(u64::MAX, |limit| {
-                limit.min(own_limit).saturating_add(consumer.credit() + backlog.hidden())
+                let credit = if consumer.is_presettled { 0 } else { consumer.credit() };
+                limit.min(own_limit).saturating_add(credit + backlog.hidden())
             });
         let (peer, is_advisory, is_tracing, mut units) =
             (consumer.peer(), consumer.is_advisory(), self.is_tracing(), 0);

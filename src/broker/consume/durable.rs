@@ -42,7 +42,10 @@ impl Broker {
         let old = self.durables.subscription(&durable.client_id, name);
         match old.map(|key| (key, self.backlogs[key].role())) {
             Some((key, Role::Durable(old))) if old.is_equivalent(&durable) => {
-                self.check_idle(peer, key)?;
+                match ConsumerInfo::is_shared(&durable.client_id) {
+                    true => self.check_subscription_right(peer, key)?,
+                    false => self.check_idle(peer, key)?,
+                }
                 self.durables.note_online(key, &mut self.tasks);
                 return Ok(key);
             }
@@ -73,13 +76,22 @@ impl Broker {
         Ok(key)
     }
 
-    /// Checks that a subscription has no consumer, and that the client may read it. Any user can take any client id,
-    /// so the right is what keeps one user from discarding another's subscription.
+    /// Any user can take any client id, so the right is what keeps one user from discarding another's subscription.
+    pub(in crate::broker) fn check_subscription_right(
+        &self,
+        peer: PeerId,
+        key: BacklogKey,
+    ) -> Result<(), Failure> {
+        let members = self.destinations[self.backlogs[key].destination()].name().members();
+        members.iter().try_for_each(|member| self.check_right(peer, Right::Read, member))
+    }
+
+    /// Checks that a subscription has no consumer, and that the client may read it.
     fn check_idle(&self, peer: PeerId, key: BacklogKey) -> Result<(), Failure> {
         let backlog = &self.backlogs[key];
         let Role::Durable(durable) = backlog.role() else { return Ok(()) };
-        let Durable { client_id, name, destination, .. } = &**durable;
-        destination.members().iter().try_for_each(|member| self.check_right(peer, Right::Read, member))?;
+        let Durable { client_id, name, .. } = &**durable;
+        self.check_subscription_right(peer, key)?;
         if !backlog.has_consumers() {
             return Ok(());
         }
@@ -113,11 +125,21 @@ impl Broker {
 
     /// Starts the timeout of a durable subscription that has no consumer.
     pub(in crate::broker) fn note_offline(&mut self, key: BacklogKey) {
-        if let Some(timeout) = self.settings.options.offline_durable_subscriber_timeout
-            && matches!(self.backlogs[key].role(), Role::Durable(_))
-        {
-            self.durables.plan_removal(key, self.now.saturating_add(millis(timeout)), &mut self.tasks);
+        let Role::Durable(durable) = self.backlogs[key].role() else { return };
+        let timeout = self.settings.options.offline_durable_subscriber_timeout.map(millis);
+        if let Some(timeout) = self.is_deserted(durable).then_some(0).or(timeout) {
+            self.durables.plan_removal(key, self.now.saturating_add(timeout), &mut self.tasks);
         }
+    }
+
+    /// Whether a subscription that has no consumer is a shared one that no stored session is a member of.
+    fn is_deserted(&self, durable: &Durable) -> bool {
+        #[cfg(feature = "mqtt")]
+        if self.sessions.has_members(&durable.name) {
+            return false;
+        }
+        // A build without MQTT cannot tell, and so keeps it.
+        cfg!(feature = "mqtt") && ConsumerInfo::is_shared(&durable.client_id)
     }
 
     pub(in crate::broker) fn remove_abandoned(&mut self, key: BacklogKey) {
@@ -125,7 +147,9 @@ impl Broker {
             && let Role::Durable(durable) = self.backlogs[key].role()
         {
             let (Durable { client_id, name, .. }, depth) = (&**durable, self.backlogs[key].depth());
-            log::warn!(
+            let level = if self.is_deserted(durable) { log::Level::Trace } else { log::Level::Warn };
+            log::log!(
+                level,
                 "the durable subscription {:?} of {:?} is removed with {depth} message(s), after \
                  offline_durable_subscriber_timeout",
                 name.to_str(),

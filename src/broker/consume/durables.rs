@@ -58,7 +58,7 @@ impl Durables {
         self.subscriptions.get(&(client_id.clone(), name.clone())).copied()
     }
 
-    #[cfg(feature = "network")]
+    #[cfg(any(feature = "mqtt", feature = "network"))]
     pub fn of_client(&self, client_id: &Text) -> impl Iterator<Item = BacklogKey> + use<'_> {
         let (from, client_id) =
             (self.subscriptions.range((client_id.clone(), Text::default())..), client_id.clone());

@@ -6,7 +6,7 @@ use crate::broker::backlog::{InFlight, InFlightList};
 use crate::broker::budget::LOOK;
 use crate::broker::memory::Charge;
 use crate::broker::peer::PeerId;
-use crate::broker::table::{BacklogKey, ConsumerKey};
+use crate::broker::table::{BacklogKey, ConsumerKey, DestinationKey};
 use crate::command::RemoveInfo;
 
 /// The last message that a closing consumer's application has seen: a `RemoveInfo`'s `last_delivered_sequence_id`.
@@ -62,6 +62,8 @@ impl Returns {
 pub enum Step {
     /// Binds a new consumer to the rest of the queues that its wildcard covers.
     Bind(ConsumerKey, std::vec::IntoIter<BacklogKey>),
+    /// Gives a new subscription the last values of these topics.
+    Replay(BacklogKey, std::vec::IntoIter<DestinationKey>),
     Return(Box<Returns>),
     Unbind(ConsumerKey),
 }
@@ -91,7 +93,7 @@ impl ConsumerSteps {
         let steps = self.steps.entry(peer).or_default();
         match step {
             Step::Return(_) => steps.push_front(step),
-            Step::Bind(..) | Step::Unbind(_) => steps.push_back(step),
+            Step::Bind(..) | Step::Replay(..) | Step::Unbind(_) => steps.push_back(step),
         }
     }
 

@@ -206,12 +206,34 @@ impl Broker {
         let selector = interest.selector.as_ref().map(|(_, selector)| selector.clone());
         let no_local =
             self.clients[peer].connection_id().filter(|_| info.no_local).map(|id| id.name().clone());
-        self.set_filter(key, Filter { selector, no_local });
-        let backlog = &mut self.backlogs[key];
-        if backlog.reader() >= first_new_reader && (info.retroactive || backlog.policy().always_retroactive) {
-            self.replay_last_values(key, name);
+        let hides_system_topics = self.clients[peer].is_device && name.begins_with_wildcard();
+        self.set_filter(key, Filter { selector, no_local, hides_system_topics });
+        let backlog = &self.backlogs[key];
+        // A subscription that starts with a history has the last value already. A device asks for that by itself.
+        let is_retroactive =
+            (info.retroactive || backlog.policy().always_retroactive) && !self.clients[peer].is_device;
+        if backlog.reader() >= first_new_reader
+            && is_retroactive
+            && self.destinations[backlog.destination()].history().is_none()
+        {
+            self.start_with_last_values(peer, key, name);
         }
         Ok(key)
+    }
+
+    pub(in crate::broker) fn start_with_last_values(
+        &mut self,
+        peer: PeerId,
+        key: BacklogKey,
+        topics: &Destination,
+    ) {
+        let mut topics = self.destinations.covered_by(topics);
+        topics.retain(|topic| self.destinations[*topic].has_last_value());
+        let mut topics = topics.into_iter();
+        if !self.replay_last_values(key, &mut topics, self.limit_of_first_slice()) {
+            self.consumer_steps.push(peer, Step::Replay(key, topics));
+            self.yield_turn(peer);
+        }
     }
 
     /// Returns the history that a new subscription starts with, if it is retroactive.

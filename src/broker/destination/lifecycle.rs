@@ -18,6 +18,8 @@ use crate::store::{Id, Metadata};
 
 /// A destination that is in use is checked for inactivity no more often than this, whatever its policy says.
 const COLLECTION_INTERVAL_MIN: Millis = 20;
+/// A transient topic goes when it has been unused for this long.
+const TRANSIENT_MILLIS: Millis = 60_000;
 /// Subscribers may name this many advisory topics, or `limits.destinations` if that is more.
 const ADVISORY_TOPICS_MIN: usize = 10_000;
 /// Every stock client subscribes to this when it connects.
@@ -40,7 +42,9 @@ impl Broker {
             self.check_right(peer, Right::Admin, name)?;
         }
         self.admit_destination(name)?;
-        Ok(self.create_destination(name, None))
+        // Devices make topics up as they go, and never delete one.
+        let is_transient = name.is_topic() && self.clients[peer].is_device;
+        Ok(if is_transient { self.create_transient(name) } else { self.create_destination(name, None) })
     }
 
     /// Finds a destination that an operator names.
@@ -115,11 +119,27 @@ impl Broker {
         known.or_else(|| (!name.is_temporary()).then(|| self.create_destination(name, None)))
     }
 
+    /// Creates a destination that the settings name, or keeps it for good if it is transient.
+    pub(in crate::broker) fn make_lasting(&mut self, name: &Destination) {
+        if let Some(key) = self.ensure_destination(name).filter(|key| self.destinations[*key].is_transient())
+        {
+            self.store_destination(key);
+        }
+    }
+
     pub(super) fn create_destination(&mut self, name: &Destination, owner: Option<PeerId>) -> DestinationKey {
+        self.create(name, owner, owner.is_none())
+    }
+
+    pub(in crate::broker) fn create_transient(&mut self, topic: &Destination) -> DestinationKey {
+        self.create(topic, None, false)
+    }
+
+    fn create(&mut self, name: &Destination, owner: Option<PeerId>, is_stored: bool) -> DestinationKey {
         self.budget.charge(CREATE);
         let log = self.next_id();
         let key = self.insert_destination(name, log, owner);
-        if self.destinations[key].is_listed() && owner.is_none() {
+        if self.destinations[key].is_listed() && is_stored {
             self.store_destination(key);
         }
         if name.is_queue() {
@@ -271,6 +291,8 @@ impl Broker {
         self.drop_backlog(key);
         if is_unused {
             self.remove_destination(topic_key);
+        } else if self.destinations[topic_key].is_transient() {
+            self.plan_collection(topic_key, self.now);
         }
     }
 
@@ -294,6 +316,7 @@ impl Broker {
         if self.destinations[key].is_listed() {
             self.advise_destination(key, DestinationInfo::REMOVE);
         }
+        self.clear_last_value(key);
         let Some(mut destination) = self.destinations.remove(key) else { return };
         self.tasks.withdraw(&mut destination.collect_at, Task::Collect(key));
         self.tasks.withdraw(&mut destination.trim_at, Task::Trim(key));
@@ -322,10 +345,17 @@ impl Broker {
         direct + destination.patterns.iter().map(|it| self.destinations[*it].backlogs.len()).sum::<usize>()
     }
 
-    fn plan_collection(&mut self, key: DestinationKey, idle_since: Millis) {
+    pub(super) fn plan_collection(&mut self, key: DestinationKey, idle_since: Millis) {
         let destination = &mut self.destinations[key];
         let policy = destination.policy();
-        if policy.gc_inactive_destinations && !self.settings.destinations.contains(destination.name()) {
+        if destination.is_transient() {
+            self.tasks.plan_once(
+                &mut destination.collect_at,
+                idle_since + TRANSIENT_MILLIS,
+                Task::Collect(key),
+            );
+        } else if policy.gc_inactive_destinations && !self.settings.destinations.contains(destination.name())
+        {
             let timeout = millis(policy.inactive_timeout_before_gc).max(COLLECTION_INTERVAL_MIN);
             let at = idle_since.saturating_add(timeout);
             self.tasks.plan_once(&mut destination.collect_at, at, Task::Collect(key));
@@ -336,7 +366,11 @@ impl Broker {
         let Some(destination) = self.destinations.get_mut(key) else { return };
         destination.collect_at = None;
         let destination = &self.destinations[key];
+        if destination.is_transient() {
+            return self.collect_transient(key);
+        }
         let is_in_use = self.consumer_count(key) > 0
+            || destination.has_last_value()
             || self.clients.producer_count(destination.name()) > 0
             || destination.backlogs.iter().any(|backlog| self.backlogs[*backlog].depth() > 0);
         let idle_since = if is_in_use { self.now } else { destination.last_active() };
@@ -345,5 +379,17 @@ impl Broker {
         }
         log::info!("{} is removed, being empty and unused", destination.name());
         self.remove_destination(key);
+    }
+
+    /// The end of a subscription or of a last value plans the next check, so a topic that has one needs no timer.
+    fn collect_transient(&mut self, key: DestinationKey) {
+        let topic = &self.destinations[key];
+        let idle_since =
+            if self.clients.producer_count(topic.name()) > 0 { self.now } else { topic.last_active() };
+        match self.now - idle_since {
+            _ if topic.has_last_value() || !topic.backlogs.is_empty() => {}
+            ..TRANSIENT_MILLIS => self.plan_collection(key, idle_since),
+            _ => self.remove_destination(key),
+        }
     }
 }

@@ -17,3 +17,4 @@ mod virtual_topic;
 pub use counters::{Counters, Waits};
 pub use destinations::{Destinations, checked_members, covers};
 pub use feeds::Feed;
+pub use last_value::{LastValues, is_marked_to_retain, is_retained};

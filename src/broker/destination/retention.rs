@@ -39,6 +39,9 @@ impl Broker {
     }
 
     pub(super) fn retain(&mut self, key: DestinationKey) {
+        if !self.destinations[key].is_stored {
+            self.store_destination(key);
+        }
         if self.destinations[key].history.is_none() {
             let reader = self.next_id();
             self.open_backlog(key, reader, Role::History, Some(self.destinations[key].log()), &[]);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::counters::Counters;
 use super::feeds::Feed;
 use super::subscription_index::SubscriptionIndex;
-use crate::broker::memory::ChargedMessage;
 use crate::broker::peer::PeerId;
 use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::command::{Destination, Message, Millis, Text};
@@ -26,8 +25,8 @@ pub struct DestinationState {
     /// Only a topic with several subscriptions, of which one has had a selector, keeps an index of them.
     pub(super) index: Option<Box<SubscriptionIndex>>,
     pub(super) history: Option<BacklogKey>,
-    /// The last message that was marked `ActiveMQ.Retain`.
-    pub(super) last_value: Option<ChargedMessage>,
+    /// The sequence of the topic's retained message, in the log that has those of all topics.
+    pub(super) last_value: Option<Seq>,
     is_pattern: bool,
     is_addressable: bool,
     is_advisory: bool,
@@ -172,6 +171,15 @@ impl DestinationState {
 
     pub fn is_stored(&self) -> bool {
         self.is_stored
+    }
+
+    /// Whether this is a topic that only MQTT has named. It is not in the store, and goes when it is unused.
+    pub fn is_transient(&self) -> bool {
+        self.is_listed() && self.owner.is_none() && !self.is_stored
+    }
+
+    pub fn has_last_value(&self) -> bool {
+        self.last_value.is_some()
     }
 
     /// Whether this is a wildcard or composite topic that somebody subscribes to. Nothing is sent to a pattern. It

@@ -39,6 +39,11 @@ impl Survey {
             queues: self.queues,
             topics: self.topics,
             subscriptions: broker.durables.subscriptions().len() as u64,
+            #[cfg(feature = "mqtt")]
+            sessions: broker.sessions.count() as u64,
+            #[cfg(not(feature = "mqtt"))]
+            sessions: 0,
+            retained: broker.last_values.count() as u64,
             jobs: broker.scheduler.len() as u64,
             blocked: broker.blocked_count(),
             blocked_producers: broker.count_blocked_producers(),
@@ -92,6 +97,7 @@ impl Listed for ConnectionView {
         Some(Self {
             client: ClientView::of(client),
             listener: client.peer_info().listener.clone(),
+            protocol: client.protocol,
             user: client.info().and_then(|info| info.user_name.clone()),
             connected: client.opened_at(),
             producers: client.shown_producers().count() as u64,

@@ -17,6 +17,8 @@ pub struct BrokerView {
     pub queues: u64,
     pub topics: u64,
     pub subscriptions: u64,
+    pub sessions: u64,
+    pub retained: u64,
     pub jobs: u64,
     pub blocked: u64,
     pub blocked_producers: u64,
@@ -49,6 +51,8 @@ pub struct Walk {
     /// The producers that remain of the client before `index`.
     pub(super) producers: Vec<ProducerId>,
     pub(super) subscription: Option<(Text, Text)>,
+    #[cfg(feature = "mqtt")]
+    pub(in crate::broker) session: Option<Text>,
     /// Identifies the latest item, in this walk and in later ones.
     pub serial: u64,
 }
@@ -69,6 +73,7 @@ pub struct ClientView {
 pub struct ConnectionView {
     pub client: ClientView,
     pub listener: Text,
+    pub protocol: &'static str,
     pub user: Option<Text>,
     pub connected: Millis,
     pub producers: u64,
@@ -122,6 +127,18 @@ pub struct SubscriptionView {
     pub destination: Destination,
     pub selector: Option<Text>,
     pub consumer: Option<ConsumerView>,
+    pub depth: u64,
+}
+
+/// An MQTT client's stored session.
+#[cfg(feature = "mqtt")]
+pub struct SessionView {
+    pub client_id: Text,
+    pub user: Option<Text>,
+    pub offline_since: Option<Millis>,
+    pub expires: Option<Millis>,
+    pub subscriptions: u64,
+    /// The messages that wait for this client alone.
     pub depth: u64,
 }
 

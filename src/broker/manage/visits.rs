@@ -30,7 +30,7 @@ impl Broker {
         }
         let info = PeerInfo { address, listener: "http".into(), is_trusted: false, subject: None };
         let mut client = Client::new(peer, info, self.now);
-        client.is_visitor = true;
+        (client.is_visitor, client.protocol) = (true, "HTTP");
         self.clients.insert(client);
         let connection = ConnectionId::new(self.system_producer.next_message_id().to_string());
         let login = ConnectionInfo {

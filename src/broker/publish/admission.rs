@@ -8,7 +8,7 @@ use super::send::{Admitted, Sender};
 use crate::broker::budget::COPY;
 use crate::broker::checks::{check_name, required};
 use crate::broker::client::{Client, Pending, Reply};
-use crate::broker::destination::{Feed, checked_members};
+use crate::broker::destination::{Feed, checked_members, is_retained};
 use crate::broker::peer::PeerId;
 use crate::broker::scheduler::{Timing, is_management_topic};
 use crate::broker::space::{Lack, Shortage, size_max};
@@ -35,7 +35,7 @@ impl Broker {
         self.reply_to_send(peer, credit, sent)
     }
 
-    #[cfg(feature = "admin")]
+    #[cfg(any(feature = "admin", feature = "mqtt"))]
     pub fn send_as_operator(&mut self, message: Box<Message>) -> Result<(), Failure> {
         self.admit(Sender::Operator, message).map(drop)
     }
@@ -115,13 +115,16 @@ impl Broker {
             .filter(|client| fast_path::is_on() && client.is_logged_in() && client.parked().is_none())?;
         let name = message.destination.as_ref().filter(|name| client.is_known_to_write_to(name))?;
         let is_special = message.transaction_id.is_some()
+            || message.arrival != 0
             || client.is_bridge
             || self.settings.hooks.interceptor.is_some()
             || (client.has_windows() && !message.header.response_required)
             || self.transactions.is_delivering()
             || (message.reply_to.is_some() && manage::is_statistics(name))
             || (message.marshalled_properties.is_some()
-                && (is_management_topic(name) || Timing::is_asked_for(message)));
+                && (is_management_topic(name)
+                    || Timing::is_asked_for(message)
+                    || (name.is_topic() && is_retained(message))));
         let key = self.destinations.find(name).filter(|_| !is_special)?;
         let destination = &self.destinations[key];
         if !destination.is_addressable() || !destination.keeps_its_messages() || destination.has_quota() {
@@ -177,6 +180,7 @@ impl Broker {
                 (self.check_destination(sender, &mut message)?, timing)
             }
         };
+        self.check_retained_limit(&message)?;
         self.find_room(sender, known, Admitted { message, timing })
     }
 
@@ -252,6 +256,8 @@ impl Broker {
             targets.iter().for_each(|target| _ = self.destinations[*target].set_full(false));
         }
         self.note_accepted(sender.peer(), known, &send.message);
+        #[cfg(feature = "mqtt")]
+        let send = Admitted { message: self.note_packet(sender.peer(), send.message), ..send };
         match (transaction.zip(grant), sender.peer()) {
             (Some((key, grant)), _) => {
                 self.add_send(key, send.message, &targets, grant);
@@ -433,11 +439,11 @@ impl Broker {
         is_durable: bool,
     ) -> bool {
         let is_audited = targets.iter().any(|target| self.destinations[*target].policy().enable_audit);
-        // A sender in this process has no connection that could fail over, and so never resends.
+        // A sender in this process has no connection that could fail over, and a device resends under a new id.
         let is_local = || {
             sender
                 .map(|peer| &self.clients[peer])
-                .is_some_and(|it| it.peer_info().is_trusted || it.is_visitor)
+                .is_some_and(|it| it.peer_info().is_trusted || it.is_visitor || it.is_device)
         };
         if !is_audited || is_local() || self.audit.admit(message, id, is_durable) {
             return true;

@@ -9,6 +9,7 @@ use super::buffers::{RoutingBuffers, Taker};
 use crate::broker::backlog::{Backlog, ReadyLists, Role};
 use crate::broker::budget::{BYTES_PER_UNIT, COPY, LOOK, MATCH, PUSH};
 use crate::broker::commit::summary_of;
+use crate::broker::destination::is_marked_to_retain;
 use crate::broker::memory::MessageRef;
 use crate::broker::space::{Shortage, size_max};
 use crate::broker::table::{BacklogKey, DestinationKey};
@@ -204,10 +205,10 @@ impl Broker {
         }
         let destination = &mut self.destinations[key];
         let policy = destination.policy();
-        let may_be_retained = message.marshalled_properties.is_some() && destination.name().is_topic();
+        let is_marked = destination.name().is_topic() && is_marked_to_retain(&message);
         let is_advised = policy.advisory_for_delivery || policy.send_advisory_if_no_consumers;
-        if may_be_retained || is_advised || !destination.patterns().is_empty() {
-            return self.publish_widely(key, message, may_be_retained);
+        if is_marked || is_advised || !destination.patterns().is_empty() {
+            return self.publish_widely(key, message, is_marked);
         }
         let message = MessageRef::Sole(self.memory.share(message, destination.backlogs().len()));
         // The fast path: most messages stay in memory for all backlogs, and need no list of takers.
@@ -242,10 +243,10 @@ impl Broker {
         &mut self,
         key: DestinationKey,
         message: Box<Message>,
-        may_be_retained: bool,
+        is_marked: bool,
     ) -> Option<MessageRef> {
-        if may_be_retained {
-            self.keep_if_retained(key, &message);
+        if is_marked {
+            self.keep_last_value(key, &message);
         }
         if self.destinations[key].policy().advisory_for_delivery {
             self.advise_delivered(key, &message);

@@ -8,7 +8,10 @@ use crate::command::Message;
 pub enum Sender {
     Client(PeerId),
     /// An operator has every right, and is refused where a client would have to wait.
-    #[cfg_attr(not(feature = "admin"), expect(dead_code, reason = "operators come through the admin port"))]
+    #[cfg_attr(
+        not(any(feature = "admin", feature = "mqtt")),
+        expect(dead_code, reason = "operators come through the admin port")
+    )]
     Operator,
 }
 

@@ -5,6 +5,7 @@ use super::shortage::{Lack, Shortage};
 use crate::broker::Broker;
 use crate::broker::backlog::{Backlog, Role};
 use crate::broker::budget::{BYTES_PER_UNIT, COPY, LOOK, MATCH, PUSH};
+use crate::broker::destination::is_retained;
 use crate::broker::memory::BYTES_PER_HOLDER;
 use crate::broker::table::{BacklogKey, DestinationKey};
 use crate::command::{Destination, Failure, FailureKind, Message};
@@ -236,7 +237,8 @@ impl Broker {
         let size = size_max(message);
         let of_target = |target: &DestinationKey| {
             let destination = &self.destinations[*target];
-            (size + renaming_len(destination.name(), message)) * (1 + destination.patterns().len() as u64)
+            (size + renaming_len(destination.name(), message))
+                * (1 + u64::from(is_retained(message)) + destination.patterns().len() as u64)
         };
         targets.iter().map(of_target).sum()
     }
@@ -251,6 +253,7 @@ impl Broker {
         let (mut copies, mut names, mut looks) = (0, 0, 0);
         for &target in targets {
             let name_len = renaming_len(self.destinations[target].name(), message);
+            copies += u64::from(self.destinations[target].name().is_topic() && is_retained(message));
             for destination in self.destinations.with_patterns(target) {
                 let mut backlogs = destination.backlogs().iter().map(|key| &self.backlogs[*key]);
                 let stores = |backlog: &Backlog| {

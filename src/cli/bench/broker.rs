@@ -10,24 +10,22 @@ use rustls::pki_types::ServerName;
 
 use super::options::{Target, Workload};
 use crate::client::{Options, net};
-use crate::config::{Address, ClientUrl};
+use crate::config::{Address, ClientUrl, Wire};
 use crate::openwire::{Format, Offer};
 
 const DEFAULT_URL: &str = "tcp://127.0.0.1:61616";
-/// STOMP's schemes, and OpenWire's with the same transport.
-const SCHEMES: [(&str, &str); 4] = [
-    ("stomp://", "tcp://"),
-    ("stomp+nio://", "tcp://"),
-    ("stomp+ssl://", "ssl://"),
-    ("stomp+nio+ssl://", "ssl://"),
-];
+/// The protocols besides OpenWire, with their schemes and their usual ports.
+const OTHERS: [(Wire, &str, u16); 2] = [(Wire::Stomp, "stomp", 61613), (Wire::Mqtt, "mqtt", 1883)];
+/// How such a scheme may end, and OpenWire's scheme with the same transport.
+const TRANSPORTS: [(&str, &str); 4] =
+    [("://", "tcp://"), ("+nio://", "tcp://"), ("+ssl://", "ssl://"), ("+nio+ssl://", "ssl://")];
 
 #[derive(Clone)]
 pub struct Broker {
     /// The URL without its options, which may hold a password.
     pub url: String,
     pub endpoints: Vec<Endpoint>,
-    pub is_stomp: bool,
+    pub wire: Wire,
     pub fails_over: bool,
     pub offer: Offer,
     pub user: Option<String>,
@@ -40,28 +38,52 @@ pub struct Endpoint {
     pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
 }
 
-/// Parses a URL, and returns whether it is one of STOMP.
-pub fn parse_url(text: &str) -> anyhow::Result<(ClientUrl, bool)> {
-    let (mut text, mut stomp_count) = (text.to_owned(), 0);
-    for (stomp, plain) in SCHEMES {
-        while let Some(at) = text.to_ascii_lowercase().find(stomp) {
-            text.replace_range(at..at + stomp.len(), plain);
-            stomp_count += 1;
+pub fn parse_url(text: &str) -> anyhow::Result<(ClientUrl, Wire)> {
+    let (mut text, mut found) = (text.to_owned(), Vec::new());
+    for (wire, scheme, port) in OTHERS {
+        for (ending, plain) in TRANSPORTS {
+            while let Some(at) = text.to_ascii_lowercase().find(&[scheme, ending].concat()) {
+                text.replace_range(at..at + scheme.len() + ending.len(), plain);
+                found.push((wire, port));
+            }
         }
     }
     let mut url: ClientUrl = text.parse()?;
-    ensure!([0, url.endpoints.len()].contains(&stomp_count), "a failover: URL cannot mix STOMP and OpenWire");
-    if stomp_count > 0 && !text.contains(":61616") {
+    let Some(&(wire, usual_port)) = found.first() else { return Ok((url, Wire::OpenWire)) };
+    let other = found.iter().map(|it| it.0).find(|other| *other != wire).unwrap_or(Wire::OpenWire);
+    ensure!(
+        other == Wire::OpenWire && found.len() == url.endpoints.len(),
+        "a failover: URL cannot mix {wire} and {other}"
+    );
+    if !text.contains(":61616") {
         let ports = url.endpoints.iter_mut().map(|endpoint| &mut endpoint.address.port);
-        ports.filter(|port| **port == 61616).for_each(|port| *port = 61613);
+        ports.filter(|port| **port == 61616).for_each(|port| *port = usual_port);
     }
-    Ok((url, stomp_count > 0))
+    Ok((url, wire))
+}
+
+fn check_for_mqtt(workload: &Workload) -> anyhow::Result<()> {
+    ensure!(workload.topic, "MQTT has only topics: add --topic");
+    ensure!(
+        workload.window.is_none_or(|window| window < u16::MAX.into()),
+        "MQTT has ids for a --window of 65534"
+    );
+    let unfit = [
+        ("transaction", workload.transaction.is_some()),
+        ("selectors", workload.selectors),
+        ("properties", workload.properties > 0),
+        ("request-reply", workload.request_reply),
+    ];
+    unfit.iter().try_for_each(|(flag, is_set)| Ok(ensure!(!is_set, "MQTT 3.1.1 has nothing for --{flag}")))
 }
 
 impl Broker {
     pub fn new(target: &Target, workload: &Workload) -> anyhow::Result<Self> {
-        let (url, is_stomp) =
+        let (url, wire) =
             parse_url(target.url.as_deref().filter(|url| !url.is_empty()).unwrap_or(DEFAULT_URL))?;
+        if wire == Wire::Mqtt {
+            check_for_mqtt(workload)?;
+        }
         let options = target.ca_file.iter().fold(Options::new(), Options::ca_file);
         let endpoints = url.endpoints.iter().map(|endpoint| {
             let tls =
@@ -70,13 +92,14 @@ impl Broker {
         });
         let shown = url.to_string();
         Ok(Self {
-            url: if is_stomp {
-                shown.replace("tcp://", "stomp://").replace("ssl://", "stomp+ssl://")
-            } else {
-                shown
+            url: match OTHERS.iter().find(|other| other.0 == wire) {
+                Some((_, scheme, _)) => shown
+                    .replace("tcp://", &format!("{scheme}://"))
+                    .replace("ssl://", &format!("{scheme}+ssl://")),
+                None => shown,
             },
             endpoints: endpoints.collect::<anyhow::Result<_>>()?,
-            is_stomp,
+            wire,
             fails_over: url.failover.is_some(),
             offer: offer(workload, &url),
             user: target.user.clone().or(url.user),

@@ -14,6 +14,7 @@ use crate::command::{
     Cacheable, ConnectionId, ConnectionInfo, DestinationInfo, MessageDispatch, RemoveInfo, SessionInfo,
     ShutdownInfo, Text,
 };
+use crate::config;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Stage {
@@ -60,8 +61,8 @@ impl Client {
         }
         self.stage = Stage::Opening;
         let endpoint = &plan.broker.endpoints[self.endpoint % plan.broker.endpoints.len()];
-        self.wire = Some(Wire::open(plan, endpoint, registry, token)?);
-        if plan.broker.is_stomp {
+        self.wire = Some(Wire::open(plan, endpoint, self.consumer.is_some(), registry, token)?);
+        if plan.broker.wire != config::Wire::OpenWire {
             self.log_in(plan);
         }
         Ok(())
@@ -155,8 +156,8 @@ impl Client {
         };
         wire.send(login);
         self.stage = Stage::LoggingIn;
-        // STOMP allows no other frame until the broker has answered the login.
-        if !plan.broker.is_stomp {
+        // Only OpenWire allows other frames before the broker has answered the login.
+        if plan.broker.wire == config::Wire::OpenWire {
             self.subscribe(plan);
         }
     }

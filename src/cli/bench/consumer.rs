@@ -17,6 +17,7 @@ use crate::command::{
     BodyKind, Cacheable, ConnectionId, ConsumerInfo, Destination, Message, MessageAck, MessageDispatch,
     MessageId, ProducerInfo, RemoveInfo, RemoveSubscriptionInfo, Text,
 };
+use crate::config;
 
 const RANGE_LEN_MAX: u32 = 200;
 
@@ -70,7 +71,7 @@ impl Consumer {
         for index in plan.subscriptions_of(self.index) {
             let selector = args.selectors.then(|| {
                 // STOMP's properties are strings.
-                let quote = if plan.broker.is_stomp { "'" } else { "" };
+                let quote = if plan.broker.wire == config::Wire::Stomp { "'" } else { "" };
                 format!("{SHARD} = {quote}{}{quote}", index / args.destinations).into()
             });
             self.subscribe_to(index, plan.destination_of(index), selector, wire, connection, plan);
@@ -217,6 +218,7 @@ impl Consumer {
         ack.message_count += 1;
         let range_len = match (args.ack, args.transaction) {
             (AckMode::Individual, _) | (AckMode::Auto, None) => 1,
+            _ if plan.broker.wire == config::Wire::Mqtt => 1,
             (_, Some(len)) => len.min(args.prefetch),
             (AckMode::Range, None) => RANGE_LEN_MAX.min(args.prefetch.div_ceil(2)),
         };

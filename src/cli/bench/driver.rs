@@ -14,6 +14,7 @@ use super::outcome::{Ending, Outcome, Shortfall};
 use super::plan::Plan;
 use super::producer::Producer;
 use super::progress::Counters;
+use crate::config::Wire;
 
 /// The most handshakes at a time, which is few enough for any listener's backlog.
 const HANDSHAKES_MAX: usize = 100;
@@ -146,7 +147,7 @@ impl<'a> Driver<'a> {
         self.drive_to_stage(self.listeners.clone(), Stage::Closed)?;
         let mut cleaner = Client::default();
         cleaner.is_cleaner = true;
-        let is_needed = self.plan.args.name.is_none() && !self.plan.broker.is_stomp;
+        let is_needed = self.plan.args.name.is_none() && self.plan.broker.wire == Wire::OpenWire;
         let cleaner = self.clients.add(is_needed.then_some(cleaner).into_iter());
         self.drive_to_stage(cleaner.clone(), Stage::Open)?;
         self.drive_to_stage(cleaner, Stage::Closed)

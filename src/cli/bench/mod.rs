@@ -1,4 +1,4 @@
-//! `wireloop bench`: loads any broker over OpenWire or STOMP, checks what arrives, and judges the figures.
+//! `wireloop bench`: loads any broker over OpenWire, STOMP or MQTT, checks what arrives, and judges the figures.
 //!
 //! The flags or a [`script`] give [`Job`]s. [`run`] gives each thread of a job a [`plan`] and a [`driver`], and
 //! [`verdict`] judges their outcomes.
@@ -14,6 +14,7 @@ mod driver;
 mod expect;
 mod limit;
 mod meter;
+mod mqtt;
 mod options;
 mod outcome;
 mod output;

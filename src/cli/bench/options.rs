@@ -79,8 +79,8 @@ pub struct Args {
 /// What the command line may set for a script too.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Target {
-    /// The broker: tcp://, ssl://, stomp:// or stomp+ssl://HOST:PORT, or failover:(URL,URL) [default:
-    /// tcp://127.0.0.1:61616]
+    /// The broker: tcp://, ssl://, stomp://, stomp+ssl://, mqtt:// or mqtt+ssl://HOST:PORT, or failover:(URL,URL)
+    /// [default: tcp://127.0.0.1:61616]
     #[arg(long, env = "WIRELOOP_URL", hide_env_values = true)]
     pub url: Option<String>,
     /// The user to log in as

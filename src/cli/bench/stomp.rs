@@ -1,4 +1,4 @@
-//! Speaks STOMP 1.2 in place of OpenWire, so that the clients of a run need to know only commands.
+//! Speaks STOMP 1.2 in place of OpenWire.
 
 use std::collections::HashMap;
 
@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::options::AckMode;
 use super::refusal::Refusal;
+use super::wire::{Input, Translator};
 use crate::command::primitive::Primitive;
 use crate::command::{
     Cacheable, Command, ConnectionId, ConsumerId, Destination, Header, Message, MessageDispatch, MessageId,
@@ -16,12 +17,6 @@ use crate::stomp::FrameWriter;
 
 /// A broker's frame has a few hundred bytes of headers, or some ten thousands with many properties.
 const HEAD_LEN_MAX: usize = 1 << 20;
-
-pub enum Frame {
-    /// The answer to a login, or a receipt.
-    Answer,
-    Message,
-}
 
 pub struct Stomp {
     ack_mode: &'static str,
@@ -41,9 +36,10 @@ impl Stomp {
             consumers: HashMap::new(),
         }
     }
+}
 
-    /// Writes the frame for a command, and returns whether STOMP has one.
-    pub fn encode(&mut self, command: &Command, out: &mut Outbound) -> bool {
+impl Translator for Stomp {
+    fn encode(&mut self, command: &Command, out: &mut Outbound) -> bool {
         let mut frame;
         match command {
             Command::ConnectionInfo(info) => {
@@ -57,7 +53,7 @@ impl Stomp {
                 return true;
             }
             Command::Message(message) => {
-                Self::encode_message(message, out);
+                self.encode_message(message, out);
                 return true;
             }
             Command::ConsumerInfo(info) => {
@@ -100,7 +96,7 @@ impl Stomp {
         true
     }
 
-    pub fn encode_message(message: &Message, out: &mut Outbound) {
+    fn encode_message(&mut self, message: &Message, out: &mut Outbound) {
         let (mut frame, body) =
             (FrameWriter::of_client("SEND", out), message.content.clone().unwrap_or_default());
         frame.optional("destination", message.destination.as_ref().map(path));
@@ -119,12 +115,7 @@ impl Stomp {
         finish(frame, message.header, &body);
     }
 
-    /// Takes a whole frame off `input`, if it has one. A message goes into `dispatch`.
-    pub fn decode(
-        &mut self,
-        input: &mut &[u8],
-        dispatch: &mut MessageDispatch,
-    ) -> anyhow::Result<Option<Frame>> {
+    fn decode(&mut self, input: &mut &[u8], dispatch: &mut MessageDispatch) -> anyhow::Result<Option<Input>> {
         *input = input.trim_ascii_start();
         let Some(head_len) = input.windows(2).position(|pair| pair == b"\n\n") else {
             let is_plausible =
@@ -141,7 +132,7 @@ impl Stomp {
             return Ok(None);
         };
         let frame = match head.lines().next() {
-            Some("CONNECTED" | "RECEIPT") => Frame::Answer,
+            Some("CONNECTED" | "RECEIPT") => Input::Answer,
             Some("MESSAGE") => {
                 let value = header("subscription")
                     .and_then(|id| id.parse().ok())
@@ -153,7 +144,7 @@ impl Stomp {
                 message.message_id = Some(MessageId { text_view: Some(ack.into()), ..MessageId::default() });
                 (dispatch.consumer_id, message.content) =
                     (Some(consumer.clone()), Some(Bytes::copy_from_slice(body)));
-                Frame::Message
+                Input::Dispatch
             }
             Some("ERROR") => {
                 let reason = Text::from(header("message").unwrap_or_default().replace(r"\c", ":"));

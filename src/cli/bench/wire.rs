@@ -8,11 +8,13 @@ use mio::{Interest, Registry, Token};
 use rustls::ClientConnection;
 
 use super::broker::Endpoint;
+use super::mqtt::Mqtt;
 use super::plan::Plan;
 use super::refusal::Refusal;
-use super::stomp::{Frame, Stomp};
+use super::stomp::Stomp;
 use super::stream::Stream;
 use crate::command::{Command, Header, Message, MessageAck, MessageDispatch, Outbound};
+use crate::config;
 use crate::openwire::{Decoder, Encoder, Format, Offer, SIZE_PREFIX_LEN, frame_len};
 
 pub const SESSION: i64 = 1;
@@ -30,14 +32,23 @@ pub enum Input {
     Dispatch,
 }
 
+/// Speaks another protocol in place of OpenWire, so that the clients of a run need to know only commands.
+pub trait Translator: Send {
+    /// Writes the frame for a command, and returns whether the protocol has one.
+    fn encode(&mut self, command: &Command, out: &mut Outbound) -> bool;
+    fn encode_message(&mut self, message: &Message, out: &mut Outbound);
+    /// Takes a whole frame off `input`, if it has one. A message goes into `dispatch`.
+    fn decode(&mut self, input: &mut &[u8], dispatch: &mut MessageDispatch) -> anyhow::Result<Option<Input>>;
+}
+
 pub struct Wire {
     stream: Stream,
-    stomp: Option<Box<Stomp>>,
+    translator: Option<Box<dyn Translator>>,
     encoder: Encoder,
     decoder: Decoder,
     out: Outbound,
-    /// The start of a frame whose end has not arrived. With STOMP, whole frames may precede it, of which `taken` bytes
-    /// are done.
+    /// The start of a frame whose end has not arrived. With a translator, whole frames may precede it, of which
+    /// `taken` bytes are done.
     partial: Vec<u8>,
     taken: usize,
     has_shaken_hands: bool,
@@ -54,7 +65,13 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn open(plan: &Plan, endpoint: &Endpoint, registry: &Registry, token: Token) -> io::Result<Self> {
+    pub fn open(
+        plan: &Plan,
+        endpoint: &Endpoint,
+        is_consumer: bool,
+        registry: &Registry,
+        token: Token,
+    ) -> io::Result<Self> {
         let mut socket = TcpStream::connect(endpoint.address)?;
         socket.set_nodelay(true)?;
         registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
@@ -62,7 +79,14 @@ impl Wire {
             endpoint.tls.clone().map(|(config, name)| ClientConnection::new(config, name).map(Box::new));
         let mut wire = Self {
             stream: Stream { socket, tls: tls.transpose().map_err(io::Error::other)? },
-            stomp: plan.broker.is_stomp.then(|| Box::new(Stomp::new(plan.args.ack))),
+            translator: match plan.broker.wire {
+                config::Wire::Stomp => Some(Box::new(Stomp::new(plan.args.ack))),
+                config::Wire::Mqtt => Some(Box::new(Mqtt::new(
+                    plan.args.persistent.into(),
+                    !(is_consumer && plan.args.durable),
+                ))),
+                _ => None,
+            },
             encoder: Encoder::new(Format::HANDSHAKE),
             decoder: Decoder::new(Format::HANDSHAKE),
             out: Outbound::default(),
@@ -95,9 +119,9 @@ impl Wire {
 
     pub fn send(&mut self, command: impl Into<Command>) {
         let command = command.into();
-        match &mut self.stomp {
-            Some(stomp) => {
-                let has_frame = stomp.encode(&command, &mut self.out);
+        match &mut self.translator {
+            Some(translator) => {
+                let has_frame = translator.encode(&command, &mut self.out);
                 self.unanswered -= u32::from(!has_frame && command.header().response_required);
             }
             None => self.encoder.encode(&command, &mut self.out),
@@ -106,15 +130,15 @@ impl Wire {
 
     #[inline]
     pub fn send_message(&mut self, message: &Message) {
-        match self.stomp {
-            Some(_) => Stomp::encode_message(message, &mut self.out),
+        match &mut self.translator {
+            Some(translator) => translator.encode_message(message, &mut self.out),
             None => self.encoder.encode(message, &mut self.out),
         }
     }
 
     #[inline]
     pub fn send_ack(&mut self, ack: &MessageAck) {
-        match self.stomp {
+        match self.translator {
             Some(_) => self.send(ack.clone()),
             None => self.encoder.encode(ack, &mut self.out),
         }
@@ -163,8 +187,8 @@ impl Wire {
         offer: &Offer,
         dispatch: &mut MessageDispatch,
     ) -> anyhow::Result<Option<Input>> {
-        if self.stomp.is_some() {
-            return self.next_stomp_input(input, dispatch);
+        if self.translator.is_some() {
+            return self.next_translated_input(input, dispatch);
         }
         loop {
             let is_whole = self.has_shaken_hands && self.partial.is_empty();
@@ -207,20 +231,20 @@ impl Wire {
         }))
     }
 
-    fn next_stomp_input(
+    fn next_translated_input(
         &mut self,
         input: &mut &[u8],
         dispatch: &mut MessageDispatch,
     ) -> anyhow::Result<Option<Input>> {
-        let Some(stomp) = &mut self.stomp else { return Ok(None) };
+        let Some(translator) = &mut self.translator else { return Ok(None) };
         self.partial.extend_from_slice(std::mem::take(input));
         let mut rest = &self.partial[self.taken..];
-        let frame = stomp.decode(&mut rest, dispatch)?;
+        let frame = translator.decode(&mut rest, dispatch)?;
         self.taken = self.partial.len() - rest.len();
         if frame.is_none() {
             self.partial.drain(..std::mem::take(&mut self.taken));
         }
-        Ok(frame.map(|frame| if let Frame::Answer = frame { Input::Answer } else { Input::Dispatch }))
+        Ok(frame)
     }
 
     fn complete_partial(&mut self, input: &mut &[u8], offer: &Offer) -> anyhow::Result<bool> {

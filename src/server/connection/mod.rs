@@ -18,6 +18,7 @@ use super::large_output::Claim;
 use super::protocol::Protocol;
 use super::transport::{CloseReason, Transport};
 use crate::broker::PeerId;
+use crate::session::Dismissal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -137,7 +138,7 @@ impl Connection {
     }
 
     pub fn is_messaging(&self) -> bool {
-        matches!(self.protocol, Protocol::OpenWire(_) | Protocol::Stomp(_))
+        self.protocol.is_messaging()
     }
 
     pub fn admit(&mut self) {
@@ -180,15 +181,25 @@ impl Connection {
             }
             CloseReason::Finished => log::debug!("{peer_address} has left {url}"),
             CloseReason::Lost(error) => log::debug!("lost {peer_address} on {url}: {error}"),
-            CloseReason::Fault(cause) | CloseReason::Dismissed(cause) | CloseReason::Stuck(cause) => {
+            CloseReason::Fault(cause)
+            | CloseReason::Silent(cause)
+            | CloseReason::Dismissed(cause)
+            | CloseReason::Stuck(cause) => {
                 cx.log_failure(format_args!("closed {peer_address} on {url}: {cause}"));
             }
         }
-        match close_reason {
+        let dismissal = match &close_reason {
             CloseReason::Lost(_) | CloseReason::Stuck(_) => return self.mark_dead(cx),
-            CloseReason::Fault(cause) => self.protocol.dismiss(&cause, &mut self.transport),
-            CloseReason::Finished | CloseReason::Dismissed(_) => {}
-        }
+            CloseReason::Fault(cause) => Some((Dismissal::Fault, cause.as_str())),
+            CloseReason::Silent(cause) => Some((Dismissal::Silence, cause.as_str())),
+            CloseReason::Dismissed(cause) => Some((Dismissal::Broker, cause.as_str())),
+            CloseReason::Finished => {
+                core.broker.is_none().then_some((Dismissal::Shutdown, "the broker is stopping"))
+            }
+        };
+        dismissal
+            .into_iter()
+            .for_each(|(why, reason)| self.protocol.dismiss(why, reason, &mut self.transport));
         self.transport.queue_close();
         self.phase = Phase::Closing;
         self.timeouts.phase_start = cx.clock.active_time();

@@ -70,7 +70,7 @@ impl Connection {
                     self.hold_large(delivery.message, len - before, cx);
                 }
             }
-            self.is_congested |= len >= watermark;
+            self.is_congested |= len >= watermark || self.protocol.is_backed_up();
             if self.is_congested {
                 break;
             }
@@ -152,6 +152,10 @@ impl Connection {
         self.replies_len += self.transport.output.len() - self.charged_output;
         self.charge_output(cx);
         self.mark_dirty_if_writable(cx);
+        // An ack can end a congestion, and leave nothing to write.
+        if self.is_congested && self.charged_output == 0 {
+            self.mark_dirty(cx);
+        }
     }
 
     #[inline]
@@ -198,7 +202,10 @@ impl Connection {
         if self.charged_output < WATERMARK / 2 {
             self.release_large(cx);
         }
-        if self.is_congested && self.charged_output < cx.output.watermark() / 2 {
+        if self.is_congested
+            && self.charged_output < cx.output.watermark() / 2
+            && !self.protocol.is_backed_up()
+        {
             self.is_congested = false;
             core.decongest(self.id);
         }

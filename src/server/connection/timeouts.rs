@@ -149,7 +149,7 @@ impl Connection {
                 return self.timeouts.note_input(0, &cx.clock);
             }
             Deadline::Silence => {
-                CloseReason::Fault(format!("it was silent for {} ms", self.timeouts.heartbeat.silence_max))
+                CloseReason::Silent(format!("it was silent for {} ms", self.timeouts.heartbeat.silence_max))
             }
             Deadline::Handshake => CloseReason::Fault(format!(
                 "no handshake within {} ms (connectionTimeout)",

@@ -1,7 +1,8 @@
 //! The session of each wire protocol, as the loop sees it.
 
+mod choice;
 mod openwire;
-mod stomp;
+mod translated;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -10,11 +11,12 @@ use super::clock::{NEVER, Tick};
 use super::listener::Listener;
 use super::transport::{CloseReason, Transport};
 use crate::broker::{Broker, PeerId};
-use crate::command::{Command, Delivery, Described, Millis};
+use crate::command::{Command, ConnectionId, Delivery, Described, Millis};
 use crate::openwire::SharedFrames;
+use crate::session::Dismissal;
 
 pub use self::openwire::OpenWire;
-pub use self::stomp::Stomp;
+use self::translated::Translated;
 
 /// The heartbeat intervals that the two sides have agreed on.
 #[derive(Clone, Copy)]
@@ -65,7 +67,9 @@ impl SessionIo<'_> {
 
 pub enum Protocol {
     OpenWire(OpenWire),
-    Stomp(Box<Stomp>),
+    Translated(Translated),
+    /// The listener has several protocols, and the first bytes will choose among them.
+    Undecided(ConnectionId),
     /// The admin port keeps the state of its own connections.
     #[cfg(feature = "admin")]
     Http,
@@ -82,7 +86,14 @@ impl Protocol {
     ) -> Result<(usize, Stop), CloseReason> {
         match self {
             Self::OpenWire(session) => session.consume(input, io, broker),
-            Self::Stomp(session) => session.consume(input, io, broker, now),
+            Self::Translated(session) => session.consume(input, io, broker, now),
+            Self::Undecided(id) => match Self::detect(input, id, io)? {
+                Some(protocol) => {
+                    *self = protocol;
+                    self.consume(input, io, broker, now)
+                }
+                None => Ok((0, Stop::Incomplete(None))),
+            },
             #[cfg(feature = "admin")]
             Self::Http => Ok((input.len(), Stop::Incomplete(None))),
         }
@@ -91,13 +102,23 @@ impl Protocol {
     /// Returns true if output has given rise to commands for the broker, such as STOMP's automatic acks.
     #[inline]
     pub fn has_commands(&self) -> bool {
-        matches!(self, Self::Stomp(stomp) if stomp.session.has_commands())
+        matches!(self, Self::Translated(it) if it.session.has_commands())
+    }
+
+    #[inline]
+    pub fn is_backed_up(&self) -> bool {
+        matches!(self, Self::Translated(it) if it.session.is_backed_up())
+    }
+
+    #[inline]
+    pub fn is_messaging(&self) -> bool {
+        matches!(self, Self::OpenWire(_) | Self::Translated(_) | Self::Undecided(_))
     }
 
     /// The bytes that the session itself holds of an unfinished frame.
     #[inline]
     pub fn buffered(&self) -> usize {
-        if let Self::Stomp(stomp) = self { stomp.session.buffered() } else { 0 }
+        if let Self::Translated(it) = self { it.session.buffered() } else { 0 }
     }
 
     #[inline]
@@ -107,9 +128,8 @@ impl Protocol {
         }
         match self {
             Self::OpenWire(session) => session.send(&command, io.transport),
-            Self::Stomp(session) => session.send(command, io.transport)?,
-            #[cfg(feature = "admin")]
-            Self::Http => {}
+            Self::Translated(session) => session.send(command, io.transport)?,
+            _ => {}
         }
         Ok(())
     }
@@ -121,17 +141,16 @@ impl Protocol {
         }
         match self {
             Self::OpenWire(session) => session.deliver(delivery, frames, io),
-            Self::Stomp(stomp) => io.transport.put_frame(|out| stomp.session.deliver(delivery, out)),
-            #[cfg(feature = "admin")]
-            Self::Http => {}
+            Self::Translated(it) => io.transport.put_frame(|out| it.session.deliver(delivery, out)),
+            _ => {}
         }
     }
 
     /// Reports a write, after which `transport` still holds the rest.
     #[inline]
     pub fn written(&mut self, transport: &Transport) {
-        if let Self::Stomp(stomp) = self {
-            stomp.session.written(transport.unwritten_len());
+        if let Self::Translated(it) = self {
+            it.session.written(transport.unwritten_len());
         }
     }
 
@@ -146,28 +165,27 @@ impl Protocol {
     pub fn take_heartbeat(&mut self) -> Option<Heartbeat> {
         match self {
             Self::OpenWire(session) => session.heartbeat.take().map(|heartbeat| *heartbeat),
-            Self::Stomp(session) => session.take_heartbeat(),
-            #[cfg(feature = "admin")]
-            Self::Http => None,
+            Self::Translated(session) => session.take_heartbeat(),
+            _ => None,
         }
     }
 
     pub fn keep_alive(&mut self, transport: &mut Transport) {
         match self {
             Self::OpenWire(session) => session.send(&Command::KeepAliveInfo(Default::default()), transport),
-            Self::Stomp(_) => transport.put_frame(|out| out.put(crate::stomp::Session::HEART_BEAT)),
-            #[cfg(feature = "admin")]
-            Self::Http => {}
+            Self::Translated(it) => transport.put_frame(|out| it.session.write_heart_beat(out)),
+            _ => {}
         }
     }
 
     /// Tells the peer why it is about to be closed.
-    pub fn dismiss(&mut self, reason: &str, transport: &mut Transport) {
+    pub fn dismiss(&mut self, why: Dismissal, reason: &str, transport: &mut Transport) {
         match self {
-            Self::OpenWire(session) => session.dismiss(reason, transport),
-            Self::Stomp(stomp) => transport.put_frame(|out| stomp.session.dismiss(reason, out)),
-            #[cfg(feature = "admin")]
-            Self::Http => {}
+            Self::OpenWire(session) if matches!(why, Dismissal::Fault | Dismissal::Silence) => {
+                session.dismiss(reason, transport)
+            }
+            Self::Translated(it) => transport.put_frame(|out| it.session.dismiss(why, reason, out)),
+            _ => {}
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::openwire::{
     Decoder, Dialect, Encoder, Format, Offer, SIZE_PREFIX_LEN, SharedFrames, WireError, frame_len,
 };
 use crate::server::clock::{NEVER, ticks};
-use crate::server::service::{HandshakeSettings, Service};
+use crate::server::service::HandshakeSettings;
 use crate::server::transport::{CloseReason, Transport};
 
 /// The limit on frames until the client has logged in.
@@ -180,11 +180,11 @@ impl OpenWire {
         Ok((input.len() - rest.len(), stop))
     }
 
-    fn shake_hands(&mut self, theirs: &WireFormatInfo, io: &SessionIo<'_>) -> Result<(), WireError> {
-        let Service::OpenWire(settings) = &io.listener.service else { return Err(WireError::NotOpenWire) };
+    fn shake_hands(&mut self, theirs: &WireFormatInfo, io: &mut SessionIo<'_>) -> Result<(), WireError> {
         if io.listener.traces() {
             io.trace("received", &Described(theirs));
         }
+        let settings = &io.listener.service.messaging().ok_or(WireError::NotOpenWire)?.openwire;
         let ours = Offer { max_frame_size: self.peer_frame_size_max, ..settings.offer.clone() };
         let agreed = ours.agree(theirs, settings.version_min)?;
         self.stage = Stage::BeforeLogin;
@@ -249,7 +249,7 @@ impl OpenWire {
     /// connection, and would do so for ever unless its next handshake allowed more.
     #[cold]
     fn note_oversized(&mut self, size: usize, io: &mut SessionIo<'_>) {
-        let Service::OpenWire(HandshakeSettings { offer, .. }) = &mut io.listener.service else { return };
+        let Some(offer) = io.listener.service.messaging().map(|it| &mut it.openwire.offer) else { return };
         let size_max = std::mem::replace(&mut self.peer_frame_size_max, usize::MAX);
         if size > offer.max_frame_size {
             offer.max_frame_size = size + DISPATCH_SLACK;
@@ -289,6 +289,7 @@ fn wrong_protocol(opening: &[u8]) -> CloseReason {
             "; it seems to speak STOMP, which needs a stomp:// listener"
         }
         [b'G', b'E', b'T', b' ', ..] | [b'P', b'O', b'S', b'T', ..] => "; it seems to speak HTTP",
+        [0x10, ..] => "; it seems to speak MQTT, which needs an mqtt:// listener",
         [b'A', b'M', b'Q', b'P', ..] => "; it seems to speak AMQP",
         _ => "",
     };

@@ -21,6 +21,8 @@ pub enum CloseReason {
     Lost(io::Error),
     /// The peer is at fault, and is told so if its protocol allows.
     Fault(String),
+    /// The peer has missed its heart-beats, and is told so if its protocol allows.
+    Silent(String),
     /// The peer is at fault, and has been told or cannot be.
     Dismissed(String),
     /// The peer is not responding, so nothing more is written to it.
@@ -32,7 +34,9 @@ impl std::fmt::Display for CloseReason {
         match self {
             Self::Finished => f.write_str("the peer has closed the connection"),
             Self::Lost(error) => error.fmt(f),
-            Self::Fault(cause) | Self::Dismissed(cause) | Self::Stuck(cause) => f.write_str(cause),
+            Self::Fault(cause) | Self::Silent(cause) | Self::Dismissed(cause) | Self::Stuck(cause) => {
+                f.write_str(cause)
+            }
         }
     }
 }
@@ -89,7 +93,7 @@ impl Transport {
 
     /// Reads into the spare capacity of `frame`: straight from the socket, or else by way of `scratch`.
     pub fn read_spare(&mut self, frame: &mut Vec<u8>, scratch: &mut [u8]) -> Result<usize, CloseReason> {
-        if !self.is_encrypted() {
+        if !self.has_layers() {
             return count_of(self.socket.read_spare(frame));
         }
         let room = scratch.len().min(frame.capacity() - frame.len());
@@ -106,7 +110,12 @@ impl Transport {
         None
     }
 
-    fn is_encrypted(&self) -> bool {
+    /// Whether what the socket yields has to be decrypted or unmasked.
+    fn has_layers(&self) -> bool {
+        #[cfg(feature = "websocket")]
+        if self.websocket.is_some() {
+            return true;
+        }
         #[cfg(feature = "tls")]
         if self.tls.is_some() {
             return true;

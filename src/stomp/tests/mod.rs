@@ -4,20 +4,21 @@ mod bodies;
 mod framing;
 mod messaging;
 
-use super::{Fatal, Options, Session};
+use super::{Options, Stomp};
 use crate::command::{
     BodyKind, Command, ConnectionId, ConsumerId, Delivery, Destination, ExceptionResponse, FailureKind,
     Message, MessageId, Outbound, Response,
 };
+use crate::session::{Fatal, Session};
 
 struct Peer {
-    session: Session,
+    session: Stomp,
     out: Outbound,
 }
 
 impl Peer {
     fn new(options: &Options) -> Self {
-        Self { session: Session::new(ConnectionId::new("ID:c"), options), out: Outbound::default() }
+        Self { session: Stomp::new(ConnectionId::new("ID:c"), options), out: Outbound::default() }
     }
 
     fn connected(version: &str) -> Self {

@@ -1,6 +1,7 @@
 //! The encoding of metadata: a tag, then the fields as in any structure.
 
-use super::structure::{Reader, Writer};
+use super::session::{decode_entry, encode_entry};
+use super::structure::{Reader, Writer, required};
 use super::{Input, put_number, put_runs};
 use crate::command::{Field, Malformed, RecentAtoms, Sink, Source, Text};
 use crate::store::{Metadata, SeqSet, TransactionState};
@@ -15,6 +16,9 @@ const PREPARED_TRANSACTION: u8 = 7;
 const COMMITTED_TRANSACTION: u8 = 8;
 const PRODUCER: u8 = 9;
 const DELIVERED: u8 = 10;
+const RETAINED: u8 = 11;
+const SESSION: u8 = 12;
+const SESSION_ENTRY: u8 = 13;
 
 pub fn encode_metadata(metadata: &Metadata, out: &mut Vec<u8>) {
     let sink = &mut Writer::new(out, None);
@@ -69,6 +73,19 @@ pub fn encode_metadata(metadata: &Metadata, out: &mut Vec<u8>) {
             put_number(sink.out, *reader);
             put_runs(sink.out, seqs.runs_from(0));
         }
+        Metadata::Retained => sink.out.push(RETAINED),
+        Metadata::Session { client_id, user, expiry, offline } => {
+            sink.out.push(SESSION);
+            sink.string(Some(client_id.as_bytes()));
+            user.write(sink);
+            put_number(sink.out, (*expiry).into());
+            put_number(sink.out, *offline as u64);
+        }
+        Metadata::SessionEntry { session, entry } => {
+            sink.out.push(SESSION_ENTRY);
+            put_number(sink.out, *session);
+            encode_entry(entry, sink);
+        }
     }
 }
 
@@ -104,15 +121,18 @@ pub fn decode_metadata(bytes: &[u8], atoms: &mut RecentAtoms) -> Result<Metadata
         }
         PRODUCER => Metadata::Producer { id: required(source)?, seen: set(source)? },
         DELIVERED => Metadata::Delivered { reader: source.input.number()?, seqs: set(source)? },
+        RETAINED => Metadata::Retained,
+        SESSION => Metadata::Session {
+            client_id: required(source)?,
+            user: Field::read(source)?,
+            expiry: source.input.number()? as u32,
+            offline: source.input.number()? as i64,
+        },
+        SESSION_ENTRY => {
+            Metadata::SessionEntry { session: source.input.number()?, entry: decode_entry(source)? }
+        }
         tag => return Err(Malformed::UnknownTag(tag)),
     })
-}
-
-fn required<T>(source: &mut Reader<'_>) -> Result<T, Malformed>
-where
-    Option<T>: Field,
-{
-    Option::<T>::read(source)?.ok_or(Malformed::CutShort)
 }
 
 fn text(source: &mut Reader<'_>) -> Result<Text, Malformed> {

@@ -2,6 +2,7 @@
 
 mod delta;
 mod metadata;
+mod session;
 mod structure;
 #[cfg(test)]
 mod tests;

@@ -265,3 +265,10 @@ impl<'a> Source<'a> for Reader<'a> {
         self.atoms.get(code, text, numbers)
     }
 }
+
+pub fn required<T>(source: &mut Reader<'_>) -> Result<T, Malformed>
+where
+    Option<T>: Field,
+{
+    Option::<T>::read(source)?.ok_or(Malformed::CutShort)
+}

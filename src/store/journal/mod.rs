@@ -277,7 +277,7 @@ impl Store for Journal {
     }
 
     fn define(&mut self, id: Id, metadata: Metadata) {
-        if matches!(metadata, Metadata::Delivered { .. }) {
+        if matches!(metadata, Metadata::Delivered { .. } | Metadata::Retained | Metadata::Session { .. }) {
             self.upgrade_format();
         }
         self.scratch.clear();

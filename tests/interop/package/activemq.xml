@@ -12,6 +12,7 @@
     <persistenceAdapter><kahaDB directory="${activemq.data}/kahadb"/></persistenceAdapter>
     <transportConnectors>
       <transportConnector uri="tcp://0.0.0.0:61616?maximumConnections=10&amp;wireFormat.maxFrameSize=65536"/>
+      <transportConnector uri="udp://0.0.0.0:61617"/>
       <transportConnector uri="mqtt://0.0.0.0:1883"/>
     </transportConnectors>
     <plugins>

@@ -53,6 +53,19 @@ class Database(Case):
         self.database.sql("UPDATE wireloop_lease SET version = 2")
         self.assertIn("version 2", self.refusal(url))
 
+    def test_mqtt_sessions_and_retained_messages_outlive_their_machine(self):
+        def mosquitto(tool, broker, *flags):
+            return run(f"mosquitto_{tool}", "-h", "127.0.0.1", "-p", str(broker.mqtt_port), "-q", "2", *flags, timeout=60)
+
+        first = self.master()
+        mosquitto("sub", first, "-c", "-i", "till", "-t", "orders/#", "-E")
+        mosquitto("pub", first, "-t", "orders/1", "-m", "tea")
+        mosquitto("pub", first, "-t", "state", "-r", "-m", "open")
+        first.burn()
+        second = self.master()
+        self.assertEqual(mosquitto("sub", second, "-c", "-i", "till", "-t", "none", "-C", "1"), "tea")
+        self.assertEqual(mosquitto("sub", second, "-t", "#", "-C", "1"), "open")
+
     def test_verify_full_checks_the_certificate_and_its_name(self):
         for name in ["server", "other"]:
             files = [

@@ -37,10 +37,23 @@ fn a_default_that_differs_is_told_unless_the_file_sets_it() {
 
 #[test]
 fn any_connector_that_wireloop_lacks_is_a_note() {
-    let (settings, text) =
-        imported("", &connectors(&["peer://a/b", "mqtt+nio://${unset}", "tcp://localhost:1"]));
+    let (settings, text) = imported("", &connectors(&["peer://a/b", "udp://${unset}", "tcp://localhost:1"]));
     assert_eq!(settings.listen.len(), 1);
-    assert_has(&text, &["line 2: the peer connector", "line 3: the mqtt+nio connector"]);
+    assert_has(&text, &["line 2: the peer connector", "line 3: the udp connector"]);
+}
+
+#[test]
+fn an_mqtt_connector_keeps_its_options() {
+    let uri =
+        "mqtt+nio://0.0.0.0:1883?transport.defaultKeepAlive=60000&amp;transport.publishDollarTopics=true";
+    let listener: crate::config::ListenerUri =
+        imported("", &connectors(&[uri])).0.listen[0].to_string().parse().unwrap();
+    assert_eq!((listener.protocol, listener.address.port), (crate::config::Protocol::Mqtt, 1883));
+    assert!(
+        imported("", &connectors(&[uri]))
+            .1
+            .contains("defaultKeepAlive=60000&transport.publishDollarTopics=true")
+    );
 }
 
 #[test]

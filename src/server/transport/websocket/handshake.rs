@@ -4,7 +4,16 @@ use std::net::IpAddr;
 
 const HEADERS_MAX: usize = 100;
 /// The supported subprotocols, in order of preference.
-const SUBPROTOCOLS: [&str; 4] = ["v12.stomp", "v11.stomp", "v10.stomp", "stomp"];
+const SUBPROTOCOLS: &[&str] = &[
+    "v12.stomp",
+    "v11.stomp",
+    "v10.stomp",
+    "stomp",
+    #[cfg(feature = "mqtt")]
+    "mqtt",
+    #[cfg(feature = "mqtt")]
+    "mqttv3.1",
+];
 
 /// Which web pages may connect. A browser lets any page open a WebSocket to any address that it can reach.
 #[derive(Debug, Default)]
@@ -81,7 +90,7 @@ pub fn answer(head: &[u8], origins: &Origins) -> Result<Option<(usize, String)>,
         request.method == Some("GET") && lists("Upgrade", "websocket") && lists("Connection", "upgrade");
     let key = values("Sec-WebSocket-Key").next();
     let Some(key) = key.filter(|_| is_upgrade && lists("Sec-WebSocket-Version", "13")) else {
-        let reason = "this port serves STOMP over WebSocket, version 13".into();
+        let reason = "this port serves messaging over WebSocket, version 13".into();
         return Err(Refusal { status: "426 Upgrade Required\r\nUpgrade: websocket", reason });
     };
     let host = values("Host").next().unwrap_or_default();
@@ -91,7 +100,7 @@ pub fn answer(head: &[u8], origins: &Origins) -> Result<Option<(usize, String)>,
             format!("pages from {origin:?} may not connect; name them in the listener's allowedOrigins");
         return Err(Refusal { status: "403 Forbidden", reason });
     }
-    let subprotocol = match SUBPROTOCOLS.into_iter().find(|name| lists("Sec-WebSocket-Protocol", name)) {
+    let subprotocol = match SUBPROTOCOLS.iter().find(|name| lists("Sec-WebSocket-Protocol", name)) {
         Some(name) => format!("Sec-WebSocket-Protocol: {name}\r\n"),
         None if values("Sec-WebSocket-Protocol").all(str::is_empty) => String::new(),
         None => {

@@ -1,5 +1,5 @@
 //! WebSocket as a filter on a stream. Payloads are unmasked where they were read and passed on at once, so
-//! no message is ever assembled here, and STOMP's limits are the only ones on size.
+//! no message is ever assembled here, and the protocol's limits are the only ones on size.
 
 mod handshake;
 #[cfg(test)]
@@ -23,6 +23,8 @@ const HEADER_LEN_MAX: usize = 14;
 const CONTROL_LEN_MAX: u64 = 125;
 
 pub struct WebSocket {
+    /// A binary protocol never gets a text message.
+    pub is_binary: bool,
     state: State,
     /// The incomplete start of a request, of a header or of a control frame's payload.
     held: Vec<u8>,
@@ -42,6 +44,7 @@ enum State {
 impl WebSocket {
     pub fn new(origins: Arc<Origins>) -> Box<Self> {
         Box::new(Self {
+            is_binary: false,
             state: State::Handshake(origins),
             held: Vec::new(),
             is_in_message: false,
@@ -169,7 +172,7 @@ impl WebSocket {
         if frame.is_empty() || matches!(self.state, State::Handshake(_) | State::Closed) {
             return;
         }
-        let is_text = frame.chunks().all(|chunk| str::from_utf8(chunk).is_ok());
+        let is_text = !self.is_binary && frame.chunks().all(|chunk| str::from_utf8(chunk).is_ok());
         put_header(OpCode::Data(if is_text { Data::Text } else { Data::Binary }), frame.len(), out);
         let mut start = 0;
         for (offset, body) in &frame.bodies {

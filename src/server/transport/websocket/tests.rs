@@ -37,7 +37,10 @@ fn the_handshake_picks_the_newest_stomp_and_refuses_other_subprotocols() {
             && response.contains("Protocol: v12.stomp\r\n")
     );
     assert!(!response_to("", Origins::default()).contains("Sec-WebSocket-Protocol"));
-    assert!(response_to("Sec-WebSocket-Protocol: mqtt\r\n", Origins::default()).starts_with("HTTP/1.1 400"));
+    assert!(response_to("Sec-WebSocket-Protocol: wamp\r\n", Origins::default()).starts_with("HTTP/1.1 400"));
+    assert!(
+        response_to("Sec-WebSocket-Protocol: mqtt\r\n", Origins::default()).contains("Protocol: mqtt\r\n")
+    );
     let long = format!("Cookie: {}\r\n", "x".repeat(REQUEST_LEN_MAX));
     assert!(response_to(&long, Origins::default()).contains("is over 32768 bytes"));
 }

@@ -157,8 +157,11 @@ fn describe(metadata: &Metadata) -> String {
         Metadata::Position { queue, topic, .. } => format!("the position of {queue} in {topic}"),
         Metadata::Schedule => "the scheduler".into(),
         Metadata::Transaction { id, .. } => format!("the transaction {id}"),
-        Metadata::Broker { .. } | Metadata::Producer { .. } | Metadata::Delivered { .. } => {
-            "the broker".into()
-        }
+        Metadata::Retained => "the retained messages".into(),
+        Metadata::Session { client_id, .. } => format!("the session of {client_id}"),
+        Metadata::Broker { .. }
+        | Metadata::Producer { .. }
+        | Metadata::Delivered { .. }
+        | Metadata::SessionEntry { .. } => "the broker".into(),
     }
 }

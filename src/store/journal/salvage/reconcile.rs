@@ -73,7 +73,7 @@ impl Reconciler {
         for (&id, entry) in metadata.iter().filter(|(id, _)| !owners.contains(id)) {
             let log = match (entry, topic_of(entry)) {
                 (Metadata::Destination { destination, .. }, _) if destination.is_queue() => Some(id),
-                (Metadata::Schedule | Metadata::Transaction { .. }, _) => Some(id),
+                (Metadata::Schedule | Metadata::Retained | Metadata::Transaction { .. }, _) => Some(id),
                 (_, Some(topic)) => logs.iter().find(|(_, name)| name == topic).map(|(log, _)| *log),
                 (_, None) => continue,
             };

@@ -80,8 +80,10 @@ impl Run {
                 journal.close_reader(id);
             }
             (85..93, _) => {
-                let (id, metadata) =
-                    (self.random.u64(..12), self.random.choice(samples::metadata()).unwrap());
+                let (id, metadata) = (
+                    self.random.u64(..12),
+                    self.random.choice([samples::metadata(), samples::sessions()].concat()).unwrap(),
+                );
                 self.model.metadata.insert(id, metadata.clone());
                 journal.define(id, metadata);
             }

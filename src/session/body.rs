@@ -1,4 +1,4 @@
-//! Converts message bodies between Java's layout and STOMP's.
+//! Converts message bodies between Java's layout and that of other protocols.
 
 use std::borrow::Cow;
 

@@ -1,31 +1,29 @@
-//! A STOMP session between its connection and the broker.
+//! A session of any protocol but OpenWire, between its connection and the broker.
 
 use super::{Heartbeat, SessionIo, Stop};
 use crate::broker::Broker;
-use crate::command::{
-    Command, ConnectionError, ConnectionId, ExceptionResponse, Failure, FailureKind, Millis,
-};
+use crate::command::{Command, ConnectionError, ExceptionResponse, Failure, FailureKind, Millis};
 use crate::server::clock::{NEVER, ticks};
 use crate::server::transport::{CloseReason, Transport};
-use crate::stomp::{Fatal, Options, Session};
+use crate::session::{Fatal, Session, Stall};
 
-pub struct Stomp {
-    pub(super) session: Session,
-    /// The broker is told of the peer at its first STOMP bytes, so it never sees one that fails in TLS or
+pub struct Translated {
+    pub(super) session: Box<dyn Session>,
+    /// The broker is told of the peer at the first bytes of its protocol, so it never sees one that fails in TLS or
     /// WebSocket.
     is_connected: bool,
     is_logged_in: bool,
     has_reported_heartbeat: bool,
 }
 
-impl Stomp {
-    pub fn new(id: ConnectionId, options: &Options) -> Box<Self> {
-        Box::new(Self {
-            session: Session::new(id, options),
+impl Translated {
+    pub fn new(session: impl Session + 'static) -> Self {
+        Self {
+            session: Box::new(session),
             is_connected: false,
             is_logged_in: false,
             has_reported_heartbeat: false,
-        })
+        }
     }
 
     pub(super) fn consume(
@@ -38,6 +36,7 @@ impl Stomp {
         if !self.is_connected && !input.is_empty() {
             self.is_connected = true;
             broker.connect(io.peer, io.listener.peer_info(io.peer_address, io.transport));
+            broker.note_protocol(io.peer, self.session.name());
         }
         let mut used = 0;
         loop {
@@ -55,7 +54,11 @@ impl Stomp {
                 Some(command) => io.forward(command, broker),
                 None => {
                     let fed = io.transport.put_frame(|out| self.session.feed(&input[used..], now, out));
-                    used += fed.map_err(dismissed)?;
+                    match (fed.map_err(dismissed)?, self.session.stall()) {
+                        (0, Stall::Frame(len)) => return Ok((used, Stop::Incomplete(len))),
+                        (0, Stall::Answer) => return Ok((used, Stop::Refused)),
+                        (len, _) => used += len,
+                    }
                 }
             }
         }
