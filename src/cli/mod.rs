@@ -69,7 +69,7 @@ enum Command {
     Reload(reload::Args),
     /// Shows the settings of a running broker, or the policy of one destination
     Settings(settings::Args),
-    /// Loads any broker over OpenWire or STOMP, and checks what arrives
+    /// Loads any broker over OpenWire, STOMP or MQTT, and checks what arrives
     Bench(Box<bench::Args>),
     /// Checks a settings file
     Check(check::Args),

@@ -12,7 +12,7 @@ use super::properties::{self, ALIAS, SUBSCRIPTION_ID, Value};
 use super::reason::{PACKET_ID_NOT_FOUND, Refusal, UNSPECIFIED};
 use super::session::{Mqtt, Purpose};
 use super::wire::{PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, number_len, put_binary, put_number};
-use crate::command::internal::{SessionOperation, Source};
+use crate::command::internal::{SessionOperation, Source, Subscription};
 use crate::command::{Delivery, Destination, Message, MessageAck, Outbound};
 use crate::session::Delivered;
 
@@ -49,6 +49,8 @@ struct Envelope {
     qos: u8,
     retain: bool,
     is_duplicate: bool,
+    /// Whether an earlier connection may have sent this copy at QoS 2.
+    may_resume: bool,
     identifiers: Vec<u32>,
     delivered: Option<Delivered>,
     /// The id is 0 until there is room in the client's window.
@@ -89,12 +91,24 @@ impl Mqtt {
         out: &mut Outbound,
     ) {
         let Some(subscription) = self.subscriptions.get(consumer.value()) else { return };
+        // A queue has no filter for a client's own messages.
+        if matches!(subscription.source, Source::Queue(_))
+            && subscription.options & Subscription::NO_LOCAL != 0
+            && message
+                .producer_id
+                .as_ref()
+                .is_some_and(|id| id.connection() == self.adapter.connection().name())
+        {
+            return self.adapter.tell(Delivered::of(consumer, message).ack(MessageAck::INDIVIDUAL));
+        }
         let marks = Marks::of(message);
         let mut envelope = Envelope {
             marks,
             qos: marks.qos.min(subscription.qos()),
             retain: marks.is_replay || (marks.is_retain && subscription.options & RETAIN_AS_PUBLISHED != 0),
             is_duplicate: redeliveries > 0 && !matches!(subscription.source, Source::Shared(_)),
+            may_resume: subscription.qos() == 2
+                || matches!(&subscription.source, Source::Durable(name) if name.as_bytes().starts_with(Subscription::PREFIXES[1].as_bytes())),
             identifiers: Some(subscription.identifier).filter(|id| *id > 0).into_iter().collect(),
             delivered: (subscription.source != Source::Live).then(|| Delivered::of(consumer, message)),
             id: 0,
@@ -146,7 +160,7 @@ impl Mqtt {
         let is_tracked = envelope.delivered.is_some();
         let earlier =
             || deliveries.expected.range((sequence, 0)..=(sequence, u16::MAX)).next().map(|it| it.1);
-        let earlier = (is_tracked && envelope.marks.qos == 2).then(earlier).flatten();
+        let earlier = (is_tracked && envelope.may_resume && envelope.marks.qos == 2).then(earlier).flatten();
         // A packet that may have left at QoS 2 stays so, even if its subscription has changed since.
         envelope.qos = if earlier.is_some() { 2 } else { envelope.qos };
         if envelope.qos == 0 || deliveries.is_full(self.terms.in_flight_max) {

@@ -20,6 +20,7 @@ const OTHER_KINDS: [(&str, DestinationKind); 3] = [
     ("$temp-topic/", DestinationKind::TempTopic),
 ];
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'+').add(b'#').add(b'%');
+const ESCAPED_IN_ID: &AsciiSet = &CONTROLS.add(b'.').add(b',').add(b'?').add(b'%');
 
 #[derive(Clone, Copy)]
 pub struct Names {
@@ -77,8 +78,8 @@ impl Names {
 
     /// Returns the consumer queue that takes the place of a durable subscription.
     pub fn queue(client_id: &str, qos: &str, topic: &Destination) -> Destination {
-        // The client id must stay one level of the name, and no wildcard.
-        let client_id = swap(&client_id.replace(['/', '+', '#'], "_"));
+        // The client id must stay one level of the name, and differ from every other.
+        let client_id = utf8_percent_encode(client_id, ESCAPED_IN_ID);
         Destination::queue(format!("Consumer.{client_id}:{qos}.{}", topic.name().to_str()))
     }
 

@@ -149,6 +149,49 @@ fn retained_messages_survive_a_crash_come_under_wildcards_and_are_cleared_by_an_
 }
 
 #[test]
+fn a_retained_message_that_a_stored_session_has_not_acknowledged_comes_again_after_a_crash() {
+    let (rig, stored) = (&mut rig(), connect("reader", 0, &[FOR_EVER], &[]));
+    send(rig, &[publish(QOS_1 | RETAIN, 1, "r", &[], b"x")]);
+    let (link, _) = open(rig, &stored, false);
+    assert_eq!(topics(&say(rig, link, &subscribe("r", 1))), ["r"]);
+    rig.lose_power();
+    assert_eq!(topics(&open(rig, &stored, true).1), ["r"]);
+}
+
+#[test]
+fn similar_client_ids_have_consumer_queues_of_their_own_without_their_own_messages() {
+    let (rig, options) = (&mut rig(), Options { uses_virtual_topics: true, ..Options::default() });
+    let links = ["a/b", "a_b", "a.b", "a%2Eb"].map(|name| {
+        let link = rig.connect(|id| Mqtt::new(id, options));
+        say(rig, link, &[connect(name, 0, &[FOR_EVER], &[]), subscribe("t", 5)].concat());
+        link
+    });
+    rig.write(links[0], &publish(QOS_1, 1, "t", &[], b"x"));
+    assert_eq!(links.map(|link| topics(&say(rig, link, &[])).len()), [0, 1, 1, 1]);
+}
+
+#[test]
+fn nobody_can_take_the_client_id_of_the_shared_subscriptions() {
+    let rig = &mut rig();
+    let link = dial(rig);
+    assert_eq!(say(rig, link, &connect("$share", CLEAN, &[], &[]))[0].rest[1], CLIENT_ID_INVALID);
+}
+
+#[test]
+fn a_will_that_waits_for_room_outlasts_the_return_of_its_client() {
+    let rig = &mut Rig::new(Settings::default().policy("full", "max_messages", "1").unwrap(), 0);
+    send(rig, &[publish(QOS_1, 1, "$queue/full", &[], b"x")]);
+    let (link, _) = open(rig, &connect("device", CLEAN | WILL, &[], &will("$queue/full", &[])), false);
+    rig.cut(link);
+    open(rig, &connect("device", CLEAN, &[], &[]), false);
+    let queue = crate::command::Destination::queue("full");
+    rig.broker.remove_as_operator(&queue).unwrap();
+    rig.now += 2000;
+    rig.settle();
+    assert_eq!(rig.broker.measure(&queue).unwrap().0.depth, 1);
+}
+
+#[test]
 fn a_will_follows_a_break_or_a_take_over_but_no_goodbye() {
     let rig = &mut rig();
     let watcher = subscriber(rig, "watcher", "will/+", 0);

@@ -1,6 +1,6 @@
 //! A binary id as text, in the form that ActiveMQ has for AMQP.
 
-const PREFIX: &str = "ID:AMQP_BINARY:";
+const PREFIX: &str = "AMQP_BINARY:";
 
 pub fn to_text(bytes: &[u8]) -> String {
     bytes.iter().fold(PREFIX.into(), |text, byte| text + &format!("{byte:02X}"))

@@ -12,8 +12,9 @@ use crate::broker::table::ConsumerKey;
 use crate::broker::tasks::Task;
 use crate::broker::{Broker, manage};
 use crate::command::{
-    BrokerInfo, Cacheable, ConnectionControl, ConnectionId, ConnectionInfo, ConsumerId, Destination, Failure,
-    FailureKind, Millis, ObjectId, ProducerId, ProducerInfo, RemoveInfo, SessionId, SessionInfo, Text,
+    BrokerInfo, Cacheable, ConnectionControl, ConnectionId, ConnectionInfo, ConsumerId, ConsumerInfo,
+    Destination, Failure, FailureKind, Millis, ObjectId, ProducerId, ProducerInfo, RemoveInfo, SessionId,
+    SessionInfo, Text,
 };
 use crate::config::User;
 
@@ -128,6 +129,10 @@ impl Broker {
         check_name(id.name(), "connection id", FailureKind::General)?;
         let client_id = info.client_id.clone().unwrap_or_default();
         check_name(&client_id, "client id", FailureKind::InvalidClientId)?;
+        if ConsumerInfo::is_shared(&client_id) {
+            return Err(FailureKind::InvalidClientId
+                .because(format_args!("The client id {client_id} is reserved for shared subscriptions")));
+        }
 
         if let Some(older) = self.clients.with_connection(&id) {
             if self.clients[older].user().map(|user| &user.name) != user.as_ref().map(|user| &user.name) {

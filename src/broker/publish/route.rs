@@ -371,8 +371,8 @@ impl Broker {
         None
     }
 
-    /// Pushes a message to one subscription's backlog only. The message does not survive a restart, and is dropped if
-    /// neither the memory nor the store has room for it.
+    /// Pushes a message to one subscription's backlog only. On a full store, the message does not survive a restart, and
+    /// is dropped if the memory has no room for it either.
     pub(in crate::broker) fn enqueue_for(&mut self, key: BacklogKey, mut message: Box<Message>) {
         let id = self.next_id();
         self.stamp(&mut message, id);
@@ -382,13 +382,17 @@ impl Broker {
         }
         let destination = &mut self.destinations[backlog.destination()];
         let message = MessageRef::Sole(self.memory.hold(message));
-        let is_stored = !backlog.may_hold(message.charge(), &self.memory);
-        if is_stored && !self.ledger.has_room(&mut self.store, size_max(&message), 0) {
+        let (fits, is_journalled) =
+            (backlog.may_hold(message.charge(), &self.memory), message.persistent && backlog.is_journalled());
+        let is_stored =
+            (is_journalled || !fits) && self.ledger.has_room(&mut self.store, size_max(&message), 0);
+        if !fits && !is_stored {
             return;
         }
         let summary = summary_of(destination.draw_seq(), &message);
         if is_stored {
-            self.store.append(destination.log(), summary, &message, Durability::Spilled, &[backlog.reader()]);
+            let durability = if is_journalled { Durability::Persistent } else { Durability::Spilled };
+            self.store.append(destination.log(), summary, &message, durability, &[backlog.reader()]);
         }
         backlog.push(&summary, message, is_stored, &self.memory);
     }

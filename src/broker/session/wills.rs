@@ -8,6 +8,8 @@ use crate::command::{Failure, FailureKind, Message, Millis, Text};
 /// Wills have a limit of their own, so that a deep backlog keeps no device from connecting.
 const WILL_BYTES_MAX: usize = 256 << 20;
 const RETRY_MILLIS: Millis = 1000;
+/// A will that waits for room is filed under its client id, this and a number, where no return can withdraw it.
+const OVERDUE: char = '\0';
 
 impl Broker {
     /// The rights are checked at the login, because nobody could be told later.
@@ -51,9 +53,19 @@ impl Broker {
         {
             self.create_transient(topic);
         }
-        match self.send_as_operator(Box::new(Message { expiration, timestamp: self.now, ..*will.clone() })) {
+        let (key, client_id) = (
+            client_id.to_str(),
+            client_id.to_str().split(OVERDUE).next().map(Text::from).unwrap_or_default(),
+        );
+        let mut message = Box::new(Message { expiration, timestamp: self.now, ..*will.clone() });
+        // A client that is back has the last word on its state.
+        if key.contains(OVERDUE) && self.clients.with_client_id(&client_id).is_some() {
+            message.edit_properties(&[Message::RETAIN], &[]);
+        }
+        match self.send_as_operator(message) {
             Err(failure) if failure.kind == FailureKind::ResourceAllocation => {
-                self.plan_will(client_id, will, self.now + RETRY_MILLIS);
+                let key = format!("{}{OVERDUE}{}", client_id.to_str(), self.next_id());
+                self.plan_will(&key.into(), will, self.now + RETRY_MILLIS);
             }
             Err(failure) => {
                 log::warn!("the will of {:?} is not published: {:?}", client_id.to_str(), failure.message)

@@ -135,7 +135,9 @@ impl Translator for Mqtt {
                 return Err(Refusal(format!("the login is refused with the code {code}")).into());
             }
             (SUBACK, [_, _, reason::UNSPECIFIED]) => {
-                return Err(Refusal("a subscription is refused".into()).into());
+                return Err(
+                    Refusal("no right to the topic, or a limit; --name chooses the topics".into()).into()
+                );
             }
             (CONNACK | PUBACK | SUBACK | UNSUBACK | PINGRESP, _) => Input::Answer,
             _ => bail!("this port does not speak MQTT"),
