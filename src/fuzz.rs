@@ -113,6 +113,13 @@ pub fn mqtt(data: &[u8]) {
     converse(crate::mqtt::Mqtt::new(ConnectionId::new("ID:fuzz"), options), data);
 }
 
+/// An AMQP client's bytes, after one that says how they are cut.
+#[cfg(feature = "amqp")]
+pub fn amqp(data: &[u8]) {
+    let options = crate::amqp::Options { message_len_max: LEN_MAX, producer_credit: 4, ..Default::default() };
+    converse(crate::amqp::Amqp::new(ConnectionId::new("ID:fuzz"), options), data);
+}
+
 fn converse(session: impl Session + 'static, data: &[u8]) {
     let Some((piece_len, data)) = data.split_first() else { return };
     let (mut harness, mut input) = (Harness::new(Some(Box::new(session))), Vec::new());

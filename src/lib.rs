@@ -22,6 +22,8 @@
 
 #[cfg(feature = "admin")]
 mod admin;
+#[cfg(feature = "amqp")]
+mod amqp;
 mod broker;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

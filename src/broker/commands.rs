@@ -5,8 +5,10 @@ use super::commit::Output;
 use super::peer::{Closing, PeerId};
 use super::space::Resource;
 use super::{Broker, fast_path};
+#[cfg(any(feature = "amqp", feature = "mqtt"))]
+use crate::command::internal::Operation;
 #[cfg(feature = "mqtt")]
-use crate::command::internal::{Operation, SessionOperation};
+use crate::command::internal::SessionOperation;
 use crate::command::{
     Command, ConnectionError, DataArrayResponse, ExceptionResponse, Failure, FailureKind, Header,
     IntegerResponse, KeepAliveInfo, Message, MessageAck, Nested, ObjectId, Response,
@@ -122,6 +124,8 @@ impl Broker {
             Command::Internal(internal) => match internal.operation {
                 #[cfg(feature = "mqtt")]
                 Operation::Session(operation) => self.control_session(peer, operation),
+                #[cfg(feature = "amqp")]
+                Operation::Link(operation) => self.control_link(peer, operation),
                 _ => Ok(()),
             },
             Command::MessagePull(pull) => self.pull(peer, &pull),
@@ -159,7 +163,7 @@ impl Broker {
                 Ok(Reply::Done)
             }
             // A client that was refused still closes in the usual way.
-            (Command::RemoveInfo(_), _) => Ok(Reply::Done),
+            (Command::RemoveInfo(_) | Command::Internal(_), _) => Ok(Reply::Done),
             (command, _) => self.apply_at_any_time(peer, command),
         }
     }

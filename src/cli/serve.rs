@@ -35,15 +35,15 @@ Examples:
 const OPEN_FILES_MAX: u64 = 1 << 20;
 
 /// The container image opens these unless it has a settings file.
-const IMAGE_LISTENERS: [&str; 4] =
-    ["tcp://[::]:61616", "stomp://[::]:61613", "ws://[::]:61614", "mqtt://[::]:1883"];
+const IMAGE_LISTENERS: [&str; 5] =
+    ["tcp://[::]:61616", "stomp://[::]:61613", "ws://[::]:61614", "mqtt://[::]:1883", "amqp://[::]:5672"];
 const IMAGE_ADMIN: &str = "[::]:8161";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Serves clients at this tcp://, stomp://, mqtt:// or ws:// URI, or with TLS at ssl://, stomp+ssl://, mqtt+ssl://
-    /// or wss://; may be repeated
+    /// Serves clients at this tcp://, stomp://, mqtt://, amqp://, auto:// or ws:// URI, or with TLS at ssl://, wss://
+    /// or SCHEME+ssl://; may be repeated
     #[arg(long, value_name = "URI")]
     listen: Vec<String>,
     /// Serves the console, the metrics and the API at this address

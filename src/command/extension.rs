@@ -18,11 +18,18 @@ impl DestinationInfo {
 }
 
 impl ConsumerInfo {
-    /// A durable subscription under this client id takes any number of consumers, and ends with its last member.
+    /// A durable subscription under one of these client ids takes any number of consumers. MQTT's ends with its last
+    /// member, a volatile one with its last consumer, and a durable one when it is removed.
     pub const SHARED: &str = "$share";
+    pub const SHARED_VOLATILE: &str = "$shared-volatile";
+    pub const SHARED_DURABLE: &str = "$shared-durable";
+    /// How the refusal of a subscription that has a consumer begins.
+    pub const IN_USE: &str = "Durable consumer is in use";
 
     pub fn is_shared(client_id: &Text) -> bool {
-        client_id.as_bytes() == Self::SHARED.as_bytes()
+        [Self::SHARED, Self::SHARED_VOLATILE, Self::SHARED_DURABLE]
+            .iter()
+            .any(|id| id.as_bytes() == client_id.as_bytes())
     }
 
     /// A consumer at the position that `queue` has in `topic`. Positions are durable, start at the head of the

@@ -1,9 +1,14 @@
 //! The commands that OpenWire has no structure for. They pass only between a session and the broker, and have no
 //! encoding, so no peer can forge one.
 
-#![cfg_attr(not(feature = "mqtt"), allow(dead_code, reason = "a store keeps its sessions in every build"))]
+#![cfg_attr(
+    not(all(feature = "amqp", feature = "mqtt")),
+    allow(dead_code, reason = "the commands are the same in every build")
+)]
 
-use super::{Command, ConsumerId, Destination, Header, Message, MessageAck, MessageId, Text};
+use std::ops::Range;
+
+use super::{Command, ConsumerId, Destination, Header, Message, MessageAck, MessageId, Text, TransactionId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Internal {
@@ -16,6 +21,45 @@ pub enum Operation {
     /// Does nothing. Its answer follows those to all earlier commands, but for sends that wait for room.
     Barrier,
     Session(SessionOperation),
+    Link(LinkOperation),
+}
+
+/// AMQP's links. Their consumers have a prefetch of 0, and their deliveries are numbered from 1 on.
+#[derive(Clone, Debug, PartialEq)]
+pub enum LinkOperation {
+    /// Lets the consumer have the deliveries up to that number. If it drains, a null dispatch says that there is no more.
+    Credit {
+        consumer: ConsumerId,
+        limit: u64,
+        drains: bool,
+    },
+    Settle {
+        consumer: ConsumerId,
+        numbers: Range<u64>,
+        fate: Fate,
+    },
+    /// Looks for the first of these durable subscriptions, each by its client id and its name.
+    Find([(Text, Text); 2]),
+    /// Comes before the answer to that.
+    Found(Box<FoundSubscription>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fate {
+    Consumed(Option<TransactionId>),
+    /// The text is the cause.
+    Poisoned(Option<Text>),
+    Returned {
+        has_failed: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FoundSubscription {
+    pub key: (Text, Text),
+    pub destination: Destination,
+    pub selector: Option<Text>,
+    pub no_local: bool,
 }
 
 /// MQTT's sessions. A *packet* is the id under which a message travels at QoS 2.
@@ -127,5 +171,11 @@ impl From<Operation> for Command {
 impl From<SessionOperation> for Command {
     fn from(operation: SessionOperation) -> Self {
         Operation::Session(operation).into()
+    }
+}
+
+impl From<LinkOperation> for Command {
+    fn from(operation: LinkOperation) -> Self {
+        Operation::Link(operation).into()
     }
 }

@@ -240,13 +240,17 @@ impl Message {
         self.properties().map_while(Result::ok).filter(|(key, _)| *key == name).last().map(|(_, value)| value)
     }
 
-    /// Removes the properties named in `removed`, and adds or replaces those in `set`.
+    /// Removes the properties named in `removed`, and adds or replaces those in `set`. An original stays.
     pub fn edit_properties(&mut self, removed: &[&str], set: &[(&str, Primitive<'_>)]) {
         let edited = || removed.iter().chain(set.iter().map(|(name, _)| name)).map(|name| name.as_bytes());
         let kept =
             self.properties().map_while(Result::ok).filter(|(key, _)| edited().all(|name| name != *key));
         let added = set.iter().map(|(name, value)| (name.as_bytes(), *value));
-        self.marshalled_properties = Some(primitive::encode_map(kept.chain(added)).into());
+        let mut map = primitive::encode_map(kept.chain(added));
+        if let Some((original, id)) = self.original().zip(self.message_id.as_ref()) {
+            Self::put_original(&mut map, &[original], id);
+        }
+        self.marshalled_properties = Some(map.into());
     }
 }
 

@@ -12,6 +12,7 @@ mod field;
 mod id;
 pub mod internal;
 mod message;
+mod original;
 mod outbound;
 pub mod primitive;
 mod structures;

@@ -17,6 +17,9 @@ pub enum Protocol {
     OpenWire,
     Stomp,
     Mqtt,
+    Amqp,
+    /// Whichever protocol a connection begins with.
+    Auto,
     /// Any protocol but OpenWire, over WebSocket.
     WebSocket,
 }
@@ -28,17 +31,20 @@ pub enum Wire {
     OpenWire,
     Stomp,
     Mqtt,
+    Amqp,
 }
 
 impl Wire {
+    const ALL: [Self; 4] = [Self::OpenWire, Self::Stomp, Self::Mqtt, Self::Amqp];
+
     fn is_built(self) -> bool {
-        self != Self::Mqtt || cfg!(feature = "mqtt")
+        [true, true, cfg!(feature = "mqtt"), cfg!(feature = "amqp")][self as usize]
     }
 }
 
 impl fmt::Display for Wire {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["OpenWire", "STOMP", "MQTT"][*self as usize])
+        f.write_str(["OpenWire", "STOMP", "MQTT", "AMQP"][*self as usize])
     }
 }
 
@@ -49,6 +55,28 @@ pub struct MqttOptions {
     pub prefetch: Option<u16>,
     pub publish_dollar_topics: bool,
     pub uses_virtual_topics: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AmqpOptions {
+    pub max_frame_size: usize,
+    pub idle_timeout: Option<Duration>,
+    pub producer_credit: u32,
+    pub allows_non_sasl: bool,
+    pub is_native: bool,
+}
+
+impl Default for AmqpOptions {
+    fn default() -> Self {
+        let idle_timeout = Some(Duration::from_secs(30));
+        Self {
+            max_frame_size: 128 << 10,
+            idle_timeout,
+            producer_credit: 1000,
+            allows_non_sasl: true,
+            is_native: false,
+        }
+    }
 }
 
 /// Whether a TLS client must show a certificate.
@@ -94,6 +122,9 @@ pub struct ListenerUri {
     pub default_heart_beat: (Duration, Duration),
     pub max_data_length: usize,
     pub mqtt: MqttOptions,
+    pub amqp: AmqpOptions,
+    /// The protocols of an `auto` listener.
+    auto_wires: Vec<Wire>,
     pub client_auth: ClientAuth,
     pub tls12: bool,
     pub tls13: bool,
@@ -108,7 +139,7 @@ pub struct ListenerUri {
 }
 
 /// Each scheme with its protocol, and whether it has TLS.
-pub(super) const SCHEMES: [(&str, Protocol, bool); 14] = [
+pub(super) const SCHEMES: [(&str, Protocol, bool); 22] = [
     ("tcp", Protocol::OpenWire, false),
     ("nio", Protocol::OpenWire, false),
     ("ssl", Protocol::OpenWire, true),
@@ -121,6 +152,14 @@ pub(super) const SCHEMES: [(&str, Protocol, bool); 14] = [
     ("mqtt+nio", Protocol::Mqtt, false),
     ("mqtt+ssl", Protocol::Mqtt, true),
     ("mqtt+nio+ssl", Protocol::Mqtt, true),
+    ("amqp", Protocol::Amqp, false),
+    ("amqp+nio", Protocol::Amqp, false),
+    ("amqp+ssl", Protocol::Amqp, true),
+    ("amqp+nio+ssl", Protocol::Amqp, true),
+    ("auto", Protocol::Auto, false),
+    ("auto+nio", Protocol::Auto, false),
+    ("auto+ssl", Protocol::Auto, true),
+    ("auto+nio+ssl", Protocol::Auto, true),
     ("ws", Protocol::WebSocket, false),
     ("wss", Protocol::WebSocket, true),
 ];
@@ -145,7 +184,7 @@ pub(super) const OPTIONS: Options<ListenerUri> = Options {
         Key("wireFormat.stackTraceEnabled", |l, v| switch(v).map(|v| l.stack_traces = v)),
         Key("useInactivityMonitor", |l, v| switch(v).map(|v| l.use_inactivity_monitor = v)),
         Key("useKeepAlive", |l, v| switch(v).map(|v| l.use_keep_alive = v)),
-        Key("connectionTimeout connectAttemptTimeout wireFormat.connectionAttemptTimeout",
+        Key("connectionTimeout connectAttemptTimeout wireFormat.connectionAttemptTimeout protocolDetectionTimeOut",
             |l, v| timeout(v).map(|v| l.connection_timeout = v)),
         // The option is accepted and ignored. In ActiveMQ it only wakes a reading thread, and no client
         // notices.
@@ -167,6 +206,12 @@ pub(super) const OPTIONS: Options<ListenerUri> = Options {
             |l, v| within(v, -1..=i32::MAX).map(|v| l.mqtt.prefetch = (v > 0).then_some(v.min(32_767) as u16))),
         Key("publishDollarTopics", |l, v| switch(v).map(|v| l.mqtt.publish_dollar_topics = v)),
         Key("subscriptionStrategy", |l, v| is_virtual_strategy(v).map(|v| l.mqtt.uses_virtual_topics = v)),
+        Key("wireFormat.maxAmqpFrameSize", |l, v| buffer_size(v).map(|v| l.amqp.max_frame_size = v.clamp(512, 16 << 20))),
+        Key("wireFormat.idleTimeout", |l, v| timeout(v).map(|v| l.amqp.idle_timeout = v)),
+        Key("producerCredit wireFormat.producerCredit", |l, v| within(v, 1..=1_000_000).map(|v| l.amqp.producer_credit = v)),
+        Key("wireFormat.allowNonSaslConnections", |l, v| switch(v).map(|v| l.amqp.allows_non_sasl = v)),
+        Key("transformer wireFormat.transformer", |l, v| is_native_transformer(v).map(|v| l.amqp.is_native = v)),
+        Key("auto.protocols", |l, v| wires(v).map(|v| l.auto_wires = v)),
         Key("needClientAuth", |l, v| l.ask_for_certificate(v, ClientAuth::Needed)),
         Key("wantClientAuth", |l, v| l.ask_for_certificate(v, ClientAuth::Wanted)),
         Key("enabledProtocols", ListenerUri::enable_protocols),
@@ -191,7 +236,7 @@ pub(super) const OPTIONS: Options<ListenerUri> = Options {
         allowLinkStealing name disableAsyncDispatch updateClusterClients rebalanceClusterClients
         updateClusterClientsOnRemove updateClusterFilter auditNetworkProducers warnOnRemoteClose
         displayStackTrace autoStart maximumProducersAllowedPerConnection
-        maximumConsumersAllowedPerConnection maxConnectionThreadPoolSize protocolDetectionTimeOut
+        maximumConsumersAllowedPerConnection maxConnectionThreadPoolSize
         enableTrace wireFormat.sizePrefixDisabled wireFormat.maxFrameSizeEnabled wireFormat.host
         wireFormat.providerName wireFormat.providerVersion wireFormat.platformDetails
         wireFormat.includePlatformDetails wireFormat.stompVersion wireFormat.serverMode websocket.
@@ -230,6 +275,8 @@ impl ListenerUri {
             default_heart_beat: Default::default(),
             max_data_length: 100 << 20,
             mqtt: MqttOptions::default(),
+            amqp: AmqpOptions::default(),
+            auto_wires: Wire::ALL.into(),
             client_auth: ClientAuth::None,
             tls12: true,
             tls13: true,
@@ -248,9 +295,15 @@ impl ListenerUri {
             Protocol::OpenWire => vec![Wire::OpenWire],
             Protocol::Stomp => vec![Wire::Stomp],
             Protocol::Mqtt => vec![Wire::Mqtt],
-            Protocol::WebSocket => {
-                [Wire::Stomp, Wire::Mqtt].into_iter().filter(|wire| wire.is_built()).collect()
-            }
+            Protocol::Amqp => vec![Wire::Amqp],
+            // A protocol that is named alone must be built, as with its own scheme.
+            Protocol::Auto => self
+                .auto_wires
+                .iter()
+                .copied()
+                .filter(|wire| wire.is_built() || self.auto_wires.len() == 1)
+                .collect(),
+            Protocol::WebSocket => Wire::ALL[1..].iter().copied().filter(|wire| wire.is_built()).collect(),
         }
     }
 
@@ -264,9 +317,9 @@ impl ListenerUri {
         let Some(scheme) = SCHEMES.into_iter().find(|scheme| scheme.0 == uri.scheme) else {
             return Err(match uri.scheme.split('+').next().unwrap_or_default() {
                 "" => "expected a scheme, as in tcp://127.0.0.1:61616".into(),
-                "amqp" | "auto" | "vm" | "udp" | "http" | "https" => {
+                "vm" | "udp" | "http" | "https" => {
                     format!(
-                        "wireloop has no {} listener; it has tcp, ssl, stomp, stomp+ssl, mqtt, mqtt+ssl, ws and wss",
+                        "wireloop has no {} listener; it has tcp, stomp, mqtt, amqp, auto and ws, each also with TLS",
                         uri.scheme
                     )
                 }
@@ -284,7 +337,7 @@ impl ListenerUri {
             return Err("minmumWireFormatVersion is above wireFormat.version".into());
         }
         if listener.client_auth != ClientAuth::None && !listener.tls {
-            return Err("client certificates need a TLS scheme: ssl, stomp+ssl or wss".into());
+            return Err("client certificates need a TLS scheme: ssl, wss, or one that ends in +ssl".into());
         }
         Ok(listener)
     }
@@ -336,6 +389,26 @@ impl fmt::Display for ListenerUri {
 
 pub(super) fn socket_buffer_size(text: &str) -> Result<Option<usize>, String> {
     Ok(bound(text, value::size)?.map(|size| size.min(i32::MAX as u64) as usize))
+}
+
+fn is_native_transformer(text: &str) -> Result<bool, String> {
+    match &*text.trim().to_ascii_lowercase() {
+        "jms" => Ok(false),
+        "native" | "raw" => Ok(true),
+        _ => Err("expected jms, native or raw".into()),
+    }
+}
+
+/// ActiveMQ calls OpenWire `default` here.
+fn wires(text: &str) -> Result<Vec<Wire>, String> {
+    let names: Vec<String> =
+        items(text)?.iter().map(|name| name.to_ascii_lowercase().replace("default", "openwire")).collect();
+    let is_named = |wire: &Wire| names.contains(&wire.to_string().to_ascii_lowercase());
+    let wires: Vec<Wire> = Wire::ALL.into_iter().filter(is_named).collect();
+    match wires.len() == names.len() && !wires.is_empty() {
+        true => Ok(wires),
+        false => Err("expected some of default, stomp, mqtt and amqp, each once".into()),
+    }
 }
 
 fn is_virtual_strategy(text: &str) -> Result<bool, String> {

@@ -87,7 +87,7 @@ fn a_bad_listener_is_refused_with_its_cause() {
     for (uri, cause) in [
         ("127.0.0.1:61616", "expected a scheme"),
         ("stmop://a:1", "did you mean `stomp`"),
-        ("amqp://a:1", "no amqp listener"),
+        ("udp://a:1", "no udp listener"),
         ("tcp://a", "HOST:PORT"),
         ("tcp://a:65536", "HOST:PORT"),
         ("tcp://::1:5", "[::1]"),

@@ -352,7 +352,11 @@ impl Message {
     pub(crate) fn replacing(self, send: command::Message) -> Result<Box<command::Message>, MessageError> {
         self.check()?;
         let mut wire = self.wire;
+        let unedited = send.original().is_some().then(|| send.clone());
         *wire = with_authored_part(send, *wire);
+        if unedited.is_some_and(|unedited| unedited != *wire) {
+            wire.forget_original();
+        }
         if let Some(life) = self.time_to_live {
             let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as Millis);
             wire.expiration = expiration(life, now);

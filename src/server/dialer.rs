@@ -87,7 +87,7 @@ impl Server {
         let Some(broker) = &mut self.core.broker else { return };
         for listener in self.peers.cx.listeners.iter().filter(|listener| listener.socket.is_some()) {
             let Some(uri) =
-                listener.uri.as_ref().filter(|uri| uri.protocol == crate::config::Protocol::OpenWire)
+                listener.uri.as_ref().filter(|uri| uri.wires().contains(&crate::config::Wire::OpenWire))
             else {
                 continue;
             };

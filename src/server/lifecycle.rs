@@ -20,6 +20,7 @@ use super::transport::CloseReason;
 use super::{Core, Server, ServerError, ServerErrorKind, Stage};
 use crate::broker::Broker;
 use crate::command::ConnectionId;
+use crate::config::Wire;
 use crate::config::{Settings, Storage};
 use crate::store::{Journal, MemoryStore, Store, StoreError};
 
@@ -238,14 +239,12 @@ pub fn check_settings(settings: &Settings) -> Result<(), ServerError> {
     let uses_websocket = settings.listen.iter().any(|uri| uri.protocol == crate::config::Protocol::WebSocket);
     let uses_tls =
         settings.listen.iter().any(|uri| uri.tls) || settings.admin.as_ref().is_some_and(|admin| admin.tls);
+    let serves_only = |wire| settings.listen.iter().any(|uri| uri.wires() == [wire]);
     let features = [
         ("admin", cfg!(feature = "admin"), settings.admin.is_some()),
         ("tls", cfg!(feature = "tls"), uses_tls),
-        (
-            "mqtt",
-            cfg!(feature = "mqtt"),
-            settings.listen.iter().any(|uri| uri.wires() == [crate::config::Wire::Mqtt]),
-        ),
+        ("mqtt", cfg!(feature = "mqtt"), serves_only(Wire::Mqtt)),
+        ("amqp", cfg!(feature = "amqp"), serves_only(Wire::Amqp)),
         ("websocket", cfg!(feature = "websocket"), uses_websocket),
     ];
     match features.into_iter().find(|(_, is_built, is_used)| *is_used && !is_built) {

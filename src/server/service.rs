@@ -20,6 +20,8 @@ pub struct Messaging {
     pub stomp: stomp::Options,
     #[cfg(feature = "mqtt")]
     pub mqtt: crate::mqtt::Options,
+    #[cfg(feature = "amqp")]
+    pub amqp: crate::amqp::Options,
 }
 
 impl Service {
@@ -30,6 +32,8 @@ impl Service {
             stomp: stomp_options(uri),
             #[cfg(feature = "mqtt")]
             mqtt: mqtt_options(uri),
+            #[cfg(feature = "amqp")]
+            amqp: amqp_options(uri),
         }))
     }
 
@@ -95,5 +99,17 @@ fn mqtt_options(ListenerUri { mqtt, max_frame_size, .. }: &ListenerUri) -> crate
         in_flight_max: mqtt.prefetch.unwrap_or(crate::mqtt::Options::default().in_flight_max),
         publishes_dollar_topics: mqtt.publish_dollar_topics,
         uses_virtual_topics: mqtt.uses_virtual_topics,
+    }
+}
+
+#[cfg(feature = "amqp")]
+fn amqp_options(ListenerUri { amqp, max_frame_size, .. }: &ListenerUri) -> crate::amqp::Options {
+    crate::amqp::Options {
+        frame_len_max: amqp.max_frame_size,
+        message_len_max: *max_frame_size,
+        idle_timeout: amqp.idle_timeout,
+        producer_credit: amqp.producer_credit,
+        needs_sasl: !amqp.allows_non_sasl,
+        is_native: amqp.is_native,
     }
 }

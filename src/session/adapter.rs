@@ -129,6 +129,17 @@ impl<P> Adapter<P> {
         self.connection.consumer(SESSION, self.consumers)
     }
 
+    /// Returns the id of a producer that has the same number as that consumer. It must not be mixed with [`Self::identify`].
+    #[cfg(feature = "amqp")]
+    pub fn producer_for(&self, number: &ConsumerId) -> ProducerId {
+        self.connection.producer(SESSION, number.value())
+    }
+
+    #[cfg(feature = "amqp")]
+    pub fn last_transaction(&self) -> i64 {
+        self.transactions
+    }
+
     pub fn last_consumer(&self) -> i64 {
         self.consumers
     }

@@ -5,10 +5,10 @@
 //! ids, and the numbers by which answers find their requests.
 
 mod adapter;
-#[cfg(feature = "mqtt")]
+#[cfg(any(feature = "amqp", feature = "mqtt"))]
 pub mod binary_id;
 pub mod body;
-#[cfg(all(test, feature = "mqtt"))]
+#[cfg(all(test, any(feature = "amqp", feature = "mqtt")))]
 pub mod rig;
 
 use std::fmt;
@@ -59,7 +59,7 @@ pub enum Stall {
     /// The input is the start of a frame, with the frame's length if that is known.
     Frame(Option<usize>),
     /// The next frame depends on an answer from the broker. The session then leaves a command, and so is called again.
-    #[cfg_attr(not(feature = "mqtt"), allow(dead_code, reason = "STOMP never waits"))]
+    #[cfg_attr(not(any(feature = "amqp", feature = "mqtt")), allow(dead_code, reason = "STOMP never waits"))]
     Answer,
 }
 

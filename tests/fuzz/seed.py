@@ -75,6 +75,24 @@ MQTT = [
         (0xE0, b"\4\0"),
     ],
 ]
+AMQP = [
+    (0x10, [b"\xa1\1c"], b""),
+    (0x11, [b"\x40", b"\x43", b"\x52\2", b"\x52\2"], b""),
+    (0x12, [b"\xa1\1s", b"\x43", b"\x42", *[b"\x40"] * 3, b"\0\x53\x29\xc0\4\1\xa1\1q"], b""),
+    (0x12, [b"\xa1\1r", b"\x52\1", b"\x41", *[b"\x40"] * 2, b"\0\x53\x28\xc0\4\1\xa1\1q"], b""),
+    (0x12, [b"\xa1\1t", b"\x52\2", b"\x42", *[b"\x40"] * 3, b"\0\x53\x30\x45"], b""),
+    (0x14, [b"\x52\2", b"\x43"], b"\0\x53\x77\0\x53\x31\x45"),
+    (0x14, [b"\x43", b"\x52\1"], b"\0\x53\x73\xc0\3\1\x53\7\0\x53\x77\xc1\5\2\xa1\1k\x45"),
+    (0x13, [b"\x43", b"\x52\2", b"\x43", b"\x43", b"\x52\1", b"\x43", b"\x52\3", b"\x40", b"\x41"], b""),
+    (0x15, [b"\x41", b"\x43", b"\x40", b"\x41", b"\0\x53\x34\xc0\x0f\2\xa0\x08" + bytes(7) + b"\1\0\x53\x24\x45"], b""),
+    (0x16, [b"\x52\2", b"\x41"], b""),
+    (0x18, [], b""),
+]
+
+
+def amqp_frame(code, fields, payload):
+    body = bytes([0, 0x53, code, 0xC0, 1 + sum(map(len, fields)), len(fields)]) + b"".join(fields) + payload
+    return bytes([0, 0, 0, 8 + len(body), 2, 0, 0, 0]) + body
 
 
 def lines(path):
@@ -108,6 +126,7 @@ def seeds():
         "uri": [text.encode() for text in URIS],
         "stomp": [f"{connect}{text}DISCONNECT\nreceipt:r\n\n\0".encode("latin-1") for text in STOMP],
         "mqtt": [b"\xff" + b"".join(bytes([kind, len(it)]) + it for kind, it in talk) for talk in MQTT],
+        "amqp": [b"\xffAMQP\0\1\0\0" + b"".join(amqp_frame(*it) for it in AMQP)],
         "http": [text.encode() for text in HTTP],
         "websocket": WEBSOCKET,
         "recovery": [bytes(range(kind, kind + 10)) for kind in range(16)],

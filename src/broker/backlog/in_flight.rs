@@ -131,6 +131,13 @@ impl InFlightList {
         self.position_of(number).ok()
     }
 
+    /// Returns the positions of the deliveries that have these numbers.
+    #[cfg(feature = "amqp")]
+    pub fn numbered(&self, numbers: Range<u64>) -> Range<usize> {
+        let position = |number| self.position_of(number).unwrap_or_else(|position| position);
+        position(numbers.start)..position(numbers.end)
+    }
+
     fn position_of(&self, number: u64) -> Result<usize, usize> {
         match self.entries.front() {
             Some(first) if first.number <= number => {

@@ -29,10 +29,7 @@ impl Broker {
         let reply = match self.consumers[key].reading() {
             Reading::Tracked => {
                 let outcome = self.acknowledge_tracked(peer, key, ack);
-                if let Some(consumer) = self.consumers.get_mut(key) {
-                    self.budget.charge(consumer.in_flight_mut().take_work());
-                    consumer.refit_share();
-                }
+                self.finish_settling(key);
                 outcome?
             }
             Reading::Live | Reading::Browse(_) => {
@@ -41,6 +38,14 @@ impl Broker {
         };
         self.wake(key);
         Ok(reply)
+    }
+
+    #[inline(always)]
+    pub(super) fn finish_settling(&mut self, key: ConsumerKey) {
+        if let Some(consumer) = self.consumers.get_mut(key) {
+            self.budget.charge(consumer.in_flight_mut().take_work());
+            consumer.refit_share();
+        }
     }
 
     /// Applies an ack that only frees prefetch slots.
@@ -116,7 +121,19 @@ impl Broker {
             }
             _ => return Err(unknown_type(ack)),
         };
+        self.settle_range(peer, key, range, ack)
+    }
 
+    /// Settles the messages at these positions of a consumer's list, as the ack's type and transaction say.
+    #[inline(always)]
+    pub(super) fn settle_range(
+        &mut self,
+        peer: PeerId,
+        key: ConsumerKey,
+        range: Range<usize>,
+        ack: &MessageAck,
+    ) -> Result<Reply, Failure> {
+        let consumer = &mut self.consumers[key];
         let count = consumer.in_flight().count_in(range.clone()) as u64;
         match (ack.ack_type, &ack.transaction_id) {
             (MessageAck::POISON | MessageAck::EXPIRED, _) => {

@@ -96,7 +96,8 @@ impl Broker {
             return Ok(());
         }
         Err(FailureKind::General.because(format_args!(
-            "Durable consumer is in use for client: {client_id} and subscriptionName: {name}"
+            "{} for client: {client_id} and subscriptionName: {name}",
+            ConsumerInfo::IN_USE
         )))
     }
 
@@ -114,7 +115,7 @@ impl Broker {
             );
             return Err(FailureKind::InvalidDestination.because(reason));
         };
-        if Some(&client_id) != own {
+        if Some(&client_id) != own && client_id.as_bytes() != ConsumerInfo::SHARED_DURABLE.as_bytes() {
             let members = self.destinations[self.backlogs[key].destination()].name().members();
             members.iter().try_for_each(|member| self.check_right(peer, Right::Admin, member))?;
         }
@@ -132,14 +133,14 @@ impl Broker {
         }
     }
 
-    /// Whether a subscription that has no consumer is a shared one that no stored session is a member of.
+    /// Whether a subscription that has no consumer is a shared one that has no reason to stay.
     fn is_deserted(&self, durable: &Durable) -> bool {
-        #[cfg(feature = "mqtt")]
-        if self.sessions.has_members(&durable.name) {
-            return false;
+        match &*durable.client_id.to_str() {
+            // A build without MQTT cannot tell, and so keeps it.
+            #[cfg(feature = "mqtt")]
+            ConsumerInfo::SHARED => !self.sessions.has_members(&durable.name),
+            client_id => client_id == ConsumerInfo::SHARED_VOLATILE,
         }
-        // A build without MQTT cannot tell, and so keeps it.
-        cfg!(feature = "mqtt") && ConsumerInfo::is_shared(&durable.client_id)
     }
 
     pub(in crate::broker) fn remove_abandoned(&mut self, key: BacklogKey) {

@@ -9,6 +9,8 @@ mod durables;
 mod expiry;
 mod failure;
 mod failures;
+#[cfg(feature = "amqp")]
+mod links;
 mod pull;
 mod recipients;
 mod slow;

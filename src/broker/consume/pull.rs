@@ -25,6 +25,11 @@ impl Broker {
             (None, 0) => (1, Pull::Indefinite),
             (None, timeout) => (1, Pull::Until(self.now.saturating_add(timeout).saturating_add(1))),
         };
+        self.begin_pull(key, pull, credit);
+        Ok(())
+    }
+
+    pub(super) fn begin_pull(&mut self, key: ConsumerKey, pull: Pull, credit: u64) {
         self.consumers[key].begin_pull(pull, credit, self.output.current_commit());
         match pull {
             Pull::Until(at) => self.tasks.plan(at, Task::EndPull(key)),
@@ -34,7 +39,6 @@ impl Broker {
             _ => {}
         }
         self.wake(key);
-        Ok(())
     }
 
     /// Ends each pull that does not wait, once the consumer has been sent all that it could get. `has_worked` says

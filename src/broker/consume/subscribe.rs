@@ -52,8 +52,10 @@ impl Broker {
         check_limit(client.consumers().len(), limit, "consumers_per_connection")?;
         let name = required(&info.destination, "destination")?.normalized().into_owned();
         let members = self.check_readable(peer, &name)?;
-        let selector =
-            compile_selector(info.selector.as_ref(), name.is_topic() && info.subscription_name.is_none())?;
+        let selector = compile_selector(
+            info.selector.as_ref(),
+            name.is_topic() && info.subscription_name.is_none() && client.protocol != "AMQP",
+        )?;
         for member in members.iter().filter(|member| !member.is_wildcard() && !member.is_advisory()) {
             let destination = self.open_destination(peer, member)?;
             self.check_owner(peer, destination)?;

@@ -178,11 +178,11 @@ impl Broker {
         *units += self.routing_cost(&targets, &firing);
         self.remove_job(job);
         if timing.repeats() {
-            firing.message_id = Some(self.system_producer.next_message_id());
+            firing.identify_anew(Some(self.system_producer.next_message_id()));
         }
         for (mut message, due) in next {
             if starts_series && message.property(CRON.as_bytes()).is_none() {
-                message.message_id.clone_from(&firing.message_id);
+                message.identify_anew(firing.message_id.clone());
             }
             self.add_job(&message, due);
         }

@@ -74,7 +74,10 @@ fn check_for_mqtt(workload: &Workload) -> anyhow::Result<()> {
         ("properties", workload.properties > 0),
         ("request-reply", workload.request_reply),
     ];
-    unfit.iter().try_for_each(|(flag, is_set)| Ok(ensure!(!is_set, "MQTT 3.1.1 has nothing for --{flag}")))
+    for (flag, is_set) in unfit {
+        ensure!(!is_set, "MQTT 3.1.1 has nothing for --{flag}");
+    }
+    Ok(())
 }
 
 impl Broker {

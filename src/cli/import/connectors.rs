@@ -60,8 +60,7 @@ fn connector(element: Element) -> Option<String> {
 
 /// Returns whether wireloop has a listener for the scheme, and leaves the connector out if not.
 fn is_served(origin: Element, scheme: &str) -> bool {
-    let is_served =
-        scheme.starts_with("auto") || format!("{scheme}://localhost:0").parse::<ListenerUri>().is_ok();
+    let is_served = format!("{scheme}://localhost:0").parse::<ListenerUri>().is_ok();
     if !is_served {
         let text = format_args!("the {scheme} connector is left out, so its clients cannot connect");
         origin.note("uri transportConnectorURIs", text);
@@ -97,13 +96,6 @@ fn translate(origin: Element, uri: &str, more: Vec<String>) -> Option<String> {
     let note = |text: String| origin.note("uri transportConnectorURIs", text);
     let (location, query) = uri.trim().split_once('?').unwrap_or((uri.trim(), ""));
     let (scheme, address) = location.split_once("://").unwrap_or((location, ""));
-    let scheme = match scheme.strip_prefix("auto") {
-        Some(rest) => {
-            note(format!("the {scheme} connector serves only OpenWire; STOMP needs a port of its own"));
-            rest.strip_prefix('+').unwrap_or("tcp")
-        }
-        None => scheme,
-    };
     if uri.contains("://") && !is_served(origin, scheme) {
         return None;
     }

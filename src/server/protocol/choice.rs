@@ -28,8 +28,11 @@ impl Protocol {
     ) -> Result<Option<Self>, CloseReason> {
         let Some(service) = io.listener.service.messaging() else { return Ok(None) };
         let wire = match opening {
-            [] => return Ok(None),
+            [] | [0] | [b'A'] => return Ok(None),
+            // No handshake of OpenWire's is as long as 64 KiB, and its size comes first.
+            [0, 0, ..] => Wire::OpenWire,
             [0x10, ..] => Wire::Mqtt,
+            [b'A', b'M', ..] => Wire::Amqp,
             _ => Wire::Stomp,
         };
         if !service.wires.contains(&wire) {
@@ -52,6 +55,8 @@ impl Protocol {
             Wire::Stomp => Self::Translated(Translated::new(Stomp::new(new_id(), &service.stomp))),
             #[cfg(feature = "mqtt")]
             Wire::Mqtt => Self::Translated(Translated::new(crate::mqtt::Mqtt::new(new_id(), service.mqtt))),
+            #[cfg(feature = "amqp")]
+            Wire::Amqp => Self::Translated(Translated::new(crate::amqp::Amqp::new(new_id(), service.amqp))),
             // The settings are refused if they name a protocol that the build lacks.
             _ => Self::OpenWire(OpenWire::new(&service.openwire, transport)),
         }

@@ -160,7 +160,7 @@ impl Protocol {
         }
     }
 
-    /// Returns the agreed heartbeat, once, as soon as it is known.
+    /// Returns the agreed heartbeat when it has become known, or has changed.
     #[inline]
     pub fn take_heartbeat(&mut self) -> Option<Heartbeat> {
         match self {

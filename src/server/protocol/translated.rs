@@ -5,7 +5,7 @@ use crate::broker::Broker;
 use crate::command::{Command, ConnectionError, ExceptionResponse, Failure, FailureKind, Millis};
 use crate::server::clock::{NEVER, ticks};
 use crate::server::transport::{CloseReason, Transport};
-use crate::session::{Fatal, Session, Stall};
+use crate::session::{Fatal, HeartBeats, Session, Stall};
 
 pub struct Translated {
     pub(super) session: Box<dyn Session>,
@@ -13,7 +13,7 @@ pub struct Translated {
     /// WebSocket.
     is_connected: bool,
     is_logged_in: bool,
-    has_reported_heartbeat: bool,
+    reported_beats: HeartBeats,
 }
 
 impl Translated {
@@ -22,7 +22,7 @@ impl Translated {
             session: Box::new(session),
             is_connected: false,
             is_logged_in: false,
-            has_reported_heartbeat: false,
+            reported_beats: HeartBeats::default(),
         }
     }
 
@@ -84,10 +84,9 @@ impl Translated {
 
     pub(super) fn take_heartbeat(&mut self) -> Option<Heartbeat> {
         let beats = self.session.heart_beats();
-        if self.has_reported_heartbeat || beats.write_every.is_none() && beats.silence_max.is_none() {
+        if std::mem::replace(&mut self.reported_beats, beats) == beats {
             return None;
         }
-        self.has_reported_heartbeat = true;
         Some(Heartbeat {
             write_every: beats.write_every.map_or(NEVER, |period| ticks(period).max(1)),
             silence_max: beats.silence_max.map_or(NEVER, ticks),

@@ -76,7 +76,7 @@ fn connectors_keep_their_options_and_the_rest_is_listed_by_line() {
         "<transportConnectors>
            <transportConnector uri='nio://0.0.0.0:${PORT}?maximumConnections=9&amp;daemon=true&amp;odd=1'
                discoveryUri='multicast://default?group=g&amp;timeToLive=3' rebalanceClusterClients='true'/>
-           <transportConnector name='amqp' uri='amqp://0.0.0.0:5672'/>
+           <transportConnector name='udp' uri='udp://0.0.0.0:5672'/>
            <transportConnector uri='auto+nio+ssl://0.0.0.0:2?needClientAuth=true&amp;transport.enabledProtocols=TLSv1,TLSv1.3'/>
          </transportConnectors>
          <sslContext><sslContext keyStore='file:/keys/broker.jks' keyStorePassword='hunter2'/></sslContext>
@@ -88,7 +88,10 @@ fn connectors_keep_their_options_and_the_rest_is_listed_by_line() {
         ("east", 7777, Some(9))
     );
     assert_eq!(plain.discovery.as_ref().map(|discovery| discovery.time_to_live), Some(3));
-    assert_eq!((secure.scheme, secure.client_auth, secure.tls12), ("nio+ssl", ClientAuth::Needed, false));
+    assert_eq!(
+        (secure.scheme, secure.client_auth, secure.tls12),
+        ("auto+nio+ssl", ClientAuth::Needed, false)
+    );
     assert_eq!(settings.tls.unwrap().client_ca, Some("/keys/wireloop-clients.pem".into()));
     assert_has(
         &text,
@@ -100,7 +103,7 @@ fn connectors_keep_their_options_and_the_rest_is_listed_by_line() {
     );
     assert_has(
         &text,
-        &["line 5: the amqp connector", "line 9: <somethingNew>", "keytool", "not carried over"],
+        &["line 5: the udp connector", "line 9: <somethingNew>", "keytool", "not carried over"],
     );
     assert!(!text.contains("hunter2"));
 }

@@ -10,14 +10,14 @@ fn notes_are_sorted_by_consequence_and_the_terminal_only_counts_the_minor_ones()
     let xml = "<beans><bean id='logQuery' class='io.fabric8.insight.log.log4j.Log4jLogQuery'/>
         <broker dataDirectory='/d'><managementContext><managementContext createConnector='false'/></managementContext>
         <shutdownHooks><bean class='org.apache.activemq.hooks.SpringContextHook'/></shutdownHooks>
-        <transportConnectors><transportConnector uri='amqp://0.0.0.0:5672'/></transportConnectors></broker>
+        <transportConnectors><transportConnector uri='udp://0.0.0.0:5672'/></transportConnectors></broker>
         <import resource='jetty.xml'/></beans>";
     let installation = Installation::new().with("activemq.xml", xml).with("jetty.xml", "<beans/>");
     let import = import(&installation.0.path().join("conf/activemq.xml"), &[], &|_| None).unwrap();
     let (major, minor) = import.settings.split_once("Minor differences").unwrap();
-    assert!(major.find("Jetty").unwrap() < major.find("amqp").unwrap());
+    assert!(major.find("Jetty").unwrap() < major.find("udp").unwrap());
     let terminal = import.notes.join("\n");
-    assert_has(&terminal, &["activemq.xml:4: the amqp connector", "scheduler", "minor differences: 4"]);
+    assert_has(&terminal, &["activemq.xml:4: the udp connector", "scheduler", "minor differences: 4"]);
     for boilerplate in ["LogQuery", "managementContext", "shutdownHooks"] {
         assert!(minor.contains(boilerplate) && !terminal.contains(boilerplate), "{boilerplate}");
     }
@@ -124,4 +124,18 @@ fn a_name_that_looks_like_a_number_keeps_its_zeros() {
     let entry = "<policyEntry queue='a' maxPageSize='010'><deadLetterStrategy>\
         <individualDeadLetterStrategy queuePrefix='007'/></deadLetterStrategy></policyEntry>";
     assert_has(&imported("", &policy_map(entry)).1, &["queue_prefix = \"007\""]);
+}
+
+#[test]
+fn no_connector_of_the_stock_configuration_is_left_out() {
+    let uris = [
+        "tcp://0.0.0.0:61616",
+        "amqp://0.0.0.0:5672",
+        "stomp://0.0.0.0:61613",
+        "mqtt://0.0.0.0:1883",
+        "ws://0.0.0.0:61614",
+    ]
+    .map(|uri| format!("{uri}?maximumConnections=1000&amp;wireFormat.maxFrameSize=104857600"));
+    let (settings, text) = imported("", &connectors(&uris.each_ref().map(String::as_str)));
+    assert!(settings.listen.len() == uris.len() && !text.contains("left out"), "{text}");
 }

@@ -13,6 +13,10 @@ const SUBPROTOCOLS: &[&str] = &[
     "mqtt",
     #[cfg(feature = "mqtt")]
     "mqttv3.1",
+    #[cfg(feature = "amqp")]
+    "amqp",
+    #[cfg(feature = "amqp")]
+    "AMQPWSB10",
 ];
 
 /// Which web pages may connect. A browser lets any page open a WebSocket to any address that it can reach.

@@ -1,0 +1,149 @@
+//! Local transactions, which a client declares and discharges on a link to the coordinator.
+
+use std::ops::Range;
+
+use super::codes::*;
+use super::connection::{Amqp, Purpose};
+use super::decode::{MISSING, Value, composite};
+use super::encode;
+use super::fault::*;
+use super::incoming::Sections;
+use super::receive::Sent;
+use super::settle::{Outcome, Settlement};
+use super::unsettled::Run;
+use crate::command::{Outbound, TransactionId, TransactionInfo};
+
+pub struct Transaction {
+    id: TransactionId,
+    coordinator: i64,
+    /// Whether the broker has been told to end it.
+    is_ending: bool,
+    /// The deliveries that it has accepted, each with its channel and that session's serial number.
+    accepted: Vec<((u16, i64), Range<u64>)>,
+}
+
+/// No transaction has the number 0, which stands for any id that the broker cannot have made.
+pub fn transaction_number(id: &[u8]) -> u64 {
+    id.try_into().map_or(0, u64::from_be_bytes)
+}
+
+impl Amqp {
+    pub(super) fn transaction_id(&mut self, number: u64) -> Result<TransactionId, Fault> {
+        self.active(number).map(|transaction| transaction.id.clone())
+    }
+
+    fn active(&mut self, number: u64) -> Result<&mut Transaction, Fault> {
+        let transaction = self.transactions.get_mut(&number).filter(|transaction| !transaction.is_ending);
+        transaction.ok_or_else(|| Fault::new(UNKNOWN_TRANSACTION, "no such transaction is open"))
+    }
+
+    pub(super) fn coordinate(&mut self, sent: Sent, sections: &Sections<'_>) -> Result<(), Fault> {
+        match composite(sections.value())? {
+            Some((DECLARE, fields)) if { fields }.value()? != Value::Null => {
+                return Err(Fault::new(NOT_IMPLEMENTED, "transactions over AMQP are local"));
+            }
+            Some((DECLARE, _)) => {
+                let (id, number) = (self.adapter.new_transaction(), self.adapter.last_transaction() as u64);
+                self.adapter.ask(
+                    self.adapter.transaction_step(&id, TransactionInfo::BEGIN),
+                    Purpose::Declare(sent, number),
+                );
+                self.transactions.insert(
+                    number,
+                    Transaction { id, coordinator: sent.link, is_ending: false, accepted: Vec::new() },
+                );
+            }
+            Some((DISCHARGE, mut fields)) => {
+                let (transaction, is_commit) =
+                    (transaction_number(fields.binary()?.ok_or(MISSING)?), !fields.flag()?);
+                self.end_transaction(
+                    transaction,
+                    is_commit,
+                    Purpose::Discharge { sent, transaction, is_commit },
+                )?;
+            }
+            _ => return Err(Fault::new(DECODE_ERROR, "a coordinator takes only declare and discharge")),
+        }
+        Ok(())
+    }
+
+    fn end_transaction(&mut self, number: u64, is_commit: bool, purpose: Purpose) -> Result<(), Fault> {
+        let transaction = self.active(number)?;
+        transaction.is_ending = true;
+        let (id, step) = (
+            transaction.id.clone(),
+            if is_commit { TransactionInfo::COMMIT_ONE_PHASE } else { TransactionInfo::ROLLBACK },
+        );
+        self.adapter.ask(self.adapter.transaction_step(&id, step), purpose);
+        Ok(())
+    }
+
+    pub(super) fn answer_declare(
+        &mut self,
+        sent: Sent,
+        number: u64,
+        outcome: Result<(), Fault>,
+        out: &mut Outbound,
+    ) {
+        if outcome.is_err() {
+            self.transactions.remove(&number);
+        }
+        self.answer_send(
+            sent,
+            outcome.map(|()| Some(encode::composite(DECLARED, &[Value::Binary(&number.to_be_bytes())]))),
+            out,
+        );
+    }
+
+    pub(super) fn enlist(
+        &mut self,
+        number: u64,
+        session: (u16, i64),
+        at: u64,
+        run: &Run,
+    ) -> Result<(), Fault> {
+        let Transaction { id, accepted, .. } = self.active(number)?;
+        match accepted.last_mut() {
+            Some((last, range)) if *last == session && range.end == at => range.end += run.len(),
+            _ => accepted.push((session, at..at + run.len())),
+        }
+        let id = id.clone();
+        self.consume_in(id, run);
+        Ok(())
+    }
+
+    pub(super) fn abandon_transactions(&mut self, coordinator: i64) {
+        let own = self.transactions.iter().filter(|(_, transaction)| transaction.coordinator == coordinator);
+        for number in own.map(|(number, _)| *number).collect::<Vec<_>>() {
+            // One that is being discharged has its end already.
+            _ = self.end_transaction(number, false, Purpose::Abandon(number));
+        }
+    }
+
+    /// After a rollback, what the client had settled comes again, and the rest stays with it.
+    pub(super) fn conclude(&mut self, number: u64, is_committed: bool, out: &mut Outbound) {
+        for ((channel, serial), range) in
+            self.transactions.remove(&number).map(|it| it.accepted).unwrap_or_default()
+        {
+            let Some(state) = self.channels.get_mut(&channel).filter(|state| state.serial == serial) else {
+                continue;
+            };
+            for (at, mut run) in state.unsettled.take(range) {
+                match (is_committed, run.enlisted.take().is_some_and(|(_, is_settled)| is_settled)) {
+                    (false, false) => self.keep(channel, at, run),
+                    (false, true) => self.apply(run, Some(Outcome::Failed), None, out),
+                    (true, is_settled) => {
+                        self.copied_bytes -= run.copied_bytes();
+                        if !is_settled {
+                            let ids = [at as u32, (at + run.len() - 1) as u32];
+                            self.confirm_settlement(
+                                Settlement { channel, serial, ids, outcome: Outcome::Accepted },
+                                out,
+                            );
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
