@@ -79,7 +79,8 @@ impl Device {
                 });
                 return if self.is_subscribed { again.collect() } else { client::subscribe("numbers/#", 2) };
             }
-            SUBACK => self.is_subscribed = true,
+            // A broker whose disk has just failed refuses this, and is asked again after its restart.
+            SUBACK => self.is_subscribed = rest.last() == Some(&2),
             PUBREC => {
                 self.outbound.iter_mut().find(|it| it.0 == id).expect("a packet in flight").1 = None;
                 return client::ack(PUBREL, id);

@@ -32,7 +32,10 @@ def frame(code, *fields, payload=b""):
 
 
 def link(port, name, role):
-    connection, ends = socket.create_connection(("127.0.0.1", port)), [composite(it, b"\xa1\1q") for it in (0x28, 0x29)]
+    connection, ends = (
+        socket.create_connection(("127.0.0.1", port)),
+        [composite(it, b"\xa1\1q") for it in (0x28, 0x29)],
+    )
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     opening = frame(0x10, b"\xa1\1" + name) + frame(0x11, NULL, uint(0), uint(2**30), uint(2**30))
     connection.sendall(b"AMQP\0\1\0\0" + opening + frame(0x12, b"\xa1\1l", uint(0), role, NULL, NULL, *ends))
@@ -50,25 +53,40 @@ def take(connection, marker, count):
 def over_amqp(port, is_confirmed):
     sender, receiver = link(port, b"s", FALSE), link(port, b"r", TRUE)
     receiver.sendall(frame(0x13, *map(uint, [0, 2**30, 0, 2**30, 0, 0, COUNT])))
-    template = frame(0x14, uint(0), b"\x70####", b"\xa0\0", uint(0), FALSE if is_confirmed else TRUE, payload=DATA)
+    template = frame(
+        0x14, uint(0), b"\x70####", b"\xa0\0", uint(0), FALSE if is_confirmed else TRUE, payload=DATA
+    )
     before, after = template.split(b"####")
     for first in range(0, COUNT, BATCH):
-        sender.sendall(b"".join([before + number.to_bytes(4) + after for number in range(first, first + BATCH)]))
+        sender.sendall(
+            b"".join([before + number.to_bytes(4) + after for number in range(first, first + BATCH)])
+        )
         take(sender, *((DISPOSITION, BATCH) if is_confirmed else (b"\0\x53\x13", 1)))
         take(receiver, TRANSFER, BATCH)
         receiver.sendall(frame(0x15, TRUE, uint(first), uint(first + BATCH - 1), TRUE, ACCEPTED))
 
 
 def over_openwire(port, is_confirmed):
-    flags = [f"--count={COUNT}", f"--in-flight={BATCH}", "--ack=range", *([f"--window={BATCH}"] * is_confirmed)]
-    subprocess.run([WIRELOOP, "bench", "--url", f"tcp://127.0.0.1:{port}", "-q", *flags], check=True, stdout=subprocess.DEVNULL)
+    flags = [
+        f"--count={COUNT}",
+        f"--in-flight={BATCH}",
+        "--ack=range",
+        *([f"--window={BATCH}"] * is_confirmed),
+    ]
+    subprocess.run(
+        [WIRELOOP, "bench", "--url", f"tcp://127.0.0.1:{port}", "-q", *flags],
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
 
 
 def cost(load, is_confirmed):
     command = ["taskset", "-c", "0", WIRELOOP, "serve", "--memory", "--listen", "auto://127.0.0.1:0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as broker:
         try:
-            port = next(found for line in broker.stderr if (found := re.search(r"auto://127.0.0.1:(\d+)", line)))[1]
+            port = next(
+                found for line in broker.stderr if (found := re.search(r"auto://127.0.0.1:(\d+)", line))
+            )[1]
             load(int(port), is_confirmed)
             return int(Path(f"/proc/{broker.pid}/schedstat").read_text().split()[0]) / COUNT
         finally:

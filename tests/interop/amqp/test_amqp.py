@@ -28,7 +28,9 @@ class Source(LinkOption):
     def apply(self, link):
         link.source.durability = Terminus.DELIVERIES if self.is_durable else Terminus.NONDURABLE
         if self.capabilities:
-            link.source.capabilities.put_object(proton.Array(proton.UNDESCRIBED, proton.Data.SYMBOL, *self.capabilities))
+            link.source.capabilities.put_object(
+                proton.Array(proton.UNDESCRIBED, proton.Data.SYMBOL, *self.capabilities)
+            )
 
 
 class Lookup(LinkOption):
@@ -107,13 +109,17 @@ class Messages(Case):
         self.send("q", "first")
         receiver = self.receiver("q")
         steps = [lambda it: it.release(delivered=False), modify(False), modify(True), None]
-        self.assertEqual([[it.delivery_count for it in self.drain(receiver, step)] for step in steps], [[0], [0], [1], []])
+        self.assertEqual(
+            [[it.delivery_count for it in self.drain(receiver, step)] for step in steps], [[0], [0], [1], []]
+        )
         for body, settle in [("second", lambda it: it.reject()), ("third", lambda it: it.accept())]:
             self.send("q", body)
             self.drain(receiver, settle)
         receiver.connection.close()
         self.crash()
-        self.assertEqual([self.bodies(self.receiver(it)) for it in ["q", "ActiveMQ.DLQ"]], [[], ["first", "second"]])
+        self.assertEqual(
+            [self.bodies(self.receiver(it)) for it in ["q", "ActiveMQ.DLQ"]], [[], ["first", "second"]]
+        )
 
     def test_presettled_links_carry_more_than_one_grant_of_credit(self):
         connection = self.connect()
@@ -137,7 +143,10 @@ class Messages(Case):
         self.assertEqual(self.bodies(self.receiver("q", options=Copy())), [0, 1, 2, 3])
         self.assertEqual(self.bodies(self.receiver("q", options=Selector("n > 1 AND JMSType = 's'"))), [2, 3])
         for address in ["q", "topic://t"]:
-            self.assertEqual(self.refusal(lambda it=address: self.receiver(it, options=Selector("n >"))), "amqp:invalid-field")
+            self.assertEqual(
+                self.refusal(lambda it=address: self.receiver(it, options=Selector("n >"))),
+                "amqp:invalid-field",
+            )
         no_local = Filter({symbol("no-local"): Described(ulong(0x468C00000003), "NoLocalFilter{}")})
         receiver = self.receiver("topic://t", options=no_local)
         receiver.connection.create_sender("topic://t").send(Message("own"))
@@ -174,11 +183,16 @@ class Subscriptions(Case):
         found = self.receiver(None, self.connect("shop"), name="prices", options=Lookup())
         self.assertEqual((found.remote_source.address, self.bodies(found)), ("topic://t", ["kept"]))
         found.close()
-        self.assertEqual(self.refusal(lambda: self.receiver(None, found.connection, name="prices", options=Lookup())), "amqp:not-found")
+        self.assertEqual(
+            self.refusal(lambda: self.receiver(None, found.connection, name="prices", options=Lookup())),
+            "amqp:not-found",
+        )
 
     def test_a_shared_durable_subscription_outlives_its_consumers_and_a_kill(self):
         def join(name):
-            return self.receiver("topic://t", name=name, options=Source("topic", "shared", "global", is_durable=True))
+            return self.receiver(
+                "topic://t", name=name, options=Source("topic", "shared", "global", is_durable=True)
+            )
 
         self.detach(join("work|global"))
         self.send("topic://t", 1, 2)
@@ -191,7 +205,9 @@ class Subscriptions(Case):
 
     def test_a_shared_volatile_subscription_belongs_to_its_container_and_ends_with_its_last_consumer(self):
         own, options = self.connect(), Source("topic", "shared")
-        first, second = (self.receiver("topic://t", own, name=f"work|volatile{n}", options=options) for n in (1, 2))
+        first, second = (
+            self.receiver("topic://t", own, name=f"work|volatile{n}", options=options) for n in (1, 2)
+        )
         foreign = self.receiver("topic://t", name="work|volatile1", options=options)
         self.send("topic://t", 1, 2)
         self.assertEqual([first.receive().body, second.receive().body, self.bodies(foreign)], [1, 2, [1, 2]])
@@ -237,7 +253,10 @@ class Connections(Case):
         self.send("in", "a", "b")
         Container(worker := Worker(self.url("amqp"))).run()
         self.crash()
-        self.assertEqual([worker.seen, *(self.bodies(self.receiver(it)) for it in ["in", "out"])], [["a", "a", "b"], ["b"], [2]])
+        self.assertEqual(
+            [worker.seen, *(self.bodies(self.receiver(it)) for it in ["in", "out"])],
+            [["a", "a", "b"], ["b"], [2]],
+        )
 
     def test_heart_beats_keep_an_idle_connection_open(self):
         receiver = self.connect(heartbeat=1).create_receiver("q")
@@ -246,7 +265,10 @@ class Connections(Case):
 
     def test_a_container_id_is_taken_only_once(self):
         self.connect("shop")
-        self.assertEqual(self.refusal(lambda: self.connect("shop").wait(lambda: False), ConnectionClosed), "amqp:invalid-field")
+        self.assertEqual(
+            self.refusal(lambda: self.connect("shop").wait(lambda: False), ConnectionClosed),
+            "amqp:invalid-field",
+        )
 
     def test_tls(self):
         domain = proton.SSLDomain(proton.SSLDomain.MODE_CLIENT)
@@ -264,7 +286,19 @@ class Connections(Case):
     def test_one_port_serves_every_protocol(self):
         self.ports |= dict.fromkeys(["tcp", "stomp", "amqp"], self.ports["auto"])
         run(WIRELOOP, "send", "--url", self.url("tcp"), "q", "openwire")
-        run("mosquitto_pub", "-h", "127.0.0.1", "-p", str(self.ports["auto"]), "-q", "1", "-t", "$queue/q", "-m", "mqtt")
+        run(
+            "mosquitto_pub",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            str(self.ports["auto"]),
+            "-q",
+            "1",
+            "-t",
+            "$queue/q",
+            "-m",
+            "mqtt",
+        )
         connection, take = self.stomp("/queue/none")
         connection.send("/queue/q", "stomp", receipt="sent")
         take()
@@ -274,7 +308,13 @@ class Connections(Case):
 
 class OtherProtocols(Case):
     def test_java_reads_every_body_and_its_answers_outlive_a_kill(self):
-        headers = {"id": uuid.UUID(int=1), "correlation_id": ulong(7), "subject": "order", "group_id": "g", "priority": 7}
+        headers = {
+            "id": uuid.UUID(int=1),
+            "correlation_id": ulong(7),
+            "subject": "order",
+            "group_id": "g",
+            "priority": 7,
+        }
         typed = {"count": proton.uint(3), "name": symbol("s"), "ratio": 0.5}
         messages = {
             f"text={TEXT}": Message(TEXT, properties=typed, **headers),
@@ -290,14 +330,23 @@ class OtherProtocols(Case):
         seen = self.java("q", len(messages))
         lines = [seen() for _ in messages]
         self.assertEqual([body for body, line in zip(messages, lines) if body in line], list(messages))
-        expected = {f"id=ID:AMQP_UUID:{uuid.UUID(int=1)}", "correlation=AMQP_ULONG:7", "type=order", "group=g", "priority=7"}
+        expected = {
+            f"id=ID:AMQP_UUID:{uuid.UUID(int=1)}",
+            "correlation=AMQP_ULONG:7",
+            "type=order",
+            "group=g",
+            "priority=7",
+        }
         self.assertLessEqual(expected | {"count:Integer=3", "name:String=s", "ratio:Double=0.5"}, lines[0])
         self.assertEqual(seen(), {""})
         self.crash()
         answers = self.drain(self.receiver("answers"))
         self.assertEqual([it.body for it in answers], [TEXT, b"\0\xff", {"count": 3}, [TEXT, 7]])
         first = answers[0]
-        self.assertEqual([first.correlation_id, first.subject, first.properties, first.address], [b"\1", "answer", {"count": 3}, "queue://answers"])
+        self.assertEqual(
+            [first.correlation_id, first.subject, first.properties, first.address],
+            [b"\1", "answer", {"count": 3}, "queue://answers"],
+        )
 
     def test_stomp_reads_and_writes_the_same_destinations(self):
         (connection, take), receiver = self.stomp("/topic/up"), self.connect().create_receiver("down")
@@ -314,11 +363,16 @@ class Users(Case):
 
     def test_logins_and_permissions_apply(self):
         def log_in(password):
-            return self.connect(user="shop", password=password, allowed_mechs="PLAIN", allow_insecure_mechs=True)
+            return self.connect(
+                user="shop", password=password, allowed_mechs="PLAIN", allow_insecure_mechs=True
+            )
 
         with self.assertRaisesRegex(proton.ConnectionException, "unauthorized-access"):
             log_in("wrong")
-        self.assertEqual(self.refusal(lambda: self.connect().wait(lambda: False), ConnectionClosed), "amqp:unauthorized-access")
+        self.assertEqual(
+            self.refusal(lambda: self.connect().wait(lambda: False), ConnectionClosed),
+            "amqp:unauthorized-access",
+        )
         connection = log_in("secret")
         for create in [connection.create_sender, connection.create_receiver]:
             self.assertEqual(self.refusal(lambda it=create: it("bank")), "amqp:unauthorized-access")

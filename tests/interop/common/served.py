@@ -72,7 +72,13 @@ class Case(unittest.TestCase):
     def start(self):
         log = self.root / "log"
         flags = [f"--listen={scheme}://127.0.0.1:{port}" for scheme, port in self.ports.items()]
-        flags += ["--admin=127.0.0.1:0", "--config", self.root / "wireloop.toml", "--data", self.root / "data"]
+        flags += [
+            "--admin=127.0.0.1:0",
+            "--config",
+            self.root / "wireloop.toml",
+            "--data",
+            self.root / "data",
+        ]
         with log.open("w") as output:
             self.broker = self.spawn(WIRELOOP, "serve", *flags, stderr=output)
         until(lambda: "started" in log.read_text() or self.broker.poll() is not None, "the broker")

@@ -51,8 +51,19 @@ def broker(name):
 
 
 def rate(port, flags):
-    command = [WIRELOOP, "bench", "--url", f"mqtt://127.0.0.1:{port}", "--topic", "--duration=3s", "--json", "-q"]
-    return round(json.loads(subprocess.check_output(["taskset", "-c", "1", *command, *flags]))["rate"])
+    command = [
+        WIRELOOP,
+        "bench",
+        "--url",
+        f"mqtt://127.0.0.1:{port}",
+        "--topic",
+        "--duration=3s",
+        "--json",
+        "-q",
+    ]
+    return round(
+        json.loads(subprocess.check_output(["taskset", "-c", "1", *command, *flags]))["received_per_second"]
+    )
 
 
 def subscriber(port, name, topics):

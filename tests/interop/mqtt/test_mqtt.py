@@ -84,14 +84,19 @@ class Clients(Case):
         watcher = self.connect()
         watcher.follow("will", 1)
         will = ["--will-topic", "will", "--will-payload", "gone", "-i", "doomed"]
-        doomed = self.spawn("mosquitto_sub", "-h", "127.0.0.1", "-p", str(self.ports["mqtt"]), "-t", "t", *will)
+        doomed = self.spawn(
+            "mosquitto_sub", "-h", "127.0.0.1", "-p", str(self.ports["mqtt"]), "-t", "t", *will
+        )
         until(lambda: self.api("connections?search=doomed")["items"], "the client")
         doomed.kill()
         self.assertEqual(watcher.take().payload, b"gone")
 
     def test_mqtt_js_works_over_websocket(self):
         script = f"{os.environ['NODE_TESTS']}/mqttjs.test.mjs"
-        self.assertIn("# pass 3", run("node", "--test-reporter=tap", script, env=os.environ | {"WEBSOCKET_URL": self.url("ws")}))
+        self.assertIn(
+            "# pass 3",
+            run("node", "--test-reporter=tap", script, env=os.environ | {"WEBSOCKET_URL": self.url("ws")}),
+        )
 
 
 class Sessions(Case):
@@ -120,13 +125,27 @@ class Sessions(Case):
         [session] = self.api("sessions")["items"]
         self.assertEqual([session[key] for key in ("client_id", "subscriptions", "depth")], ["till", 1, 1])
         self.api("sessions/till", "DELETE")
-        self.assertEqual([self.api("broker")[key] for key in ("sessions", "subscriptions", "retained")], [0, 0, 1])
+        self.assertEqual(
+            [self.api("broker")[key] for key in ("sessions", "subscriptions", "retained")], [0, 0, 1]
+        )
 
     def test_bench_accounts_for_every_message(self):
         for flags in [[], ["--persistent", "--durable", "--producers=4", "--window=8"]]:
-            report = run(WIRELOOP, "bench", "--url", self.url("mqtt"), "--topic", "--consumers=3", "--count=500", "--json", *flags)
+            report = run(
+                WIRELOOP,
+                "bench",
+                "--url",
+                self.url("mqtt"),
+                "--topic",
+                "--consumers=3",
+                "--count=500",
+                "--json",
+                *flags,
+            )
             self.assertEqual(json.loads(report)["received"], 1500)
-        refusal = subprocess.run([WIRELOOP, "bench", "--url", self.url("mqtt")], capture_output=True, check=False)
+        refusal = subprocess.run(
+            [WIRELOOP, "bench", "--url", self.url("mqtt")], capture_output=True, check=False
+        )
         self.assertIn(b"add --topic", refusal.stderr)
 
 
@@ -136,7 +155,10 @@ class OtherProtocols(Case):
         device.follow("answers/1", 1)
         device.disconnect()
         request = properties(
-            PacketTypes.PUBLISH, ResponseTopic="answers/1", CorrelationData=b"\0\xff", UserProperty=("colour", TEXT)
+            PacketTypes.PUBLISH,
+            ResponseTopic="answers/1",
+            CorrelationData=b"\0\xff",
+            UserProperty=("colour", TEXT),
         )
         self.connect().publish("shop/a.b", b"\0\xff", 1, properties=request)
         expected = {"topic://shop.a/b", "bytes=00ff", "persistent=true", "ActiveMQ.MQTT.QoS:Integer=1"}
@@ -145,9 +167,13 @@ class OtherProtocols(Case):
         self.crash()
         device = self.connect(name="device", is_stored=True)
         answers = [device.take() for _ in range(4)]
-        self.assertEqual([it.payload for it in answers], [TEXT.encode(), b"\0\xff", b"{count=3}", f"[{TEXT}, 7]".encode()])
+        self.assertEqual(
+            [it.payload for it in answers], [TEXT.encode(), b"\0\xff", b"{count=3}", f"[{TEXT}, 7]".encode()]
+        )
         first = answers[0].properties
-        self.assertEqual((answers[0].qos, first.CorrelationData, first.UserProperty), (1, b"\0\xff", [("count", "3")]))
+        self.assertEqual(
+            (answers[0].qos, first.CorrelationData, first.UserProperty), (1, b"\0\xff", [("count", "3")])
+        )
 
     def test_stomp_reads_and_writes_the_same_topics(self):
         for name, version in VERSIONS.items():
@@ -168,4 +194,6 @@ class Users(Case):
         for version, bad_login, no_right in [(paho.MQTTv311, 5, 0x80), (paho.MQTTv5, 0x87, 0x87)]:
             self.assertEqual(self.connect(version, password="wrong").code, bad_login)
             client = self.connect(version, password="secret")
-            self.assertEqual([client.follow(topic, 1) for topic in ["shop/#", "#", "bank"]], [1, no_right, no_right])
+            self.assertEqual(
+                [client.follow(topic, 1) for topic in ["shop/#", "#", "bank"]], [1, no_right, no_right]
+            )

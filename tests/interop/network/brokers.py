@@ -60,7 +60,9 @@ class Case(unittest.TestCase):
 
     def write_xml(self, name, content):
         broker = f'<broker xmlns="http://activemq.apache.org/schema/core">{content}</broker>'
-        (self.root / name).write_text(f'<beans xmlns="http://www.springframework.org/schema/beans">{broker}</beans>')
+        (self.root / name).write_text(
+            f'<beans xmlns="http://www.springframework.org/schema/beans">{broker}</beans>'
+        )
         return self.root / name
 
     def serve(self):
@@ -70,7 +72,9 @@ class Case(unittest.TestCase):
 
     def wireloop(self, *arguments, status=0, text=None):
         command = [WIRELOOP, *map(str, arguments)]
-        outcome = subprocess.run(command, input=text, capture_output=True, text=True, check=False, timeout=300)
+        outcome = subprocess.run(
+            command, input=text, capture_output=True, text=True, check=False, timeout=300
+        )
         self.assertEqual(outcome.returncode, status, outcome.stdout + outcome.stderr)
         return outcome.stdout
 
@@ -78,4 +82,7 @@ class Case(unittest.TestCase):
         self.wireloop("send", "--url", url, queue, "--json", text="\n".join(map(json.dumps, records)))
 
     def browse(self, url, queue):
-        return [json.loads(line) for line in self.wireloop("receive", "--url", url, queue, "--browse", "--json").splitlines()]
+        return [
+            json.loads(line)
+            for line in self.wireloop("receive", "--url", url, queue, "--browse", "--json").splitlines()
+        ]

@@ -19,7 +19,21 @@ nodes.JAVA = ("java", "-Xmx1G")
 class Speed(Case):
     def load(self, url, name, count, *half):
         started = time.monotonic()
-        self.wireloop("bench", "--url", url, "--name", name, "--count", count, "--size", "1KiB", "--persistent", "--timeout", "1m", *half)
+        self.wireloop(
+            "bench",
+            "--url",
+            url,
+            "--name",
+            name,
+            "--count",
+            count,
+            "--size",
+            "1KiB",
+            "--persistent",
+            "--timeout",
+            "1m",
+            *half,
+        )
         return count / (time.monotonic() - started)
 
     def fill(self, url, name, count):
@@ -34,7 +48,9 @@ class Speed(Case):
             with ExitStack() as cleanup:
                 pair = form(Network("pair", [("A", "B", {})], []), {"A": kind, "B": kind}, self.root, cleanup)
                 a, b = (f"tcp://127.0.0.1:{node.openwire_port}" for node in pair)
-                found = [self.fill(a, number, count) or self.drain(b, number, count) for number in range(4)][1:]
+                found = [self.fill(a, number, count) or self.drain(b, number, count) for number in range(4)][
+                    1:
+                ]
             rates[kind] = statistics.median(found)
             print(f"{kind}: {rates[kind]:,.0f}/s of {[round(rate) for rate in found]}")
         self.assertGreaterEqual(rates[WIRELOOP], 5 * rates[nodes.ACTIVEMQ])
@@ -50,4 +66,6 @@ class Speed(Case):
                 self.wireloop("move", "--from", source, "--to", target, f"moved-{number}.0")
                 moves.append(count / (time.monotonic() - started))
             drain, move = statistics.median(drains[1:]), statistics.median(moves[1:])
-            print(f"{count:,} messages: drained at {drain:,.0f}/s, moved at {move:,.0f}/s, {move / drain:.2f}")
+            print(
+                f"{count:,} messages: drained at {drain:,.0f}/s, moved at {move:,.0f}/s, {move / drain:.2f}"
+            )

@@ -25,7 +25,9 @@ class Move(Case):
         original = describe(old, "samples")
         self.assertEqual(len(original.splitlines()), 14)
         for source, target in [(old, new), (new, old)]:
-            self.assertEqual(table(self.wireloop("move", "--from", source, "--to", target, "samples"))["total"], 14)
+            self.assertEqual(
+                table(self.wireloop("move", "--from", source, "--to", target, "samples"))["total"], 14
+            )
             self.assertEqual((describe(source, "samples"), describe(target, "samples")), ("", original))
         lines = self.wireloop("receive", "--url", old, "samples", "--count", 14, "--json")
         for url in [old, new]:
@@ -34,23 +36,51 @@ class Move(Case):
 
     def test_a_move_that_is_killed_again_and_again_doubles_nothing(self):
         old, new = self.activemq(), self.serve()
-        self.wireloop("bench", "--url", old, "--name", "q", "--count", 20000, "--persistent", "--transaction", 500, "--only", "fill")
+        self.wireloop(
+            "bench",
+            "--url",
+            old,
+            "--name",
+            "q",
+            "--count",
+            20000,
+            "--persistent",
+            "--transaction",
+            500,
+            "--only",
+            "fill",
+        )
         ids = [record["id"] for record in self.browse(old, "q.0")]
         for number in [1, 5000, 12000]:
-            mover = subprocess.Popen([WIRELOOP, "move", "--from", old, "--to", new], stdout=subprocess.DEVNULL)
-            wanted = ["receive", "--url", new, "q.0", "--browse", "--selector", f"JMSMessageID = '{ids[number]}'", "--json"]
+            mover = subprocess.Popen(
+                [WIRELOOP, "move", "--from", old, "--to", new], stdout=subprocess.DEVNULL
+            )
+            wanted = [
+                "receive",
+                "--url",
+                new,
+                "q.0",
+                "--browse",
+                "--selector",
+                f"JMSMessageID = '{ids[number]}'",
+                "--json",
+            ]
             until(lambda wanted=wanted: self.wireloop(*wanted), "the move")
             mover.kill()
             mover.wait()
         self.wireloop("move", "--from", old, "--to", new)
-        self.assertEqual(([record["id"] for record in self.browse(new, "q.0")], self.browse(old, "q.0")), (ids, []))
+        self.assertEqual(
+            ([record["id"] for record in self.browse(new, "q.0")], self.browse(old, "q.0")), (ids, [])
+        )
 
     def test_a_subscription_that_a_move_has_emptied_still_draws_messages(self):
         old, new, admin = self.activemq(), f"tcp://127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         durable = ["receive", "topic://prices", "--durable", "d", "--url", old]
         self.wireloop(*durable, "--timeout", "0s")
         self.wireloop("move", "--from", old, "--to", self.serve(), "topic://>")
-        (self.root / "new.toml").write_text(f'broker_name = "new"\nlisten = ["{new}"]\n[[network]]\nuri = "static:({old})"')
+        (self.root / "new.toml").write_text(
+            f'broker_name = "new"\nlisten = ["{new}"]\n[[network]]\nuri = "static:({old})"'
+        )
         self.spawn("new", "is up", WIRELOOP, "serve", "--config", "new.toml", "--admin", admin)
         subscriptions = ["curl", "-fsS", "--noproxy", "*", f"http://{admin}/api/subscriptions"]
         until(lambda: b"NC-DS_" in subprocess.check_output(subscriptions), "the bridge's demand", 20)
@@ -72,11 +102,16 @@ class Move(Case):
         self.assertEqual(len(self.browse(new, "plain")), 1)
 
     def test_keep_fails_where_a_browser_stops_early(self):
-        for plugins, cause in [("", "maxBrowsePageSize"), ("<plugins><statisticsBrokerPlugin/></plugins>", "400 of 450")]:
+        for plugins, cause in [
+            ("", "maxBrowsePageSize"),
+            ("<plugins><statisticsBrokerPlugin/></plugins>", "400 of 450"),
+        ]:
             old, new = self.activemq(CAPPED + plugins), self.serve()
             self.send(old, "short", numbered(30))
             self.send(old, "long", numbered(450))
-            self.assertEqual(table(self.wireloop("move", "--from", old, "--to", new, "--keep", "short"))["total"], 30)
+            self.assertEqual(
+                table(self.wireloop("move", "--from", old, "--to", new, "--keep", "short"))["total"], 30
+            )
             self.assertIn(cause, self.wireloop("move", "--from", old, "--to", new, "--keep", status=1))
             moved = table(self.wireloop("move", "--from", old, "--to", self.serve()))
             self.assertEqual(moved, {"queue://long": 450, "queue://short": 30, "total": 480})
@@ -99,8 +134,13 @@ class Move(Case):
 
         request = {"reply_to": "queue://list", "properties": {"AMQ_SCHEDULER_ACTION": "BROWSE"}}
         for body, delay in [("plain", hour), ("skewed", 2 * hour)]:
-            request["properties"] |= {"ACTION_START_TIME": now + delay, "ACTION_END_TIME": sent + delay + 3000}
+            request["properties"] |= {
+                "ACTION_START_TIME": now + delay,
+                "ACTION_END_TIME": sent + delay + 3000,
+            }
             self.send(new, "topic://ActiveMQ.Scheduler.Management", [request])
             found = self.wireloop("receive", "--url", new, "list", "--timeout", "0s", "--json")
             self.assertEqual(json.loads(found)["body"], body)
-        self.assertEqual(table(self.wireloop("move", "--from", new, "--to", old, "later"))["jobs for queue://later"], 3)
+        self.assertEqual(
+            table(self.wireloop("move", "--from", new, "--to", old, "later"))["jobs for queue://later"], 3
+        )

@@ -55,7 +55,17 @@ class Database(Case):
 
     def test_mqtt_sessions_and_retained_messages_outlive_their_machine(self):
         def mosquitto(tool, broker, *flags):
-            return run(f"mosquitto_{tool}", "-h", "127.0.0.1", "-p", str(broker.mqtt_port), "-q", "2", *flags, timeout=60)
+            return run(
+                f"mosquitto_{tool}",
+                "-h",
+                "127.0.0.1",
+                "-p",
+                str(broker.mqtt_port),
+                "-q",
+                "2",
+                *flags,
+                timeout=60,
+            )
 
         first = self.master()
         mosquitto("sub", first, "-c", "-i", "till", "-t", "orders/#", "-E")
