@@ -113,8 +113,9 @@ impl Amqp {
             TRANSFER => {
                 state.next_incoming = state.next_incoming.wrapping_add(1);
                 let handle = fields.uint()?.ok_or(MISSING)?;
+                let session = (channel, state.serial);
                 match state.links.get(&handle).copied() {
-                    Some(link) => self.transfer(link, fields, payload, out)?,
+                    Some(link) => self.transfer(session, link, fields, payload, out)?,
                     None => self.end_for_handle(channel, handle, out),
                 }
             }
@@ -191,7 +192,6 @@ impl Amqp {
     pub(super) fn release_channel(&mut self, channel: u16) {
         let Some(state) = self.channels.get_mut(&channel) else { return };
         let (links, unsettled) = (std::mem::take(&mut state.links), std::mem::take(&mut state.unsettled));
-        state.serial = 0;
         self.copied_bytes -= unsettled.copied_bytes();
         self.handle_count -= links.len();
         links.into_values().for_each(|link| _ = self.release_link(link));

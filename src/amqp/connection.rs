@@ -87,6 +87,7 @@ pub(super) enum Purpose {
         sent: Sent,
         transaction: u64,
         is_commit: bool,
+        is_doomed: bool,
     },
     /// A transaction is rolled back, because its coordinator's link is gone.
     Abandon(u64),
@@ -211,8 +212,13 @@ impl Amqp {
             Purpose::Send(sent) => self.answer_send(sent, outcome.map(|()| None), out),
             Purpose::Settle(settlement) => self.confirm_settlement(settlement, out),
             Purpose::Declare(sent, transaction) => self.answer_declare(sent, transaction, outcome, out),
-            Purpose::Discharge { sent, transaction, is_commit } => {
+            Purpose::Discharge { sent, transaction, is_commit, is_doomed } => {
                 self.conclude(transaction, is_commit && outcome.is_ok(), out);
+                let outcome = if is_doomed {
+                    Err(Fault::new(ROLLED_BACK, "a send of the transaction was refused"))
+                } else {
+                    outcome
+                };
                 self.answer_send(sent, outcome.map(|()| None), out);
             }
             Purpose::Abandon(transaction) => self.conclude(transaction, false, out),

@@ -12,8 +12,8 @@ use super::connection::Amqp;
 use super::decode::Value;
 use super::encode::{AMQP_FRAME, put_frame_head};
 use super::fault::{Fault, MESSAGE_SIZE_EXCEEDED};
+use super::outcome::Outcome;
 use super::outgoing::encode_message;
-use super::settle::Outcome;
 use super::unsettled::Run;
 use crate::command::internal::LinkOperation;
 use crate::command::{ConsumerId, Delivery, Destination, Message, Outbound, Text};
@@ -55,6 +55,8 @@ pub struct Unfinished {
     id: u32,
     is_settled: bool,
     pieces: [Bytes; 3],
+    /// The broker's number of a settled delivery, which is consumed with its last frame.
+    pub presettled: Option<u64>,
     pub charge: usize,
 }
 
@@ -155,6 +157,7 @@ impl Amqp {
             encode_message(message, redeliveries, self.now, self.options.message_len_max, &mut self.scratch);
         let len = self.scratch.len() + body.len() + tail.len();
         if len as u64 > consumer.message_len_max {
+            self.adapter.tell(Outcome::Released.settlement(&consumer.id, number..number + 1, None));
             self.fail_link(
                 link,
                 Fault::new(
@@ -167,8 +170,9 @@ impl Amqp {
         }
         let (id, is_settled, channel) =
             (state.next_delivery as u32, consumer.is_presettled, consumer.channel);
+        let is_whole = TRANSFER_HEAD_LEN + len <= self.peer_frame_len_max;
         match (consumer.is_tracked, is_settled) {
-            (true, true) => {
+            (true, true) if is_whole => {
                 self.adapter.tell(Outcome::Accepted.settlement(&consumer.id, number..number + 1, None))
             }
             (true, false) => state.unsettled.push(state.next_delivery, Run::of(link, number, None)),
@@ -177,14 +181,14 @@ impl Amqp {
                 self.copied_bytes += copy.footprint();
                 state.unsettled.push(state.next_delivery, Run::of(link, number, Some(copy)));
             }
-            (false, _) => {}
+            _ => {}
         }
         state.next_delivery += 1;
         consumer.has_had_unsettled |= !is_settled;
         (consumer.credit, consumer.delivery_count) =
             (consumer.credit - 1, consumer.delivery_count.wrapping_add(1));
         let is_drained = consumer.is_draining && consumer.credit == 0;
-        if TRANSFER_HEAD_LEN + len <= self.peer_frame_len_max {
+        if is_whole {
             state.write_transfer((channel, consumer.handle), id, [is_settled, false], len, out);
             out.put(&self.scratch);
             out.put_body(&body);
@@ -192,8 +196,15 @@ impl Amqp {
         } else {
             let pieces =
                 [std::mem::take(&mut self.scratch).into(), body.into_owned(), tail.into_owned().into()];
-            state.unfinished =
-                Some(Unfinished { link, handle: consumer.handle, id, is_settled, pieces, charge: len });
+            state.unfinished = Some(Unfinished {
+                link,
+                handle: consumer.handle,
+                id,
+                is_settled,
+                pieces,
+                presettled: (consumer.is_tracked && is_settled).then_some(number),
+                charge: len,
+            });
             state.blocked.insert(link);
             self.waiting_bytes += len;
             self.continue_transfer(channel, out);
@@ -221,7 +232,13 @@ impl Amqp {
                 out.put_body(&part);
             }
         }
-        if left == 0 { self.waiting_bytes -= rest.charge } else { state.unfinished = Some(rest) }
+        if left > 0 {
+            return state.unfinished = Some(rest);
+        }
+        self.waiting_bytes -= rest.charge;
+        if let Some((number, consumer)) = rest.presettled.zip(self.consumers.get(&rest.link)) {
+            self.adapter.tell(Outcome::Accepted.settlement(&consumer.id, number..number + 1, None));
+        }
     }
 
     /// Lets the links that have waited for the window take turns.
@@ -254,7 +271,14 @@ impl Amqp {
             }
             self.waiting_bytes -= message.footprint();
         }
-        let Some(consumer) = self.consumers.get(&link) else { return };
+        let Some(consumer) = self.consumers.get_mut(&link) else { return };
+        // A link without credit must not keep messages from other consumers.
+        if consumer.credit == 0 && consumer.is_tracked {
+            for (message, number) in std::mem::take(&mut consumer.waiting) {
+                self.waiting_bytes -= message.footprint();
+                self.adapter.tell(Outcome::Released.settlement(&consumer.id, number..number + 1, None));
+            }
+        }
         let room = if consumer.waiting.is_empty() { consumer.credit } else { 0 };
         let (limit, drains) = (consumer.received + u64::from(room), consumer.is_draining && room > 0);
         self.adapter.tell(LinkOperation::Credit { consumer: consumer.id.clone(), limit, drains });

@@ -6,8 +6,8 @@ use super::decode::Value;
 use super::deliver::Consumer;
 use super::encode::put_frame;
 use super::fault::{Fault, optional};
+use super::outcome::Outcome;
 use super::receive::{Producer, Target};
-use super::settle::Outcome;
 use crate::command::internal::Operation;
 use crate::command::{Cacheable, Destination, DestinationInfo, Outbound, RemoveInfo, RemoveSubscriptionInfo};
 
@@ -77,16 +77,23 @@ impl Amqp {
     fn release_consumer(&mut self, consumer: Consumer) -> (u16, u32) {
         let link = consumer.id.value();
         self.waiting_bytes -= consumer.waiting.iter().map(|(message, _)| message.footprint()).sum::<usize>();
-        if consumer.is_tracked {
-            for (_, number) in &consumer.waiting {
-                self.adapter.tell(Outcome::Released.settlement(&consumer.id, *number..number + 1, None));
-            }
-        }
+        let mut unsent: Vec<u64> = consumer.waiting.iter().map(|(_, number)| *number).collect();
         if let Some(state) = self.channels.get_mut(&consumer.channel) {
             state.blocked.remove(&link);
-            self.waiting_bytes -= state.unfinished.take_if(|it| it.link == link).map_or(0, |it| it.charge);
+            if let Some(unfinished) = state.unfinished.take_if(|it| it.link == link) {
+                self.waiting_bytes -= unfinished.charge;
+                unsent.extend(unfinished.presettled);
+            }
             self.copied_bytes -=
                 if consumer.has_had_unsettled { state.unsettled.remove_link(link) } else { 0 };
+        }
+        // More may come from the broker before it learns of the end.
+        for numbers in unsent
+            .into_iter()
+            .map(|number| number..number + 1)
+            .chain(std::iter::once(consumer.received + 1..u64::MAX))
+        {
+            self.adapter.tell(Outcome::Released.settlement(&consumer.id, numbers, None));
         }
         let mut removal = self.adapter.removal(&consumer.id);
         if consumer.default_outcome == Some(Outcome::Released) {

@@ -15,6 +15,7 @@ mod encode;
 mod fault;
 mod handshake;
 mod incoming;
+mod outcome;
 mod outgoing;
 mod receive;
 mod settle;

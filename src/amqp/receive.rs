@@ -7,10 +7,10 @@ use super::decode::{Items, MISSING, Value};
 use super::encode::{self, put_frame};
 use super::fault::*;
 use super::incoming::{Sections, to_message};
-use super::settle::Outcome;
+use super::outcome::Outcome;
 use super::terminus::destination_at;
 use super::transactions::transaction_number;
-use crate::command::{Command, Destination, MessageId, Outbound, ProducerId};
+use crate::command::{Command, Destination, FlushCommand, MessageId, Outbound, ProducerId};
 
 pub struct Producer {
     pub id: ProducerId,
@@ -42,6 +42,8 @@ pub struct Partial {
 #[derive(Clone, Copy)]
 pub struct Sent {
     pub link: i64,
+    /// The channel, and its session's serial number.
+    session: (u16, i64),
     id: u32,
     /// Its place among the link's deliveries, from 1 on.
     number: u64,
@@ -76,6 +78,7 @@ impl Amqp {
     #[inline]
     pub(super) fn transfer(
         &mut self,
+        session: (u16, i64),
         link: i64,
         mut fields: Items<'_>,
         payload: &[u8],
@@ -91,6 +94,7 @@ impl Amqp {
         };
         let is_aborted = fields.skip(1)?.flag()?;
         let Some(producer) = self.producers.get_mut(&link) else {
+            self.doom(transaction);
             self.fail_link(
                 link,
                 Fault::new(ILLEGAL_STATE, "the receiver of a link has sent a transfer"),
@@ -103,7 +107,14 @@ impl Amqp {
             None => {
                 producer.received += 1;
                 (
-                    Sent { link, id: id.ok_or(MISSING)?, number: producer.received, is_settled, transaction },
+                    Sent {
+                        link,
+                        session,
+                        id: id.ok_or(MISSING)?,
+                        number: producer.received,
+                        is_settled,
+                        transaction,
+                    },
                     Vec::new(),
                 )
             }
@@ -112,18 +123,21 @@ impl Amqp {
             (sent.is_settled || is_settled, sent.transaction.or(transaction));
         let (len, len_max) = (self.partial_bytes + payload.len(), self.options.message_len_max);
         self.partial_bytes -= earlier.len();
-        if producer.received > producer.granted {
-            self.fail_link(link, Fault::new(TRANSFER_LIMIT_EXCEEDED, "a transfer has no credit"), out);
+        let fault = if producer.received > producer.granted {
+            Some(Fault::new(TRANSFER_LIMIT_EXCEEDED, "a transfer has no credit"))
         } else if len > len_max {
-            let reason =
-                format!("a message, with the unfinished ones of its connection, may have {len_max} bytes");
-            self.fail_link(link, Fault::new(MESSAGE_SIZE_EXCEEDED, reason), out);
-        } else if format.is_some_and(|format| format != 0) {
-            self.fail_link(
-                link,
-                Fault::new(NOT_IMPLEMENTED, "only the standard message format is known"),
-                out,
-            );
+            Some(Fault::new(
+                MESSAGE_SIZE_EXCEEDED,
+                format!("a message, with the unfinished ones of its connection, may have {len_max} bytes"),
+            ))
+        } else {
+            format
+                .filter(|format| *format != 0)
+                .map(|_| Fault::new(NOT_IMPLEMENTED, "only the standard message format is known"))
+        };
+        if let Some(fault) = fault {
+            self.doom(sent.transaction);
+            self.fail_link(link, fault, out);
         } else if is_aborted {
             self.replenish(link, sent.number, out);
         } else if has_more {
@@ -165,9 +179,12 @@ impl Amqp {
         message.transaction_id = sent.transaction.map(|number| self.transaction_id(number)).transpose()?;
         // Credit follows the broker's answers, so some of the settled sends ask for one too.
         let is_probe = sent.number.is_multiple_of(self.options.producer_credit.div_ceil(4).into());
-        match sent.is_settled && !is_probe && !is_relayed {
-            true => self.adapter.tell(Command::Message(message)),
-            false => self.adapter.ask(Command::Message(message), Purpose::Send(sent)),
+        if !sent.is_settled || (sent.transaction.is_none() && (is_probe || is_relayed)) {
+            self.adapter.ask(Command::Message(message), Purpose::Send(sent));
+        } else {
+            // The broker rolls a transaction back for a refused send only if that send wants no answer.
+            self.adapter.tell(Command::Message(message));
+            is_probe.then(|| self.adapter.ask(FlushCommand::default(), Purpose::Send(sent)));
         }
         Ok(())
     }
@@ -180,9 +197,11 @@ impl Amqp {
         outcome: Result<Option<Vec<u8>>, Fault>,
         out: &mut Outbound,
     ) {
-        let Some(producer) = self.producers.get(&sent.link) else { return };
         let state = match outcome {
-            Err(fault) if sent.is_settled => return self.fail_link(sent.link, fault, out),
+            Err(fault) if sent.is_settled => {
+                self.doom(sent.transaction);
+                return self.fail_link(sent.link, fault, out);
+            }
             Err(fault) => Some(encode::composite(REJECTED, &[Value::Encoded(&fault.encode())])),
             Ok(None) if !sent.is_settled => sent.transaction.map(|number| {
                 encode::composite(
@@ -192,13 +211,16 @@ impl Amqp {
             }),
             Ok(state) => state,
         };
-        if !sent.is_settled {
+        let (channel, serial) = sent.session;
+        if !sent.is_settled && self.channels.get(&channel).is_some_and(|state| state.serial == serial) {
             let state = state.as_deref().map_or(Outcome::Accepted.encoded(), Value::Encoded);
             let fields =
                 [Value::Bool(true), Value::Uint(sent.id), Value::Uint(sent.id), Value::Bool(true), state];
-            put_frame(&mut out.bytes, producer.channel, DISPOSITION, &fields);
+            put_frame(&mut out.bytes, channel, DISPOSITION, &fields);
         }
-        if producer.granted.saturating_sub(sent.number) <= (self.options.producer_credit / 2).into() {
+        let left =
+            self.producers.get(&sent.link).map(|producer| producer.granted.saturating_sub(sent.number));
+        if left.is_some_and(|left| left <= (self.options.producer_credit / 2).into()) {
             self.replenish(sent.link, sent.number, out);
         }
     }

@@ -1,26 +1,14 @@
 //! Applies the outcomes that a client gives its deliveries.
 
-use std::ops::Range;
-
 use super::codes::*;
 use super::connection::{Amqp, Purpose};
 use super::decode::{Items, MISSING, Malformed, Value};
 use super::encode::put_frame;
+use super::outcome::Outcome;
 use super::transactions::transaction_number;
-use super::unsettled::Run;
+use super::unsettled::{Enlisted, Run};
 use crate::command::internal::{Fate, LinkOperation, Operation};
-use crate::command::{ConsumerId, Outbound, Text, TransactionId};
-
-const CAUSE_LEN_MAX: usize = 1024;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
-    Accepted,
-    Rejected,
-    Released,
-    /// Released, with a higher delivery count.
-    Failed,
-}
+use crate::command::{Outbound, Text, TransactionId};
 
 /// The broker's `disposition` for deliveries that the client has given an outcome, but has not settled.
 pub struct Settlement {
@@ -28,58 +16,6 @@ pub struct Settlement {
     pub serial: i64,
     pub ids: [u32; 2],
     pub outcome: Outcome,
-}
-
-impl Outcome {
-    /// Returns `None` for a state that is no outcome. A rejection may have a cause.
-    pub fn parse(
-        (descriptor, mut fields): (u64, Items<'_>),
-    ) -> Result<Option<(Self, Option<Text>)>, Malformed> {
-        Ok(Some(match descriptor {
-            ACCEPTED => (Self::Accepted, None),
-            RELEASED => (Self::Released, None),
-            REJECTED => {
-                let mut error = fields.composite()?.unwrap_or_default().1;
-                let condition = String::from_utf8_lossy(error.symbol()?.unwrap_or(b"rejected"));
-                let cause = format!("{condition} {}", error.string()?.unwrap_or_default());
-                (Self::Rejected, Some(cause[..cause.floor_char_boundary(CAUSE_LEN_MAX)].trim_end().into()))
-            }
-            MODIFIED => match (fields.flag()?, fields.flag()?) {
-                (_, true) => (Self::Rejected, Some("undeliverable-here".into())),
-                (has_failed, _) => (if has_failed { Self::Failed } else { Self::Released }, None),
-            },
-            _ => return Ok(None),
-        }))
-    }
-
-    pub fn is_return(&self) -> bool {
-        matches!(self, Self::Released | Self::Failed)
-    }
-
-    #[inline]
-    pub fn encoded<'a>(self) -> Value<'a> {
-        Value::Encoded(match self {
-            Self::Accepted => &[0, 0x53, ACCEPTED as u8, 0x45],
-            Self::Rejected => &[0, 0x53, REJECTED as u8, 0x45],
-            Self::Released => &[0, 0x53, RELEASED as u8, 0x45],
-            Self::Failed => &[0, 0x53, MODIFIED as u8, 0xC0, 2, 1, 0x41],
-        })
-    }
-
-    #[inline]
-    pub fn settlement(
-        self,
-        consumer: &ConsumerId,
-        numbers: Range<u64>,
-        cause: Option<Text>,
-    ) -> LinkOperation {
-        let fate = match self {
-            Self::Accepted => Fate::Consumed(None),
-            Self::Rejected => Fate::Poisoned(cause),
-            Self::Released | Self::Failed => Fate::Returned { has_failed: self == Self::Failed },
-        };
-        LinkOperation::Settle { consumer: consumer.clone(), numbers, fate }
-    }
 }
 
 impl Amqp {
@@ -102,8 +38,7 @@ impl Amqp {
             outcome => (None, outcome),
         };
         let (outcome, cause) = outcome.map(Outcome::parse).transpose()?.flatten().unzip();
-        let (transaction, cause) =
-            (transaction.filter(|_| outcome == Some(Outcome::Accepted)), cause.flatten());
+        let (transaction, cause) = (transaction.zip(outcome), cause.flatten());
         if outcome.is_none() && !is_settled {
             return Ok(());
         }
@@ -113,9 +48,9 @@ impl Amqp {
             state.unsettled.take(state.next_delivery.saturating_sub(age)..end.saturating_sub(age))
         {
             match (&mut run.enlisted, transaction) {
-                (Some((_, was_settled)), _) => *was_settled |= is_settled,
-                (None, Some(transaction)) => {
-                    run.enlisted = Some((transaction, is_settled));
+                (Some(enlisted), _) => enlisted.is_settled |= is_settled,
+                (None, Some((transaction, outcome))) => {
+                    run.enlisted = Some(Enlisted { outcome, is_settled });
                     if let Err(fault) = self.enlist(transaction, (channel, serial), at, &run) {
                         self.fail_link(run.link, fault, out);
                     }

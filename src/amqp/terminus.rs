@@ -3,7 +3,7 @@
 use super::codes::*;
 use super::decode::{Items, Malformed, Value, WRONG_TYPE, has_symbol};
 use super::encode;
-use super::settle::Outcome;
+use super::outcome::Outcome;
 use crate::command::{Destination, DestinationKind};
 
 /// What a source or a target says. Only a source has the fields from `copies` on.

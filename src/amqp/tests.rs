@@ -4,7 +4,7 @@ use super::codes::*;
 use super::decode::{ELEMENTS_MAX, Items, Reader, Value, check};
 use super::encode::{self, LIST, composite, put, put_compound, put_descriptor, put_frame_head};
 use super::fault::*;
-use super::settle::Outcome;
+use super::outcome::Outcome;
 use super::{Amqp, Options};
 use crate::config::Settings;
 use crate::session::rig::Rig;
@@ -327,6 +327,99 @@ fn outcomes_apply_to_any_range_on_queues_and_topics() {
             (vec![2, 3, 4], vec![0, 0, 1])
         );
     }
+}
+
+/// Declares a transaction, does something in it, and returns the frames up to its discharge.
+fn transact(rig: &mut Rig, link: usize, work: impl Fn(Value<'_>) -> Vec<u8>, fails: bool) -> Vec<Frame> {
+    let (target, id) = (composite(COORDINATOR, &[]), 1_u64.to_be_bytes());
+    let coordinator = frame(
+        ATTACH,
+        &[Value::String("t"), Value::Uint(2), Value::Bool(false), NULL, NULL, NULL, Value::Encoded(&target)],
+        &[],
+    );
+    let control = |id, request: Vec<u8>| {
+        frame(TRANSFER, &[Value::Uint(2), Value::Uint(id)], &section(VALUE, Value::Encoded(&request)))
+    };
+    let discharge = composite(DISCHARGE, &[Value::Binary(&id), Value::Bool(fails)]);
+    say(
+        rig,
+        link,
+        &[
+            coordinator,
+            control(100, composite(DECLARE, &[])),
+            work(Value::Binary(&id)),
+            control(101, discharge),
+        ],
+    )
+}
+
+#[test]
+fn a_transaction_that_has_lost_a_settled_send_is_rolled_back() {
+    let rig = &mut rig();
+    let link = client(rig, "q");
+    let sends = |id: Value<'_>| {
+        let state = composite(TRANSACTIONAL_STATE, &[id]);
+        let fields = [
+            Value::Uint(SENDER),
+            Value::Uint(0),
+            NULL,
+            NULL,
+            Value::Bool(true),
+            NULL,
+            NULL,
+            Value::Encoded(&state),
+        ];
+        [section(VALUE, NULL), vec![0xFF]]
+            .iter()
+            .flat_map(|payload| frame(TRANSFER, &fields, payload))
+            .collect()
+    };
+    assert!(transact(rig, link, sends, false).last().unwrap().has(ROLLED_BACK));
+    assert!(say(rig, link, &[flow((0, AMPLE), (0, 9), false)]).is_empty());
+}
+
+#[test]
+fn an_outcome_in_a_transaction_counts_only_if_that_commits() {
+    for (outcome, fails) in
+        [Outcome::Accepted, Outcome::Rejected].into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let rig = &mut rig();
+        let link = client(rig, "q");
+        say(rig, link, &[numbered(1), flow((0, AMPLE), (0, 9), false)]);
+        let settle = |id: Value<'_>| {
+            let state = composite(TRANSACTIONAL_STATE, &[id, outcome.encoded()]);
+            frame(
+                DISPOSITION,
+                &[Value::Bool(true), Value::Uint(0), NULL, Value::Bool(true), Value::Encoded(&state)],
+                &[],
+            )
+        };
+        assert_eq!(last_bytes(&transact(rig, link, settle, fails)).len(), usize::from(fails));
+        let letters = client(rig, "ActiveMQ.DLQ");
+        assert_eq!(
+            say(rig, letters, &[flow((0, AMPLE), (0, 9), false)]).len(),
+            usize::from(outcome == Outcome::Rejected && !fails)
+        );
+    }
+}
+
+#[test]
+fn a_link_that_withdraws_its_credit_gives_back_what_waited_for_its_window() {
+    let rig = &mut rig();
+    let (first, second) = (client(rig, "q"), client(rig, "q"));
+    say(rig, first, &[numbered(3), flow((0, 0), (0, 9), false)]);
+    say(rig, first, &[flow((0, 0), (0, 0), false)]);
+    assert_eq!(last_bytes(&say(rig, second, &[flow((0, AMPLE), (0, 9), false)])), [0, 1, 2]);
+}
+
+#[test]
+fn a_send_just_before_the_close_is_settled() {
+    let rig = &mut rig();
+    let link = client(rig, "q");
+    assert_eq!(
+        Vec::from_iter(say(rig, link, &[numbered(1), frame(CLOSE, &[], &[])]).iter().map(|it| it.0)),
+        [DISPOSITION, CLOSE]
+    );
 }
 
 #[test]

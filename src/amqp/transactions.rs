@@ -8,9 +8,10 @@ use super::decode::{MISSING, Value, composite};
 use super::encode;
 use super::fault::*;
 use super::incoming::Sections;
+use super::outcome::Outcome;
 use super::receive::Sent;
-use super::settle::{Outcome, Settlement};
-use super::unsettled::Run;
+use super::settle::Settlement;
+use super::unsettled::{Enlisted, Run};
 use crate::command::{Outbound, TransactionId, TransactionInfo};
 
 pub struct Transaction {
@@ -18,8 +19,10 @@ pub struct Transaction {
     coordinator: i64,
     /// Whether the broker has been told to end it.
     is_ending: bool,
-    /// The deliveries that it has accepted, each with its channel and that session's serial number.
-    accepted: Vec<((u16, i64), Range<u64>)>,
+    /// Whether one of its sends is lost, without the client having been told which.
+    is_doomed: bool,
+    /// The deliveries that it has given an outcome, each with its channel and that session's serial number.
+    enlisted: Vec<((u16, i64), Range<u64>)>,
 }
 
 /// No transaction has the number 0, which stands for any id that the broker cannot have made.
@@ -30,6 +33,12 @@ pub fn transaction_number(id: &[u8]) -> u64 {
 impl Amqp {
     pub(super) fn transaction_id(&mut self, number: u64) -> Result<TransactionId, Fault> {
         self.active(number).map(|transaction| transaction.id.clone())
+    }
+
+    pub(super) fn doom(&mut self, number: Option<u64>) {
+        if let Some(transaction) = number.and_then(|number| self.transactions.get_mut(&number)) {
+            transaction.is_doomed = true;
+        }
     }
 
     fn active(&mut self, number: u64) -> Result<&mut Transaction, Fault> {
@@ -50,16 +59,24 @@ impl Amqp {
                 );
                 self.transactions.insert(
                     number,
-                    Transaction { id, coordinator: sent.link, is_ending: false, accepted: Vec::new() },
+                    Transaction {
+                        id,
+                        coordinator: sent.link,
+                        is_ending: false,
+                        is_doomed: false,
+                        enlisted: Vec::new(),
+                    },
                 );
             }
             Some((DISCHARGE, mut fields)) => {
                 let (transaction, is_commit) =
                     (transaction_number(fields.binary()?.ok_or(MISSING)?), !fields.flag()?);
+                let is_doomed = is_commit && self.active(transaction)?.is_doomed;
+                let is_commit = is_commit && !is_doomed;
                 self.end_transaction(
                     transaction,
                     is_commit,
-                    Purpose::Discharge { sent, transaction, is_commit },
+                    Purpose::Discharge { sent, transaction, is_commit, is_doomed },
                 )?;
             }
             _ => return Err(Fault::new(DECODE_ERROR, "a coordinator takes only declare and discharge")),
@@ -102,13 +119,15 @@ impl Amqp {
         at: u64,
         run: &Run,
     ) -> Result<(), Fault> {
-        let Transaction { id, accepted, .. } = self.active(number)?;
-        match accepted.last_mut() {
+        let Transaction { id, enlisted, .. } = self.active(number)?;
+        match enlisted.last_mut() {
             Some((last, range)) if *last == session && range.end == at => range.end += run.len(),
-            _ => accepted.push((session, at..at + run.len())),
+            _ => enlisted.push((session, at..at + run.len())),
         }
         let id = id.clone();
-        self.consume_in(id, run);
+        if run.enlisted.is_some_and(|it| it.outcome == Outcome::Accepted) {
+            self.consume_in(id, run);
+        }
         Ok(())
     }
 
@@ -120,28 +139,29 @@ impl Amqp {
         }
     }
 
-    /// After a rollback, what the client had settled comes again, and the rest stays with it.
+    /// After a rollback, what the client had settled comes again, and the rest stays with it. Only
+    /// `accepted` is part of the commit itself, and the other outcomes follow it.
     pub(super) fn conclude(&mut self, number: u64, is_committed: bool, out: &mut Outbound) {
         for ((channel, serial), range) in
-            self.transactions.remove(&number).map(|it| it.accepted).unwrap_or_default()
+            self.transactions.remove(&number).map(|it| it.enlisted).unwrap_or_default()
         {
             let Some(state) = self.channels.get_mut(&channel).filter(|state| state.serial == serial) else {
                 continue;
             };
             for (at, mut run) in state.unsettled.take(range) {
-                match (is_committed, run.enlisted.take().is_some_and(|(_, is_settled)| is_settled)) {
-                    (false, false) => self.keep(channel, at, run),
-                    (false, true) => self.apply(run, Some(Outcome::Failed), None, out),
-                    (true, is_settled) => {
-                        self.copied_bytes -= run.copied_bytes();
-                        if !is_settled {
-                            let ids = [at as u32, (at + run.len() - 1) as u32];
-                            self.confirm_settlement(
-                                Settlement { channel, serial, ids, outcome: Outcome::Accepted },
-                                out,
-                            );
-                        }
-                    }
+                let Some(Enlisted { outcome, is_settled }) = run.enlisted.take() else {
+                    self.keep(channel, at, run);
+                    continue;
+                };
+                let ids = [at as u32, (at + run.len() - 1) as u32];
+                match (is_committed, outcome) {
+                    (false, _) if is_settled => self.apply(run, Some(Outcome::Failed), None, out),
+                    (false, _) => self.keep(channel, at, run),
+                    (true, Outcome::Accepted) => self.copied_bytes -= run.copied_bytes(),
+                    (true, _) => self.apply(run, Some(outcome), None, out),
+                }
+                if is_committed && !is_settled {
+                    self.confirm_settlement(Settlement { channel, serial, ids, outcome }, out);
                 }
             }
         }

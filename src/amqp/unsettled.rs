@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::outcome::Outcome;
 use crate::command::Message;
 
 /// The runs, by the count of the deliveries before each.
@@ -16,8 +17,14 @@ pub struct Run {
     pub numbers: Range<u64>,
     /// A delivery that the broker does not keep is a run of its own, with its message.
     pub copy: Option<Box<Message>>,
-    /// The transaction that has accepted the run, and whether the client has settled it already.
-    pub enlisted: Option<(u64, bool)>,
+    pub enlisted: Option<Enlisted>,
+}
+
+/// The outcome that an open transaction has given a run, and whether the client has settled it already.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Enlisted {
+    pub outcome: Outcome,
+    pub is_settled: bool,
 }
 
 impl Run {

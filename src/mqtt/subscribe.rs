@@ -177,5 +177,8 @@ impl Mqtt {
             Vec::new()
         };
         put_packet(&mut out.bytes, kind, &[&id.to_be_bytes(), &properties, &codes]);
+        if !self.adapter.awaits_answers() {
+            self.adapter.shrink();
+        }
     }
 }

@@ -69,6 +69,13 @@ impl<P> Adapter<P> {
         self.commands.push_back(command);
     }
 
+    /// Frees the queues, for a client that is likely to be idle from now on.
+    #[cfg(feature = "mqtt")]
+    pub fn shrink(&mut self) {
+        self.commands.shrink_to_fit();
+        self.pending.shrink_to_fit();
+    }
+
     /// Takes back the command that was queued last. It must be queued again.
     pub fn withhold_last(&mut self) -> Option<Command> {
         self.commands.pop_back()

@@ -65,7 +65,6 @@ impl Durables {
         from.take_while(move |((id, _), _)| *id == client_id).map(|(_, key)| *key)
     }
 
-    #[cfg(any(feature = "admin", feature = "network"))]
     pub fn subscriptions(&self) -> &BTreeMap<SubscriptionName, BacklogKey> {
         &self.subscriptions
     }
