@@ -15,6 +15,7 @@ pub struct Backup {
 
 impl Backup {
     /// Returns the name and the length of the file that is being read, and how much of it has been.
+    #[cfg_attr(not(feature = "admin"), allow(dead_code, reason = "backups are taken through the admin port"))]
     pub fn position(&self) -> Option<(String, u64, u64)> {
         self.files.last().map(|(file, len)| (file.to_string(), *len, self.offset))
     }

@@ -27,7 +27,7 @@ function finder() {
     tools: [note],
     key: (/** @type {any} */ row) => JSON.stringify([row.destination, row.subscription, row.sequence]),
     columns: [
-      { label: "Where", style: "words", cell: (row) => html("span", {}, link(row.destination), row.subscription && ` for ${row.subscription.name} of ${row.subscription.client_id}`) },
+      { label: "Where", style: "words", cell: (/** @type {any} */ row) => html("span", {}, link(row.destination), row.subscription && ` for ${row.subscription.name} of ${row.subscription.client_id}`) },
       ...messageColumns((row) => (row.subscription
         ? viewMessage(`subscriptions/messages/${row.sequence}`, { query: row.subscription })
         : viewMessage(`${pathOf(row.destination)}/messages/${row.sequence}`, { queue: row.destination }))).filter(({ label }) => label !== "Sent"),
