@@ -8,6 +8,7 @@ use super::trace;
 use crate::config::Settings;
 use crate::mqtt::client::{self, FOR_EVER, Received};
 use crate::mqtt::properties::{RECEIVE_MAX, Value};
+use crate::mqtt::reason::QUOTA_EXCEEDED;
 use crate::mqtt::wire::*;
 use crate::mqtt::{Mqtt, Options};
 use crate::session::rig::Rig;
@@ -79,8 +80,9 @@ impl Device {
                 });
                 return if self.is_subscribed { again.collect() } else { client::subscribe("numbers/#", 2) };
             }
-            // A broker whose disk has just failed refuses this, and is asked again after its restart.
+            // A broker whose disk has just failed refuses these, and is asked again after its restart.
             SUBACK => self.is_subscribed = rest.last() == Some(&2),
+            PUBACK | PUBREC if rest.first() == Some(&QUOTA_EXCEEDED) => {}
             PUBREC => {
                 self.outbound.iter_mut().find(|it| it.0 == id).expect("a packet in flight").1 = None;
                 return client::ack(PUBREL, id);
