@@ -112,13 +112,13 @@ class Broker:
     def __init__(self, case, store, host="127.0.0.1", prefix=()):
         self.case, self.store, self.prefix = case, store, prefix
         self.url, self.admin = f"tcp://{host}:{next(ports)}", f"{host}:{next(ports)}"
-        self.mqtt_port = next(ports)
+        self.host, self.mqtt_port = host, next(ports)
         self.data = case.root / f"cache-{next(ports)}"
         self.start()
 
     def start(self):
         flags = ["--listen", self.url, "--admin", self.admin, "--allow-anonymous"]
-        flags += ["--listen", f"mqtt://127.0.0.1:{self.mqtt_port}"]
+        flags += ["--listen", f"mqtt://{self.host}:{self.mqtt_port}"]
         command = [*self.prefix, WIRELOOP, "serve", "--store", self.store, "--data", self.data, *flags]
         self.process, self.log = self.case.spawn(self.data.name, *command, env=ENVIRONMENT)
 
