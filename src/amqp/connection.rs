@@ -55,6 +55,8 @@ pub struct Amqp {
     pub(super) handle_count: usize,
     pub(super) attachment: Option<Box<Attachment>>,
     pub(super) transactions: HashMap<u64, Transaction>,
+    /// How many ranges of deliveries all those hold.
+    pub(super) enlisted_ranges: usize,
     /// The memory of unfinished transfers, of deliveries that wait, and of the copies of unsettled ones.
     pub(super) partial_bytes: usize,
     pub(super) waiting_bytes: usize,
@@ -111,6 +113,7 @@ impl Amqp {
             handle_count: 0,
             attachment: None,
             transactions: HashMap::default(),
+            enlisted_ranges: 0,
             partial_bytes: 0,
             waiting_bytes: 0,
             copied_bytes: 0,

@@ -14,6 +14,9 @@ use super::settle::Settlement;
 use super::unsettled::{Enlisted, Run};
 use crate::command::{Outbound, TransactionId, TransactionInfo};
 
+/// A range outlives its link, so the limits on unsettled deliveries do not bound these.
+const ENLISTED_RANGES_MAX: usize = 1_000_000;
+
 pub struct Transaction {
     id: TransactionId,
     coordinator: i64,
@@ -103,7 +106,7 @@ impl Amqp {
         out: &mut Outbound,
     ) {
         if outcome.is_err() {
-            self.transactions.remove(&number);
+            self.conclude(number, false, out);
         }
         self.answer_send(
             sent,
@@ -119,12 +122,22 @@ impl Amqp {
         at: u64,
         run: &Run,
     ) -> Result<(), Fault> {
+        if self.enlisted_ranges >= ENLISTED_RANGES_MAX {
+            self.doom(Some(number));
+            return Err(Fault::new(
+                LIMIT_EXCEEDED,
+                format!("open transactions may have outcomes for {ENLISTED_RANGES_MAX} ranges of deliveries"),
+            ));
+        }
         let Transaction { id, enlisted, .. } = self.active(number)?;
+        let id = id.clone();
         match enlisted.last_mut() {
             Some((last, range)) if *last == session && range.end == at => range.end += run.len(),
-            _ => enlisted.push((session, at..at + run.len())),
+            _ => {
+                enlisted.push((session, at..at + run.len()));
+                self.enlisted_ranges += 1;
+            }
         }
-        let id = id.clone();
         if run.enlisted.is_some_and(|it| it.outcome == Outcome::Accepted) {
             self.consume_in(id, run);
         }
@@ -145,6 +158,7 @@ impl Amqp {
         for ((channel, serial), range) in
             self.transactions.remove(&number).map(|it| it.enlisted).unwrap_or_default()
         {
+            self.enlisted_ranges -= 1;
             let Some(state) = self.channels.get_mut(&channel).filter(|state| state.serial == serial) else {
                 continue;
             };
